@@ -1,0 +1,118 @@
+"""Unpacks zip and tar archives within limits, and never outside the destination."""
+
+import lzma
+import shutil
+import stat
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from probeboard.core.errors import InputError
+from probeboard.core.paths import is_clutter, relative_parts
+from probeboard.readers import limits
+from probeboard.readers.text import printable
+
+SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".txz", ".tar.bz2", ".tbz2")
+
+_ZIP_MAGIC = b"PK"
+_UTF8_NAMES = 0x800
+_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError)
+
+
+class _Member(NamedTuple):
+    name: str
+    size: int
+    open: Callable[[], IO[bytes] | None] | None  # None for a folder
+
+
+def is_archive(path: Path) -> bool:
+    return path.name.lower().endswith(SUFFIXES) and path.is_file()
+
+
+def unpack(archive: Path, destination: Path, label: str) -> None:
+    """The kind of archive is told from its content. Messages call it `label`."""
+    try:
+        with archive.open("rb") as file:
+            is_zip = file.read(2) == _ZIP_MAGIC
+        members = _zip_members(archive, label) if is_zip else _tar_members(archive, label)
+        for member in _within_limits(members, archive.stat().st_size, label):
+            _write(member, destination, label)
+    except (*_DAMAGE, RuntimeError) as error:  # zipfile raises the last for a password
+        cause = str(error).partition("\n")[0].rstrip(":")
+        raise InputError(label, f"it is not a readable zip or tar archive ({cause})") from None
+    except OSError as error:
+        raise InputError(label, f"it cannot be unpacked ({error.strerror or error})") from None
+
+
+def _within_limits(members: Iterator[_Member], packed: int, label: str) -> Iterator[_Member]:
+    room = max(limits.EXPANSION_ALLOWANCE, packed * limits.MAX_EXPANSION)
+    room = min(room, limits.MAX_UNPACKED_BYTES)
+    unpacked = 0
+    for count, member in enumerate(members, 1):
+        unpacked += member.size
+        if count > limits.MAX_FILES:
+            raise InputError(label, f"it holds more than {limits.MAX_FILES:,} files")
+        if unpacked > room:
+            raise InputError(
+                label,
+                f"it unpacks to more than {room >> 20:,} MiB, the limit for an archive of its "
+                "size. If it is a real dump, unpack it and give the folder",
+            )
+        yield member
+
+
+def _write(member: _Member, destination: Path, label: str) -> None:
+    try:
+        parts = relative_parts(member.name)
+    except ValueError as error:
+        raise InputError(label, f"refused {printable(member.name)}: {error}") from None
+    if member.open is None or not parts or any(map(is_clutter, parts)):
+        return
+    path = destination.joinpath(*parts)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if source := member.open():
+        with source, path.open("wb") as file:
+            shutil.copyfileobj(source, file, 1 << 20)
+
+
+def _zip_members(path: Path, label: str) -> Iterator[_Member]:
+    with zipfile.ZipFile(path) as archive:
+        for info in archive.infolist():
+            name = _zip_name(info)
+            if stat.S_ISLNK(info.external_attr >> 16):
+                raise _not_a_file(label, name)
+            is_folder = name.endswith(("/", "\\"))
+            yield _Member(name, info.file_size, None if is_folder else partial(archive.open, info))
+
+
+def _zip_name(info: zipfile.ZipInfo) -> str:
+    """Without the UTF-8 flag a name is in the packer's own encoding: GBK on Chinese Windows."""
+    if not info.flag_bits & _UTF8_NAMES:
+        for encoding in ("utf-8", "gbk"):
+            try:
+                return info.orig_filename.encode("cp437").decode(encoding)
+            except UnicodeError:
+                continue
+    return info.filename
+
+
+def _tar_members(path: Path, label: str) -> Iterator[_Member]:
+    sizes: dict[str, int] = {}
+    with tarfile.open(path) as archive:
+        for info in archive:
+            if info.isdir():
+                yield _Member(info.name, 0, None)
+            elif info.isfile() or (info.islnk() and info.linkname in sizes):
+                # A hard link to an earlier member is written as a copy of it.
+                sizes[info.name] = info.size if info.isfile() else sizes[info.linkname]
+                yield _Member(info.name, sizes[info.name], partial(archive.extractfile, info))
+            else:
+                raise _not_a_file(label, info.name)
+
+
+def _not_a_file(label: str, name: str) -> InputError:
+    return InputError(label, f"refused {printable(name)}: it is a link or a device, not a file")

@@ -1,0 +1,137 @@
+"""Reads a large JSON object member by member, keeping what is whole in a file cut short.
+
+The standard decoder does the parsing: it takes bare NaN and Infinity, as faster ones do not.
+"""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO
+
+from probeboard.core.errors import InputError
+from probeboard.readers.limits import MAX_RECORD_CHARS, MAX_VALUE_DEPTH
+from probeboard.readers.places import Place
+
+_CHUNK_BYTES = 1 << 20
+_SPACE = re.compile(r"[ \t\r\n]*")
+_PLAIN_KEY = re.compile(r'[ \t\r\n]*,[ \t\r\n]*"([^"\\]*)"[ \t\r\n]*:[ \t\r\n]*')
+# The start of a number, literal or escape. A crash can also leave NULs after the cut.
+_UNFINISHED_TOKEN = re.compile(r"[\w.+\-\\]{0,32}[\s\0]*\Z")
+_decode = json.JSONDecoder().raw_decode
+
+
+class CutOffError(Exception):
+    """The file ends before its JSON does."""
+
+
+@contextmanager
+def stream_json(place: Place) -> Iterator["JsonStream"]:
+    with place.reading() as path, path.open("rb") as file:
+        yield JsonStream(file, place)
+
+
+class JsonStream:
+    def __init__(self, file: BinaryIO, place: Place) -> None:
+        self._file = file
+        self._place = place
+        start = file.read(4)
+        if not start:
+            raise InputError(place, "the file is empty")
+        file.seek(0)
+        self._encoding = json.detect_encoding(start)
+        self._decoder = codecs.getincrementaldecoder(self._encoding)()
+        self._text = ""
+        self._at = 0
+        self._lines_dropped = 0
+
+    def keys(self) -> Iterator[str]:
+        """Walk the object that starts here. Follow each key with `value()` or `keys()`."""
+        self._expect("{", "an object")
+        if self._peek() == "}":
+            self._at += 1
+            return
+        yield self._key()
+        while True:
+            if plain := _PLAIN_KEY.match(self._text, self._at):
+                self._at = plain.end()
+                yield plain[1]
+            elif self._expect(",}", "',' or '}'") == ",":
+                yield self._key()
+            else:
+                return
+
+    def value(self) -> Any:
+        self._peek()
+        while True:
+            try:
+                value, end = _decode(self._text, self._at)
+            except json.JSONDecodeError as error:
+                unfinished = error.msg.startswith("Unterminated string") or (
+                    error.msg.startswith("Invalid control") and self._text[error.pos] == "\0"
+                )
+                if not unfinished and not _UNFINISHED_TOKEN.match(self._text, error.pos):
+                    raise self._malformed(error.msg.lower(), error.pos) from None
+                self._read_more()
+            except RecursionError:
+                too_deep = f"values nest more than {MAX_VALUE_DEPTH} deep"
+                raise self._malformed(too_deep, self._at) from None
+            except ValueError:
+                raise self._malformed("a number is too long", self._at) from None
+            else:
+                if type(value) in (int, float) and _UNFINISHED_TOKEN.match(self._text, end):
+                    self._read_more()  # its digits may go on in the next chunk
+                    continue
+                self._at = end
+                return value
+
+    def finish(self) -> None:
+        """Refuse anything but white space after the document."""
+        try:
+            self._peek()
+        except CutOffError:
+            return
+        raise self._malformed("more text follows the end of the document", self._at)
+
+    def _key(self) -> str:
+        if self._peek() != '"':
+            raise self._malformed("expected a name in double quotes", self._at)
+        key: str = self.value()
+        self._expect(":", "':'")
+        return key
+
+    def _expect(self, allowed: str, description: str) -> str:
+        found = self._peek()
+        if found not in allowed:
+            raise self._malformed(f"expected {description}, found {found!r}", self._at)
+        self._at += 1
+        return found
+
+    def _peek(self) -> str:
+        """Move to the next character that is not white space, and return it."""
+        while True:
+            space = _SPACE.match(self._text, self._at)
+            self._at = space.end() if space else self._at
+            found = self._text[self._at : self._at + 1]
+            if found and (found != "\0" or self._text[self._at :].strip("\0")):
+                return found
+            self._read_more()
+
+    def _read_more(self) -> None:
+        pending = self._text[self._at :]
+        if len(pending) > MAX_RECORD_CHARS:
+            too_long = f"a record is longer than {MAX_RECORD_CHARS >> 20} MiB"
+            raise self._malformed(too_long, self._at)
+        chunk = self._file.read(max(_CHUNK_BYTES, len(pending)))
+        if not chunk:
+            raise CutOffError
+        self._lines_dropped += self._text.count("\n", 0, self._at)
+        try:
+            self._text, self._at = pending + self._decoder.decode(chunk), 0
+        except UnicodeDecodeError:
+            raise InputError(self._place, f"it is not {self._encoding.upper()} text") from None
+
+    def _malformed(self, cause: str, position: int) -> InputError:
+        line = self._lines_dropped + self._text.count("\n", 0, position) + 1
+        return InputError(self._place, f"cannot read the JSON at line {line}: {cause}")

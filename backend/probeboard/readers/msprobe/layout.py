@@ -1,0 +1,109 @@
+"""Finds the `step<N>/<rank folder>/dump.json` files of one dump."""
+
+import re
+from collections import defaultdict
+from functools import partial
+from typing import NamedTuple
+
+from probeboard.core.errors import InputError
+from probeboard.readers.msprobe.snapshot import read_trace
+from probeboard.readers.places import Place
+from probeboard.trace import Content, Dump, Snapshot
+
+_RECORD_FILES = ("dump.json", "debug.json")
+_SIDE_FILES = ("stack.json", "construct.json")
+_STEP = re.compile(r"step(\d{1,9})")
+_WRITER = re.compile(r"rank(\d{1,9})?|proc(\d+)")
+_FRAMEWORK = re.compile(r'"framework"\s*:\s*"(\w+)"|"type"\s*:\s*"(torch|mindspore)\.Tensor"')
+_PEEK_BYTES = 1 << 18
+
+
+class _Found(NamedTuple):
+    file: Place
+    root: str
+    step: int
+    rank: int | None  # None for a process outside any process group
+    pid: int
+
+
+def recognise(place: Place) -> Dump | None:
+    files, lacking = _record_files(place)
+    if not files:
+        if lacking:
+            raise InputError(lacking[0] / _RECORD_FILES[0], "the file is missing")
+        return None
+    found = [_locate(file) for file in files]
+    _refuse_several_dumps(place, found)
+    warnings = [f"{folder / _RECORD_FILES[0]}: the file is missing." for folder in lacking]
+    by_step: dict[int, list[_Found]] = defaultdict(list)
+    for one in found:
+        by_step[one.step].append(one)
+    snapshots = [
+        Snapshot(step, rank, file.path.stat().st_size, partial(read_trace, file, step, rank))
+        for step in sorted(by_step)
+        for rank, file in _number_ranks(by_step[step], warnings)
+    ]
+    framework, content = _peek(max(files, key=lambda file: file.path.stat().st_size))
+    return Dump(place.label, "msprobe", framework, content, snapshots, warnings, not lacking)
+
+
+def _record_files(place: Place) -> tuple[list[Place], list[Place]]:
+    """The files of records, and the folders that should have one and do not."""
+    if place.path.is_file():
+        return [place] if place.path.suffix.lower() == ".json" else [], []
+    files, lacking = [], []
+    for folder in place.folders_holding(frozenset(_RECORD_FILES + _SIDE_FILES)):
+        present = [folder / name for name in _RECORD_FILES if (folder.path / name).is_file()]
+        files += present[:1]
+        if not present:
+            lacking.append(folder)
+    return files, lacking
+
+
+def _locate(file: Place) -> _Found:
+    folder = file.path.absolute().parent
+    if writer := _WRITER.fullmatch(folder.name):
+        folder = folder.parent
+    if step := _STEP.fullmatch(folder.name):
+        folder = folder.parent
+    return _Found(
+        file,
+        root=str(folder),
+        step=int(step[1]) if step else 0,
+        rank=int(writer[1]) if writer and writer[1] else None,
+        pid=int(writer[2]) if writer and writer[2] else 0,
+    )
+
+
+def _refuse_several_dumps(place: Place, found: list[_Found]) -> None:
+    examples = list({one.root: one.file for one in reversed(found)}.values())[::-1]
+    if len(examples) > 1:
+        raise InputError(
+            place,
+            f"it holds {len(examples)} dumps, such as {examples[0]} and {examples[1]}. "
+            "Give one at a time",
+        )
+
+
+def _number_ranks(found: list[_Found], warnings: list[str]) -> list[tuple[int, Place]]:
+    ranked = {one.rank: one.file for one in found if one.rank is not None}
+    unranked = [one.file for one in sorted(found, key=lambda one: one.pid) if one.rank is None]
+    if ranked:
+        warnings += [f"{file}: left out, as it has no rank and others do." for file in unranked]
+        return sorted(ranked.items())
+    if len(unranked) > 1:
+        warnings.append(
+            f"{unranked[0].parent.parent}: {len(unranked)} processes without a rank wrote here. "
+            "They are numbered as ranks, in the order of their process ids."
+        )
+    return list(enumerate(unranked))
+
+
+def _peek(file: Place) -> tuple[str | None, frozenset[Content]]:
+    """The header cannot be trusted with this: a dump of checksums calls itself statistics."""
+    with file.reading() as path, path.open("rb") as stream:
+        text = stream.read(_PEEK_BYTES).replace(b"\0", b"").decode("latin-1")  # UTF-16 too
+    marks = {'"Max"': Content.STATISTICS, '"md5"': Content.CHECKSUMS, '"data_name"': Content.TENSORS}
+    named = _FRAMEWORK.search(text)
+    framework = named and (named[1] or named[2].replace("torch", "pytorch"))
+    return framework or None, frozenset(content for mark, content in marks.items() if mark in text)

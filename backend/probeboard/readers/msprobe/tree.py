@@ -1,0 +1,200 @@
+"""Links calls into a tree, and backward and recomputed calls to their forward calls."""
+
+from collections import defaultdict, deque
+
+from probeboard.readers.limits import MAX_TREE_DEPTH
+from probeboard.readers.msprobe.names import forward_name, parse_name
+from probeboard.readers.msprobe.side_files import Construct, Stacks
+from probeboard.trace import Call, CallKind, Phase, Stack
+from probeboard.trace.arrays import ABSENT
+from probeboard.trace.builder import TraceBuilder
+
+_OPTIMIZER_PARENTS = ("optimizer", "clip_grad")  # they have no record
+
+
+def link_calls(
+    builder: TraceBuilder, construct: Construct, stacks: Stacks, flagged: set[int]
+) -> list[int]:
+    """Fill in the calls' links, and return their causal order.
+
+    `flagged` holds the calls that the dump itself marks as recomputed. Raises ValueError
+    if the parents do not form a tree.
+    """
+    calls, recorded = builder.calls, len(builder.calls)
+    _link_parents(builder, construct)
+    depths = _depths(calls)
+    top_down = sorted(range(len(calls)), key=depths.__getitem__)
+    for call in calls:
+        call.stack = stacks.of_call.get(call.name, ABSENT)
+        call.micro_step = construct.micro_step.get(call.name, ABSENT)
+    _inherit_from_parents(calls, top_down, has_tree=bool(construct.parent))
+    _link_recomputation(builder, flagged | _run_by_backward(calls, top_down, stacks.distinct))
+    _link_backward(calls)
+    _link_gradients(calls)
+    return _causal_order(calls, recorded, top_down)
+
+
+def _link_parents(builder: TraceBuilder, construct: Construct) -> None:
+    calls = builder.calls
+    if not construct.parent:
+        _nest_modules_by_path(calls)
+        return
+    index = {call.name: number for number, call in enumerate(calls)}
+    for call in calls:  # this list grows: a parent that was not recorded joins it, with no slots
+        parent = construct.parent.get(call.name)
+        if parent in _OPTIMIZER_PARENTS:
+            call.phase = Phase.OPTIMIZER
+        elif parent is not None:
+            if parent not in index and (unrecorded := parse_name(parent)):
+                index[parent] = builder.add_call(unrecorded)
+            call.parent = index.get(parent, ABSENT)
+
+
+def _nest_modules_by_path(calls: list[Call]) -> None:
+    """With no construct.json, a module's parent is the next to end whose path begins its own."""
+    next_to_end: dict[str, int] = {}
+    for number in reversed(range(len(calls))):
+        call = calls[number]
+        if call.kind is CallKind.MODULE and call.phase is Phase.FORWARD:
+            path = outer = call.module or ""
+            while outer and call.parent == ABSENT:
+                outer = outer.rpartition(".")[0]
+                call.parent = next_to_end.get(outer, ABSENT)
+            next_to_end[path] = number
+
+
+def _depths(calls: list[Call]) -> list[int]:
+    depths = [ABSENT] * len(calls)
+    for start in range(len(calls)):
+        chain, at = [], start
+        while at != ABSENT and depths[at] == ABSENT and len(chain) <= MAX_TREE_DEPTH:
+            chain.append(at)
+            at = calls[at].parent
+        depth = 0 if at == ABSENT else depths[at] + 1
+        if depth + len(chain) > MAX_TREE_DEPTH:
+            raise ValueError(
+                f"{calls[start].name} is inside itself, or more than {MAX_TREE_DEPTH} modules deep"
+            )
+        for offset, number in enumerate(reversed(chain)):
+            depths[number] = depth + offset
+    return depths
+
+
+def _inherit_from_parents(calls: list[Call], top_down: list[int], has_tree: bool) -> None:
+    for number in top_down:
+        call = calls[number]
+        if call.kind is CallKind.OPERATOR and has_tree:
+            call.module = "" if call.parent == ABSENT else calls[call.parent].module
+
+
+def _run_by_backward(calls: list[Call], top_down: list[int], stacks: list[Stack]) -> set[int]:
+    """Forward records made while autograd ran: recomputation, or a hand-written backward."""
+    inside_autograd = {index for index, stack in enumerate(stacks) if _is_inside_autograd(stack)}
+    found: set[int] = set()
+    for number in top_down:
+        call = calls[number]
+        if call.phase is Phase.FORWARD and (
+            call.stack in inside_autograd
+            if call.stack != ABSENT
+            else call.parent in found
+            or (call.parent != ABSENT and calls[call.parent].phase is Phase.BACKWARD)
+        ):
+            found.add(number)
+    return found
+
+
+def _is_inside_autograd(stack: Stack) -> bool:
+    return any(
+        frame.function in ("recompute_fn", "_engine_run_backward")
+        or (frame.function == "backward" and frame.file.endswith(("checkpoint.py", "recompute.py")))
+        or (frame.function == "backward" and "/autograd/" in frame.file)
+        for frame in stack
+    )
+
+
+def _link_recomputation(builder: TraceBuilder, candidates: set[int]) -> None:
+    """A recomputed call takes the same value as its original, or follows one that did."""
+    if not candidates:
+        return
+    calls = builder.calls
+    originals: dict[tuple[object, ...], deque[int]] = defaultdict(deque)
+    repeated: set[int] = set()
+    expected = ABSENT
+
+    def identity(call: Call) -> tuple[object, ...]:
+        return call.operator, call.module if call.kind is CallKind.MODULE else None
+
+    for number, call in enumerate(calls):
+        if call.phase is not Phase.FORWARD:
+            expected = ABSENT
+            continue
+        same_value = originals[(*identity(call), builder.first_value(number))]
+        if number not in candidates:
+            same_value.append(number)
+            continue
+        while same_value and same_value[0] in repeated:
+            same_value.popleft()
+        follows = expected != ABSENT and expected not in candidates and expected not in repeated
+        if follows and identity(calls[expected]) == identity(call):
+            call.repeats = expected
+        elif same_value:
+            call.repeats = same_value[0]
+        else:
+            call.phase = Phase.BACKWARD
+            continue
+        repeated.add(call.repeats)
+        call.module = calls[call.repeats].module
+        expected = call.repeats + 1
+
+
+def _link_backward(calls: list[Call]) -> None:
+    """construct.json is unreliable in backward, so that tree mirrors the forward one."""
+    forward = {call.name: number for number, call in enumerate(calls) if call.phase is Phase.FORWARD}
+    backward_of: dict[int, int] = {}
+    for number, call in enumerate(calls):
+        if call.phase is Phase.BACKWARD:
+            twin = forward.get(forward_name(call), ABSENT)
+            if twin != ABSENT:
+                call.twin = twin if calls[twin].repeats == ABSENT else calls[twin].repeats
+                call.module, call.stack = calls[call.twin].module, calls[call.twin].stack
+                backward_of[call.twin] = number
+    for call in calls:
+        if call.twin != ABSENT:
+            outer = calls[call.twin].parent
+            while outer != ABSENT and outer not in backward_of:
+                outer = calls[outer].parent if calls[outer].phase is Phase.FORWARD else ABSENT
+            call.parent = backward_of.get(outer, ABSENT)
+
+
+def _link_gradients(calls: list[Call]) -> None:
+    """Put each module's parameter gradients inside its backward call."""
+    backward: dict[str | None, list[int]] = defaultdict(list)
+    gradients: dict[str | None, list[Call]] = defaultdict(list)
+    for number, call in enumerate(calls):
+        if call.kind is CallKind.GRADIENTS:
+            gradients[call.module].append(call)
+        elif call.kind is CallKind.MODULE and call.phase is Phase.BACKWARD:
+            backward[call.module].append(number)
+    for module, records in gradients.items():
+        # Where there are fewer records than backward calls, they tell of the last ones.
+        for call, parent in zip(reversed(records), reversed(backward[module]), strict=False):
+            call.parent = parent
+            call.stack, call.micro_step = calls[parent].stack, calls[parent].micro_step
+
+
+def _causal_order(calls: list[Call], recorded: int, top_down: list[int]) -> list[int]:
+    """File order, but for what was filed ahead of its cause or not filed at all."""
+    times = [float(number if number < recorded else ABSENT) for number in range(len(calls))]
+    for number in reversed(top_down):
+        parent = calls[number].parent
+        if parent >= recorded:
+            times[parent] = max(times[parent], times[number] + 1e-3)
+    last_backward = max(
+        (n for n in range(recorded) if calls[n].phase is Phase.BACKWARD), default=ABSENT
+    )
+    for number, call in enumerate(calls[:recorded]):
+        if call.kind is CallKind.SAVED and call.phase is Phase.BACKWARD:
+            times[number] = 2 * recorded - number  # gradients flow in reverse
+        elif call.kind is CallKind.GRADIENTS and not call.name[-1].isdigit():  # 8.3
+            times[number] = last_backward + 0.5 if call.parent == ABSENT else times[call.parent] - 0.5
+    return sorted(range(len(calls)), key=times.__getitem__)

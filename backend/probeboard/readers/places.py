@@ -1,0 +1,53 @@
+"""A path together with the name by which the user knows it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from probeboard.core.errors import InputError
+from probeboard.core.paths import is_clutter
+from probeboard.readers.limits import MAX_SEARCH_DEPTH
+
+
+@dataclass(frozen=True)
+class Place:
+    """An unpacked or uploaded file lies in a scratch folder, which no message should name."""
+
+    path: Path
+    label: str
+    fence: Path | None = None  # links may not lead outside this folder
+
+    def __str__(self) -> str:
+        return self.label
+
+    def __truediv__(self, name: str) -> "Place":
+        return Place(self.path / name, f"{self.label.rstrip('/')}/{name}", self.fence)
+
+    @property
+    def parent(self) -> "Place":
+        return Place(self.path.parent, str(Path(self.label).parent), self.fence)
+
+    @contextmanager
+    def reading(self) -> Iterator[Path]:
+        """Yield the path to read. What the system refuses becomes an InputError."""
+        try:
+            if self.fence and not self.path.resolve().is_relative_to(self.fence):
+                raise InputError(self, "it is a link that leads outside the dump")
+            yield self.path
+        except FileNotFoundError:
+            raise InputError(self, "the file is missing") from None
+        except OSError as error:
+            raise InputError(self, f"it cannot be read ({error.strerror or error})") from None
+
+    def folders_holding(self, names: frozenset[str], depth: int = 0) -> Iterator["Place"]:
+        """The outermost folders, here or below, that have a file with one of the names."""
+        with self.reading() as path, os.scandir(path) as scan:
+            entries = sorted((entry.name, entry.is_dir()) for entry in scan)
+        if any(name in names and not is_folder for name, is_folder in entries):
+            yield self
+        elif depth < MAX_SEARCH_DEPTH:
+            for name, is_folder in entries:
+                if is_folder and not is_clutter(name):
+                    yield from (self / name).folders_holding(names, depth + 1)

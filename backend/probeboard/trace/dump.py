@@ -1,0 +1,82 @@
+"""A dump, its snapshots, and the trace that each snapshot holds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from probeboard.trace.arrays import ABSENT, Array, Ints
+from probeboard.trace.calls import Calls
+from probeboard.trace.slots import Slots
+from probeboard.trace.stacks import Stack
+
+
+class TensorSource(Protocol):
+    """Saved tensors. Both methods raise InputError for a missing or damaged file."""
+
+    def load(self, location: str) -> Array:
+        """A read-only view. A large tensor is mapped, not read."""
+
+    def verify(self, location: str) -> None:
+        """Read the whole tensor and check it against its file's checksum, if it has one."""
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What one rank did in one step."""
+
+    step: int
+    rank: int
+    calls: Calls
+    slots: Slots
+    stacks: list[Stack]
+    tensors: TensorSource | None = None
+    warnings: list[str] = field(default_factory=list)
+    complete: bool = True  # False if records are missing, so that silence proves nothing
+
+    @cached_property
+    def first_slot(self) -> Ints:
+        """Call `i` has the slots from `first_slot[i]` up to `first_slot[i + 1]`."""
+        return np.searchsorted(self.slots.call, np.arange(len(self.calls) + 1))
+
+    def slots_of(self, call: int) -> range:
+        return range(self.first_slot[call], self.first_slot[call + 1])
+
+    def slot_name(self, slot: int) -> str:
+        return self.calls.name[int(self.slots.call[slot])] + self.slots.form_of(slot).suffix
+
+    def stack_of(self, call: int) -> Stack:
+        index = int(self.calls.stack[call])
+        return () if index == ABSENT else self.stacks[index]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A trace that has not been read yet. It pickles, so any worker can read it."""
+
+    step: int
+    rank: int
+    size: int  # bytes to parse, tensors aside
+    read: Callable[[], Trace]
+
+
+class Content(str, Enum):
+    """What a dump records about each tensor."""
+
+    STATISTICS = "statistics"
+    CHECKSUMS = "checksums"
+    TENSORS = "tensors"
+
+
+@dataclass(frozen=True)
+class Dump:
+    label: str  # how messages name it
+    format: str
+    framework: str | None
+    content: frozenset[Content]
+    snapshots: list[Snapshot]  # by step, then rank
+    warnings: list[str] = field(default_factory=list)
+    complete: bool = True  # False if a snapshot that was begun is missing

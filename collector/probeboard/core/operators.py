@@ -1,0 +1,48 @@
+"""One spelling for each operator, and what some operators are known to do."""
+
+from __future__ import annotations
+
+from functools import cache
+
+_ARITHMETIC = ("add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow", "matmul")
+_BITWISE = ("and", "or", "xor")
+_ALIASES = {
+    **{f"i{name}": name for name in _ARITHMETIC + _BITWISE},
+    **{f"r{name}": name for name in ("add", "mul", *_BITWISE)},  # these commute
+    **{f"bitwise_{name}": name for name in _BITWISE},
+    "truediv": "div",
+    "itruediv": "div",
+    "true_divide": "div",
+    "divide": "div",
+    "rtruediv": "rdiv",
+    "floor_divide": "floordiv",
+    "multiply": "mul",
+    "subtract": "sub",
+    "negative": "neg",
+    "concat": "cat",
+    "concatenate": "cat",
+    "clip": "clamp",
+}
+
+# Their outputs are whatever the allocator left there.
+ALLOCATORS = frozenset(
+    {"empty", "empty_like", "empty_strided", "empty_with_format", "new_empty", "new_empty_strided"}
+)
+
+# They read only the shape of their first argument, or overwrite it whole.
+IGNORES_FIRST_INPUT = ALLOCATORS | {
+    "bernoulli_", "copy_", "fill_", "full_like", "new_full", "new_ones", "new_tensor", "new_zeros",
+    "normal_", "ones_like", "rand_like", "randn_like", "random_", "uniform_", "zero_", "zeros_like",
+}  # fmt: skip
+
+
+def bare_name(operator: str) -> str:
+    """`Tensor.add_` gives `add_`."""
+    return operator.rpartition(".")[2]
+
+
+@cache
+def canonical_name(operator: str) -> str:
+    """`Tensor.__imul__`, `Tensor.mul_` and `Torch.multiply` all give `mul`."""
+    name = bare_name(operator).strip("_").lower()
+    return _ALIASES.get(name, name)
