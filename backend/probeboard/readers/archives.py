@@ -33,6 +33,12 @@ def is_archive(path: Path) -> bool:
     return path.name.lower().endswith(SUFFIXES) and path.is_file()
 
 
+def stem(name: str) -> str:
+    """`run.tar.gz` gives `run`."""
+    suffix = next((suffix for suffix in SUFFIXES if name.lower().endswith(suffix)), "")
+    return name[: len(name) - len(suffix)] or name
+
+
 def unpack(archive: Path, destination: Path, label: str) -> None:
     """The kind of archive is told from its content. Messages call it `label`."""
     try:

@@ -55,6 +55,7 @@ class Call:
     micro_step: int = ABSENT
     stack: int = ABSENT
     partial: bool = False  # the outputs are those of the last autograd node, not of the operator
+    artefact: bool = False  # made by the recording tool's hooks, not by the model
     communication: tuple[Communication, ...] = ()  # more than one for a batch of sends
 
 
@@ -76,6 +77,7 @@ class Calls:
     micro_step: Ints
     stack: Ints
     partial: Bools
+    artefact: Bools
     communication: dict[int, tuple[Communication, ...]]
 
     @classmethod
@@ -94,6 +96,7 @@ class Calls:
             micro_step=np.array([row.micro_step for row in rows], np.int32),
             stack=np.array([row.stack for row in rows], np.int32),
             partial=np.array([row.partial for row in rows], bool),
+            artefact=np.array([row.artefact for row in rows], bool),
             communication={i: row.communication for i, row in enumerate(rows) if row.communication},
         )
 

@@ -28,6 +28,7 @@ class TensorSource(Protocol):
 class Trace:
     """What one rank did in one step."""
 
+    label: str  # how messages name its file
     step: int
     rank: int
     calls: Calls

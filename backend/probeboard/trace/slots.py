@@ -94,9 +94,20 @@ class Slots:
     @cached_property
     def masked(self) -> Bools:
         """Whether the lowest value is minus infinity, or stands in for it."""
-        threshold = self.by_form(_mask_threshold, np.float64)
-        masked: Bools = self.statistics[:, MIN] <= threshold
+        lowest = self.statistics[:, MIN]
+        masked: Bools = lowest <= self.by_form(_mask_threshold, np.float64)
+        large = np.flatnonzero((lowest <= -9900) & ~masked)
+        exponent = np.log10(-lowest[large])  # models also mask with -1e4, -1e9 and the like
+        masked[large] = np.abs(exponent - np.round(exponent)) < 0.002
         return masked
+
+    @cached_property
+    def magnitude(self) -> Floats:
+        """The size of a typical element: the root mean square, or failing that the largest."""
+        extreme = np.abs(self.statistics[:, MAX])
+        extreme = np.where(self.masked, extreme, np.fmax(extreme, np.abs(self.statistics[:, MIN])))
+        typical = np.abs(self.statistics[:, NORM]) / np.sqrt(np.maximum(self.size, 1))
+        return np.where(np.isfinite(typical) & ~self.masked, typical, extreme)
 
     @cached_property
     def nonfinite(self) -> Bools:

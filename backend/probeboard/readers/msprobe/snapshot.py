@@ -34,6 +34,9 @@ class _SnapshotReader:
         self._read_records()
         self._note_gaps()
         warnings: list[str] = []
+        log = folder / "dump_error_info.log"
+        if log.path.is_file() and log.path.stat().st_size:
+            warnings.append(f"{log}: msprobe failed to record the calls that this file lists.")
         stacks = read_stacks(folder / "stack.json", warnings)
         construct = read_construct(folder / "construct.json", warnings)
         if self._header.get("task") == "structure" and not self._builder.calls:
@@ -50,7 +53,7 @@ class _SnapshotReader:
             self._gaps.append(f"{self._file}: it holds no records.")
         tensors = TensorFolder(folder / "dump_tensor_data")
         warnings = self._gaps + warnings
-        return Trace(step, rank, calls, slots, stacks.distinct, tensors, warnings, not self._gaps)
+        return Trace(self._file.label, step, rank, calls, slots, stacks.distinct, tensors, warnings, not self._gaps)
 
     def _read_records(self) -> None:
         try:
@@ -68,10 +71,12 @@ class _SnapshotReader:
             raise InputError(self._file, 'it has no "data" object, so it is not an msprobe dump')
 
     def _read_data(self, stream: JsonStream) -> int:
-        self._slots.widens_bfloat16 = "task" in self._header and "framework" not in self._header
+        is_version_1 = "task" in self._header and "framework" not in self._header
+        self._slots.widens_bfloat16 = is_version_1
         for key in stream.keys():  # noqa: SIM118
             name, record = printable(key), stream.value()
             call = parse_name(name) or Call(name, CallKind.OPERATOR, name)
+            call.artefact = is_version_1 and call.operator == "Tensor.view_as"
             number = self._builder.add_call(call)
             try:
                 self._slots.add(call, record)
@@ -96,9 +101,6 @@ class _SnapshotReader:
                 f"{self._file}: the overflow_check task keeps only its first few non-finite "
                 "calls, so the rest of the step is not in the dump."
             )
-        log = self._file.parent / "dump_error_info.log"
-        if log.path.is_file() and log.path.stat().st_size:
-            self._gaps.append(f"{log}: msprobe failed to record the calls that this file lists.")
 
     def _add_structure(self, construct: Construct) -> None:
         """construct.json lists calls as they begin; a trace lists them as they end."""

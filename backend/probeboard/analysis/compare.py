@@ -1,0 +1,165 @@
+"""Compares a target run with a golden run."""
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+from itertools import groupby
+
+import numpy as np
+
+from probeboard.analysis import causality
+from probeboard.analysis.align import Alignment, align
+from probeboard.analysis.diagnose import Diagnosis, Finding, Status, diagnose
+from probeboard.analysis.measure import Measures, measure
+from probeboard.analysis.measure.measures import discard_damaged
+from probeboard.analysis.results import (
+    MAX_SUSPECTS,
+    Cause,
+    ComparisonResult,
+    Counts,
+    Verdict,
+    abridge,
+)
+from probeboard.analysis.snapshots import SnapshotPairs
+from probeboard.trace import Trace, ValueKind
+from probeboard.trace.arrays import ABSENT
+from probeboard.trace.garbage import collection_paused
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """How much of the larger side was compared. Recomputation and artefacts do not count."""
+
+    values: int
+    matched: int
+    tensors: int
+    checked: int  # of the tensors
+
+
+@dataclass(frozen=True)
+class ComparisonSummary:
+    """All that the verdict needs from one step and rank."""
+
+    step: int
+    rank: int
+    findings: list[Finding]
+    counts: Counts
+    coverage: Coverage
+    differs: bool
+    complete: bool
+    warnings: list[str]
+    events: list[causality.Event]
+
+
+@dataclass(frozen=True)
+class TraceComparison:
+    alignment: Alignment
+    measures: Measures
+    diagnosis: Diagnosis
+
+    def summary(self) -> ComparisonSummary:
+        target, golden = self.alignment.target, self.alignment.golden
+        tally = np.bincount(self.diagnosis.status, minlength=len(Status)).tolist()
+        counts = Counts(
+            matched=int(self.alignment.paired.sum()),
+            target_only=tally[Status.TARGET_ONLY],
+            golden_only=tally[Status.GOLDEN_ONLY],
+            unreadable=tally[Status.UNREADABLE],
+            unchecked=tally[Status.UNCHECKED],
+        )
+        return ComparisonSummary(
+            step=target.step,
+            rank=target.rank,
+            findings=self.diagnosis.findings,
+            counts=counts,
+            coverage=self._coverage(),
+            differs=tally[Status.NOISE] > 0,
+            complete=target.complete and golden.complete and not counts.unreadable,
+            warnings=abridge([*target.warnings, *golden.warnings, *self.measures.unreadable.values()]),
+            events=causality.events_of(target),
+        )
+
+    def _coverage(self) -> Coverage:
+        alignment, status = self.alignment, self.diagnosis.status
+        is_own_work = (alignment.call_column("repeats") == ABSENT) & ~alignment.call_column("artefact")
+        counted = is_own_work[alignment.node]
+        tensors = counted & (alignment.slot_column("kind") == ValueKind.TENSOR)
+        sides = (alignment.target_slot != ABSENT, alignment.golden_slot != ABSENT)
+        checked = alignment.paired & ~np.isin(status, (Status.UNCHECKED, Status.UNREADABLE))
+        return Coverage(
+            values=max(int((counted & side).sum()) for side in sides),
+            matched=int((counted & alignment.paired).sum()),
+            tensors=max(int((tensors & side).sum()) for side in sides),
+            checked=int((tensors & checked).sum()),
+        )
+
+
+def compare_traces(target: Trace, golden: Trace) -> TraceComparison:
+    with collection_paused():
+        alignment = align(target, golden)
+    measures = measure(alignment)
+    while True:
+        diagnosis = diagnose(alignment, measures)
+        if not discard_damaged(alignment, measures, (found.row for found in diagnosis.findings)):
+            return TraceComparison(alignment, measures, diagnosis)
+
+
+def conclude(pairs: SnapshotPairs, summaries: Sequence[ComparisonSummary]) -> ComparisonResult:
+    """Draw the verdict from a summary of each pair."""
+    summaries = sorted(summaries, key=lambda summary: (summary.step, summary.rank))
+    counts = Counts(*map(sum, zip(*(astuple(one.counts) for one in summaries), strict=True)))
+    coverage = Coverage(*map(sum, zip(*(astuple(one.coverage) for one in summaries), strict=True)))
+    warnings = [*pairs.warnings, *(warning for one in summaries for warning in one.warnings)]
+    shortfall = _shortfall(coverage)
+    suspects = [finding.suspect for finding in _first_findings(summaries)]
+    if suspects:
+        verdict = Verdict.DIVERGED
+    elif shortfall or not pairs.complete or not all(one.complete for one in summaries):
+        verdict = Verdict.INCONCLUSIVE
+    else:
+        verdict = Verdict.NOISE if any(one.differs for one in summaries) else Verdict.IDENTICAL
+    if shortfall:
+        warnings.insert(0, f"{pairs.label}: {shortfall}.")
+    return ComparisonResult(
+        verdict=verdict, suspects=suspects, counts=counts, warnings=abridge(warnings)
+    )
+
+
+def _shortfall(coverage: Coverage) -> str | None:
+    if not coverage.values:
+        return "neither dump holds values, so only the structure was compared"
+    if 2 * coverage.matched < coverage.values:
+        return f"only {coverage.matched:,} of {coverage.values:,} values have a counterpart"
+    if 2 * coverage.checked < coverage.tensors:
+        return (
+            f"only {coverage.checked:,} of {coverage.tensors:,} tensors could be checked; "
+            "the dumps share no readable tensor, statistics or checksum for the rest"
+        )
+    return None
+
+
+def _first_findings(summaries: Sequence[ComparisonSummary]) -> list[Finding]:
+    """Those of the first step that has any: later steps inherit its weights."""
+    for _, of_step in groupby(summaries, key=lambda summary: summary.step):
+        ranks = list(of_step)
+        if any(one.findings for one in ranks):
+            return _independent_findings(ranks)[:MAX_SUSPECTS]
+    return []
+
+
+def _independent_findings(ranks: list[ComparisonSummary]) -> list[Finding]:
+    """Drop what a rank found after it heard from one that had already diverged."""
+    origins = {one.rank: min(f.position for f in one.findings) for one in ranks if one.findings}
+    exchanges = causality.link({one.rank: one.events for one in ranks})
+    reached = causality.first_reached(exchanges, origins)
+    everything = [
+        (place, finding, finding.position < reached.get(one.rank, finding.position + 1))
+        for one in ranks
+        for place, finding in enumerate(one.findings)
+    ]
+    kept = [
+        (not is_first_hand, place, finding.position, finding)
+        for place, finding, is_first_hand in everything
+        if is_first_hand or finding.suspect.kind in (Cause.PARAMETER, Cause.ARGUMENT)
+    ]
+    ranked = [entry[-1] for entry in sorted(kept, key=lambda entry: entry[:-1])]
+    return ranked or [finding for _, finding, _ in everything]

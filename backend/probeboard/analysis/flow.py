@@ -1,0 +1,145 @@
+"""Where each value of a trace came from, as far as its statistics can tell."""
+
+from functools import cached_property
+
+import numpy as np
+
+from probeboard.core.operators import ALLOCATORS, IGNORES_FIRST_INPUT, bare_name, canonical_name
+from probeboard.trace import MAX, MIN, CallKind, Pattern, Phase, Role, Trace, ValueKind
+from probeboard.trace.arrays import ABSENT, Bools, Ints, take
+
+# Every tensor that these take after the first is a weight.
+_WEIGHTED = frozenset(
+    {"linear", "dense", "embedding", "bias_add", "biasadd", "prelu"}
+    | {f"conv{kind}{n}d" for kind in ("", "_transpose") for n in (1, 2, 3)}
+    | {f"{kind}_norm" for kind in ("layer", "batch", "group", "instance", "rms", "npu_rms")}
+)
+_BUFFER_KEYWORDS = frozenset(
+    {"out", "output", "output_tensor", "output_tensor_list", "tensor_list", "gather_list"}
+)
+
+
+class Flow:
+    """Values with the same size and extremes are taken to be one value, or views of it."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+
+    @cached_property
+    def fingerprint(self) -> Ints:
+        """Equal for slots that hold the same value; ABSENT where nothing is known of it."""
+        slots = self.trace.slots
+        bits = (slots.statistics[:, [MAX, MIN]] + 0.0).view(np.int64)  # adding 0 turns -0 into 0
+        mixed = (bits[:, 0] ^ (bits[:, 0] >> 29)) * 0x2545F4914F6CDD1D + bits[:, 1]
+        mixed = mixed * 0x100000001B3 + slots.size.astype(np.int64)
+        by_checksum = ~slots.known[:, MAX] & slots.checksum.astype(bool)
+        mixed[by_checksum] = [hash(checksum) for checksum in slots.checksum[by_checksum]]
+        numbered = np.unique(mixed, return_inverse=True)[1]
+        return np.where(slots.known[:, MAX] | by_checksum, numbered, ABSENT)
+
+    @cached_property
+    def producer(self) -> Ints:
+        """For each slot, the latest earlier output that holds the same value."""
+        order = np.argsort(self.fingerprint, kind="stable")
+        ordered = self.fingerprint[order]
+        is_output = self.trace.slots.role[order] == Role.OUTPUT
+        latest = np.maximum.accumulate(np.where(is_output, np.arange(len(order)), ABSENT))
+        latest = np.append(ABSENT, latest)[:-1]
+        same = (latest != ABSENT) & (ordered[latest] == ordered) & (ordered != ABSENT)
+        producer = np.empty(len(order), np.int64)
+        producer[order] = np.where(same, order[latest], ABSENT)
+        return producer
+
+    @cached_property
+    def parameter(self) -> Ints:
+        """For a forward call's input that is a weight, the slot that best describes the weight.
+
+        That is its module's parameter slot, or the input itself where modules list none.
+        """
+        slots, calls = self.trace.slots, self.trace.calls
+        taken = (slots.role != Role.OUTPUT) & (slots.kind == ValueKind.TENSOR)
+        taken &= calls.phase[slots.call] == Phase.FORWARD
+        declared = np.flatnonzero(slots.role == Role.PARAMETER)
+        if not len(declared):
+            weighted = np.array([canonical_name(name) in _WEIGHTED for name in calls.operator], bool)
+            weighted &= calls.kind == CallKind.OPERATOR
+            learns = slots.by_form(lambda form: form.key != "0" and bool(form.requires_grad), bool)
+            found = taken & weighted[slots.call] & learns & (self.producer == ABSENT)
+            return np.where(found, np.arange(len(slots)), ABSENT)
+        owner = np.full(len(slots) + 1, ABSENT)
+        owner[self.fingerprint[declared[::-1]]] = declared[::-1]
+        owner[ABSENT] = ABSENT
+        parameter = np.where(taken, owner[self.fingerprint], ABSENT)
+        # Every NaN tensor of a size has one fingerprint, so its module must vouch for it.
+        in_owner = calls.parent[slots.call] == take(slots.call, parameter, ABSENT)
+        vouched = in_owner & (slots.shape == take(slots.shape, parameter, None))
+        parameter[slots.nonfinite & ~vouched] = ABSENT
+        parameter[declared] = declared
+        return parameter
+
+    @cached_property
+    def uninitialised(self) -> Bools:
+        """Slots that hold whatever was in memory, or whose values the call never reads."""
+        slots, calls = self.trace.slots, self.trace.calls
+        is_tensor = slots.kind == ValueKind.TENSOR
+        is_output = slots.role == Role.OUTPUT
+        is_first = slots.by_form(lambda form: form.key.partition(".")[0] in ("0", "tensor"), bool)
+        keyword = slots.by_form(lambda form: form.key.partition(".")[0] in _BUFFER_KEYWORDS, bool)
+
+        names = {name: bare_name(name) for name in set(calls.operator)}
+        runs = (calls.kind == CallKind.OPERATOR) & (calls.twin == ABSENT)
+        allocates = runs & np.array([names[name] in ALLOCATORS for name in calls.operator], bool)
+        ignores = runs & np.array([names[n] in IGNORES_FIRST_INPUT for n in calls.operator], bool)
+        fills = runs & np.array([names[name] == "__setitem__" for name in calls.operator], bool)
+        unread = ~is_output & (keyword & runs[slots.call] | is_first & ignores[slots.call])
+        for call in calls.communication:
+            unread[self._receive_buffers(call, is_first)] = True
+
+        junk = is_tensor & is_output & allocates[slots.call]
+        if junk.any():
+            junk |= self._views_of(junk) | self._still_being_filled(junk, fills[slots.call] & is_first)
+        result: Bools = junk | (is_tensor & unread)
+        return result
+
+    def _receive_buffers(self, call: int, is_first: Bools) -> list[int]:
+        slots, exchanges = self.trace.slots, self.trace.calls.communication[call]
+        inputs = [slot for slot in self.trace.slots_of(call) if slots.role[slot] == Role.INPUT]
+        if any(slots.form_of(slot).key.endswith(".tensor") for slot in inputs):  # a batch
+            receiving = tuple(
+                f".{position}.tensor"
+                for position, exchange in enumerate(exchanges)
+                if exchange.pattern is Pattern.RECEIVE
+            )
+            return [slot for slot in inputs if slots.form_of(slot).key.endswith(receiving)]
+        operation, is_root = exchanges[0].operation, exchanges[0].peer == self.trace.rank
+        if operation == "gather":
+            return [slot for slot in inputs if slots.form_of(slot).key.startswith("1.")]
+        sends_first = operation in ("send", "isend", "reduce") or operation.startswith("all_reduce")
+        if sends_first or (operation == "broadcast" and is_root):
+            return []
+        first = [slot for slot in inputs if is_first[slot]]
+        tensors = [slot for slot in inputs if slots.kind[slot] == ValueKind.TENSOR]
+        # MindSpore's own collectives take no buffer: their only tensor is what they send.
+        return [] if exchanges[0].pattern is Pattern.ALL and tensors == first else first
+
+    def _views_of(self, junk: Bools) -> Bools:
+        """Slots that trace back to junk through calls that passed the same value on."""
+        slots, producer = self.trace.slots, self.producer
+        views = np.zeros(len(slots), bool)
+        passing = ABSENT
+        for slot in np.flatnonzero(np.isin(self.fingerprint, self.fingerprint[junk])).tolist():
+            if slots.role[slot] == Role.OUTPUT:
+                views[slot] = junk[slot] or passing == slots.call[slot]
+            elif slots.role[slot] == Role.INPUT and producer[slot] != ABSENT and views[producer[slot]]:
+                views[slot] = True
+                operator = bare_name(self.trace.calls.operator[slots.call[slot]])
+                writes = operator in IGNORES_FIRST_INPUT or slots.call[slot] in self.trace.calls.communication
+                passing = ABSENT if writes else slots.call[slot]
+        return views
+
+    def _still_being_filled(self, junk: Bools, assigned: Bools) -> Bools:
+        """A buffer that is filled piece by piece holds junk until some other call reads it."""
+        shapes = set(self.trace.slots.shape[junk])
+        filling = assigned.copy()
+        filling[assigned] = [shape in shapes for shape in self.trace.slots.shape[assigned]]
+        return filling

@@ -1,0 +1,192 @@
+"""One error for each row of an alignment, whatever the evidence behind it."""
+
+import os
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import partial
+
+import numpy as np
+
+from probeboard.analysis.align import Alignment
+from probeboard.analysis.measure.statistics import estimate_error, same
+from probeboard.analysis.measure.sums import NO_MASKS
+from probeboard.analysis.measure.tensors import TensorMetrics, compare_arrays
+from probeboard.core.errors import InputError
+from probeboard.trace import MAX, MIN, Trace, ValueKind, dtypes
+from probeboard.trace.arrays import Array, Bools, Floats, Ints
+
+FUSED_FROM_ELEMENTS = 1 << 25  # below this, NumPy is done before numba has started
+_MAX_THREADS = 8  # more only wait for the disk
+
+
+class Evidence(IntEnum):
+    """What a row's error rests on, weakest first."""
+
+    NONE = 0  # unpaired, or the sides have nothing in common to compare
+    CHECKSUM = 1  # the error is 0 or 1
+    STATISTICS = 2  # the error is an underestimate
+    TENSOR = 3
+    VALUE = 4  # the values themselves are in the dump, or the shapes differ
+
+
+@dataclass(frozen=True)
+class Measures:
+    """By row."""
+
+    evidence: Ints
+    error: Floats  # relative; infinite where only one side is finite; NaN with no evidence
+    differs: Bools  # in any way, however slight
+    other_checksum: Bools
+    other_shape: Bools
+    metrics: dict[int, TensorMetrics] = field(default_factory=dict)
+    unreadable: dict[int, str] = field(default_factory=dict)  # why, naming the file
+
+    def record(self, rows: Ints | Bools | int, evidence: Evidence, error: Floats | float) -> None:
+        self.evidence[rows], self.error[rows] = evidence, error
+
+    def discard(self, row: int, cause: str) -> None:
+        self.record(row, Evidence.NONE, np.nan)
+        self.differs[row] = False
+        self.metrics.pop(row, None)
+        self.unreadable[row] = cause
+
+
+def measure(alignment: Alignment) -> Measures:
+    rows = len(alignment)
+    ours, theirs = alignment.slot_columns("kind", -1)
+    tensors = (ours == ValueKind.TENSOR) & (theirs == ValueKind.TENSOR)
+    measures = Measures(
+        evidence=np.zeros(rows, np.int8),
+        error=np.full(rows, np.nan),
+        differs=np.zeros(rows, bool),
+        other_checksum=np.zeros(rows, bool),
+        other_shape=tensors & _shapes_differ(alignment),
+    )
+    comparable = tensors & ~measures.other_shape
+    _measure_checksums(alignment, measures, comparable)
+    numeric = np.isin(ours, (ValueKind.TENSOR, ValueKind.NUMBER)) & (ours == theirs)
+    _measure_statistics(alignment, measures, numeric & ~measures.other_shape)
+    _measure_values(alignment, measures, (ours == theirs) & ~tensors, ours)
+    measures.record(comparable & (alignment.slot_column("size") == 0), Evidence.VALUE, 0.0)
+    measures.record(measures.other_shape, Evidence.VALUE, 1.0)
+    measures.differs[measures.other_shape] = True
+    _measure_tensors(alignment, measures, comparable)
+    return measures
+
+
+def _shapes_differ(alignment: Alignment) -> Bools:
+    """Axes of length 1 aside: they change no value's place."""
+    ours, theirs = alignment.slot_columns("shape", None)
+    differ: Bools = alignment.paired & (ours != theirs)
+    differ[differ] = [
+        [n for n in left if n != 1] != [n for n in right if n != 1]
+        for left, right in zip(ours[differ], theirs[differ], strict=True)
+    ]
+    return differ
+
+
+def _measure_checksums(alignment: Alignment, measures: Measures, candidates: Bools) -> None:
+    ours, theirs = alignment.slot_columns("checksum", None)
+    rows = np.flatnonzero(candidates & ours.astype(bool) & theirs.astype(bool))
+    if not len(rows):
+        return
+    our_dtypes, their_dtypes = alignment.slot_columns("dtype", None)
+    one_scheme = [ours[row].partition(":")[0] == theirs[row].partition(":")[0] for row in rows]
+    rows = rows[one_scheme & (our_dtypes[rows] == their_dtypes[rows])]
+    differ = ours[rows] != theirs[rows]
+    measures.record(rows, Evidence.CHECKSUM, differ.astype(np.float64))
+    measures.differs[rows] = measures.other_checksum[rows] = differ
+
+
+def _measure_statistics(alignment: Alignment, measures: Measures, candidates: Bools) -> None:
+    known = np.logical_and(*alignment.slot_columns("known", False))
+    proven_equal = (measures.evidence == Evidence.CHECKSUM) & ~measures.other_checksum
+    rows = np.flatnonzero(candidates & known[:, MAX] & ~proven_equal)
+    ours, theirs = (side[rows] for side in alignment.slot_columns("statistics", np.nan))
+    masked = np.logical_and(*alignment.slot_columns("masked", False))[rows]
+    error = estimate_error(ours, theirs, known[rows], alignment.slot_column("size")[rows], masked)
+    # One overflow may give NaN on one device and Inf on another, so any two non-finites match.
+    our_flaws, their_flaws = (
+        nonfinite[rows] & ~(masked & (statistics[:, MAX] < np.inf))
+        for nonfinite, statistics in zip(
+            alignment.slot_columns("nonfinite", False), (ours, theirs), strict=True
+        )
+    )
+    measures.record(rows, Evidence.STATISTICS, np.where(our_flaws != their_flaws, np.inf, error))
+    measures.differs[rows] |= (known[rows] & ~same(ours, theirs)).any(axis=1)
+
+
+def _measure_values(alignment: Alignment, measures: Measures, alike: Bools, kind: Ints) -> None:
+    measures.evidence[alike & (kind == ValueKind.NUMBER)] = Evidence.VALUE
+    ours, theirs = alignment.slot_columns("value", None)
+    rows = np.flatnonzero(alike & alignment.paired & (kind != ValueKind.NUMBER))
+    equal = ours[rows] == theirs[rows]
+    checked = equal | (kind[rows] == ValueKind.SETTING)
+    measures.record(rows[checked], Evidence.VALUE, 1.0 - equal[checked])
+    measures.differs[rows[checked]] = ~equal[checked]
+
+
+def _measure_tensors(alignment: Alignment, measures: Measures, candidates: Bools) -> None:
+    ours, theirs = alignment.slot_columns("location", None)
+    size = alignment.slot_column("size")
+    rows = np.flatnonzero(candidates & ours.astype(bool) & theirs.astype(bool) & (size > 0))
+    fused = bool(size[rows].sum() >= FUSED_FROM_ELEMENTS)
+    compare = partial(_compare_files, alignment, fused=fused)
+    outcomes: Iterable[TensorMetrics | InputError]
+    if fused:
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
+            outcomes = list(pool.map(compare, rows.tolist()))
+    else:
+        outcomes = map(compare, rows.tolist())
+    for row, outcome in zip(rows.tolist(), outcomes, strict=True):
+        if isinstance(outcome, InputError):
+            measures.discard(row, f"{outcome}.")
+            continue
+        measures.metrics[row] = outcome
+        measures.record(row, Evidence.TENSOR, np.inf if outcome.conflicts else outcome.relative_l2)
+        measures.differs[row] = not outcome.equal
+
+
+def _compare_files(alignment: Alignment, row: int, fused: bool) -> TensorMetrics | InputError:
+    target, golden = alignment.target, alignment.golden
+    ours, theirs = int(alignment.target_slot[row]), int(alignment.golden_slot[row])
+    masks = NO_MASKS
+    if target.slots.masked[ours] and golden.slots.masked[theirs]:
+        masks = (_mask_level(target, ours), _mask_level(golden, theirs))
+    try:
+        return compare_arrays(_load(target, ours), _load(golden, theirs), masks, fused=fused)
+    except InputError as error:
+        return error
+
+
+def _mask_level(trace: Trace, slot: int) -> float:
+    lowest = float(trace.slots.statistics[slot, MIN])
+    return max(0.9 * lowest, dtypes.mask_threshold(trace.slots.form_of(slot).dtype))
+
+
+def _load(trace: Trace, slot: int) -> Array:
+    assert trace.tensors is not None
+    location, shape = trace.slots.location[slot], trace.slots.form_of(slot).shape
+    array = trace.tensors.load(location)
+    if [n for n in array.shape if n != 1] != [n for n in shape if n != 1]:
+        cause = f"it has shape {list(array.shape)}, but the dump says {list(shape)}"
+        raise InputError(location, cause)
+    return array.squeeze()
+
+
+def discard_damaged(alignment: Alignment, measures: Measures, rows: Iterable[int]) -> bool:
+    """Check these rows' files in full, which is too slow to do for all. Say if any was damaged."""
+    before = len(measures.unreadable)
+    for row in filter(measures.metrics.__contains__, rows):
+        for trace, slots in (
+            (alignment.target, alignment.target_slot),
+            (alignment.golden, alignment.golden_slot),
+        ):
+            assert trace.tensors is not None
+            try:
+                trace.tensors.verify(trace.slots.location[slots[row]])
+            except InputError as error:
+                measures.discard(row, f"{error}.")
+    return len(measures.unreadable) > before

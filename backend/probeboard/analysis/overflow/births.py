@@ -1,0 +1,117 @@
+"""Says what kind of origin a fresh non-finite value has, and why."""
+
+import numpy as np
+
+from probeboard.analysis.flow import Flow
+from probeboard.analysis.overflow.flaws import MASK_LIKE, NONFINITE, Flaw, spell
+from probeboard.analysis.overflow.origins import Nature, Origin
+from probeboard.analysis.reasons import Parameter, Reason
+from probeboard.analysis.results import Cause, Suspect
+from probeboard.core.operators import canonical_name
+from probeboard.trace import MAX, MIN, CallKind, Phase, Role, ValueKind, dtypes
+from probeboard.trace.arrays import ABSENT, Ints
+
+# They give infinity at a pole or outside their domain, whatever the dtype's range.
+_POLES = frozenset({"div", "rdiv", "reciprocal", "rsqrt", "log", "log2", "log10", "log1p", "atanh"})
+_REPLACES_INFINITY = frozenset({"nan_to_num", "clamp", "clamp_max", "clamp_min"})
+_HARMLESS = {Nature.MASK: Reason.HARMLESS_MASK, Nature.UNINITIALISED: Reason.HARMLESS_UNINITIALISED}
+
+
+class Births:
+    def __init__(self, flow: Flow, flaws: Ints) -> None:
+        self._flow, self._trace, self._flaws = flow, flow.trace, flaws
+
+    def uninitialised(self, slot: int) -> Origin:
+        return self._origin(Nature.UNINITIALISED, slot, Cause.NONFINITE, Reason.HARMLESS_UNINITIALISED)
+
+    def of_input(self, slot: int) -> Origin | None:
+        """For a value that no recorded call made. None if it is nothing to report."""
+        flaw = self._flaws[slot]
+        is_parameter = self._flow.parameter[slot] != ABSENT
+        if not flaw & NONFINITE:
+            return None
+        if self._is_additive_mask(slot):
+            return self._mask(slot)
+        if is_parameter:
+            name = self._trace.slots.form_of(int(self._flow.parameter[slot])).key
+            return self._origin(Nature.BORN, slot, Cause.PARAMETER, Reason.ARRIVES_IN_PARAMETER, name=name)
+        holder = self._holder_with_finite_inputs(int(self._trace.slots.call[slot]))
+        if holder == ABSENT:
+            return self._origin(Nature.BORN, slot, Cause.INPUT, Reason.ARRIVES_IN_INPUT)
+        name = self._trace.slot_name(slot)
+        return self._origin(Nature.BORN, slot, Cause.NONFINITE, Reason.BORN_UNRECORDED, holder, name=name)
+
+    def of_output(self, slot: int, takes_mask: bool) -> Origin | None:
+        """For a value that its call made from finite inputs, or from a mask."""
+        slots, calls = self._trace.slots, self._trace.calls
+        call, flaw = int(slots.call[slot]), self._flaws[slot]
+        inputs = [other for other in self._trace.slots_of(call) if slots.role[other] != Role.OUTPUT]
+        asked_for_mask = any(slots.masked[other] for other in inputs)
+        if not flaw & NONFINITE:
+            return self._saturation(slot, inputs, asked_for_mask)
+        if not flaw & ~MASK_LIKE and (asked_for_mask or self._is_additive_mask(slot)):
+            return self._mask(slot)
+        if call in calls.communication:
+            return self._origin(Nature.RECEIVED, slot, Cause.COMMUNICATION, Reason.ARRIVES_FROM_PEER)
+        if takes_mask:
+            return self._origin(Nature.BORN, slot, Cause.NONFINITE, Reason.BORN_FROM_MASK)
+        largest = np.abs(slots.statistics[inputs][:, [MAX, MIN]])
+        largest = largest[np.isfinite(largest)].max(initial=0.0)
+        is_pole = canonical_name(calls.operator[call]) in _POLES or calls.phase[call] == Phase.BACKWARD
+        if flaw & Flaw.NAN or is_pole or largest <= 1:
+            return self._origin(Nature.BORN, slot, Cause.NONFINITE, Reason.BORN)
+        sizes: dict[str, Parameter] = {"largest": float(largest), "limit": self._limit(slot)}
+        return self._origin(Nature.BORN, slot, Cause.NONFINITE, Reason.BORN_TOO_LARGE, ABSENT, **sizes)
+
+    def _saturation(self, slot: int, inputs: list[int], asked_for_mask: bool) -> Origin | None:
+        slots, limit = self._trace.slots, self._limit(slot)
+        operator = canonical_name(self._trace.calls.operator[slots.call[slot]])
+        asked_for_limit = operator in _REPLACES_INFINITY or any(
+            self._flaws[other] & Flaw.AT_LARGEST
+            or (slots.kind[other] == ValueKind.NUMBER and slots.statistics[other, MAX] >= 0.99 * limit)
+            for other in inputs
+        )
+        is_mask = self._flaws[slot] == Flaw.AT_LOWEST and (asked_for_mask or slots.statistics[slot, MAX] == 0)
+        if asked_for_limit or is_mask:
+            return None
+        return self._origin(Nature.SATURATED, slot, Cause.NONFINITE, Reason.SATURATED, limit=limit)
+
+    def _is_additive_mask(self, slot: int) -> bool:
+        """Nothing but -inf and values up to zero, or a value that its name calls a mask."""
+        slots = self._trace.slots
+        if self._flaws[slot] & ~MASK_LIKE or self._trace.calls.phase[slots.call[slot]] != Phase.FORWARD:
+            return False
+        return bool(slots.statistics[slot, MAX] in (0, -np.inf)) or "mask" in slots.form_of(slot).key
+
+    def _holder_with_finite_inputs(self, call: int) -> int:
+        """The module whose own code must have made what `call` took; in backward, the call itself."""
+        calls, slots = self._trace.calls, self._trace.slots
+        if calls.phase[call] == Phase.BACKWARD:
+            return call
+        for outer in calls.ancestors(call):
+            inputs = [slot for slot in self._trace.slots_of(outer) if slots.role[slot] == Role.INPUT]
+            if inputs and not any(self._flaws[slot] & NONFINITE & ~MASK_LIKE for slot in inputs):
+                return outer if calls.kind[outer] == CallKind.MODULE else ABSENT
+        return ABSENT
+
+    def _limit(self, slot: int) -> float:
+        return dtypes.float_format(self._trace.slots.dtype[slot]).largest
+
+    def _mask(self, slot: int) -> Origin:
+        return self._origin(Nature.MASK, slot, Cause.NONFINITE, Reason.MASK_ESCAPES)
+
+    def _origin(
+        self, nature: Nature, slot: int, cause: Cause, reason: Reason, blamed: int = ABSENT, /,
+        **more: Parameter,
+    ) -> Origin:
+        trace, form = self._trace, self._trace.slots.form_of(slot)
+        call = int(trace.slots.call[slot])
+        parameters = {"value": spell(self._flaws[slot]), "dtype": form.dtype, "name": form.key, **more}
+        blamed = call if blamed == ABSENT else blamed
+        harmless = _HARMLESS.get(nature, Reason.HARMLESS_GONE)
+        return Origin(
+            nature,
+            call,
+            Suspect.at(trace, blamed, cause, reason, parameters, slot),
+            Suspect.at(trace, blamed, cause, harmless, parameters, slot),
+        )

@@ -1,0 +1,166 @@
+"""What an analysis answers, from the CLI and from the API alike."""
+
+import math
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Literal, TypeAlias, TypedDict
+
+from probeboard.analysis.reasons import Parameter, Reason, render
+from probeboard.trace import Phase, Trace
+from probeboard.trace.arrays import ABSENT
+from probeboard.trace.stacks import user_frame
+
+MAX_SUSPECTS = 10
+
+JsonNumber: TypeAlias = float | Literal["NaN", "Infinity", "-Infinity"]
+
+
+def json_number(number: float) -> JsonNumber:
+    """JSON has no NaN or infinity, and here they are what we look for."""
+    if math.isfinite(number):
+        return number
+    return "NaN" if math.isnan(number) else "Infinity" if number > 0 else "-Infinity"
+
+
+class Verdict(str, Enum):
+    IDENTICAL = "identical"
+    NOISE = "noise"
+    DIVERGED = "diverged"
+    CLEAN = "clean"
+    OVERFLOW = "overflow"
+    INCONCLUSIVE = "inconclusive"
+
+
+class Cause(str, Enum):
+    INPUT = "input"
+    PARAMETER = "parameter"
+    ARGUMENT = "argument"
+    COMPUTATION = "computation"
+    STRUCTURE = "structure"
+    NONFINITE = "nonfinite"
+    COMMUNICATION = "communication"
+
+
+@dataclass(frozen=True)
+class Source:
+    file: str  # the last part of `path`
+    line: int
+    path: str
+    function: str
+    code: str
+
+
+class _SiteFields(TypedDict):
+    step: int
+    rank: int
+    phase: str
+    module: str | None
+    call: str
+    micro_step: int | None
+    source: Source | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Site:
+    """A call, placed in its run."""
+
+    step: int
+    rank: int
+    phase: str
+    module: str | None
+    call: str
+    micro_step: int | None
+    source: Source | None
+
+    @staticmethod
+    def fields_of(trace: Trace, call: int) -> _SiteFields:
+        calls, frame = trace.calls, user_frame(trace.stack_of(call))
+        name = frame.file.replace("\\", "/").rpartition("/")[2] if frame else ""
+        return {
+            "step": trace.step,
+            "rank": trace.rank,
+            "phase": Phase(calls.phase[call]).name.lower(),
+            "module": calls.module[call],
+            "call": calls.name[call],
+            "micro_step": None if calls.micro_step[call] == ABSENT else int(calls.micro_step[call]),
+            "source": frame and Source(name, frame.line, frame.file, frame.function, frame.code),
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suspect(Site):
+    kind: Cause
+    reason: str  # `reason_code` rendered in English with `reason_parameters`
+    reason_code: str
+    reason_parameters: dict[str, Parameter]
+    slot: str | None = None
+
+    @classmethod
+    def at(
+        cls,
+        trace: Trace,
+        call: int,
+        kind: Cause,
+        reason: Reason,
+        parameters: dict[str, Parameter],
+        slot: int = ABSENT,
+    ) -> "Suspect":
+        parameters = {
+            name: json_number(float(value)) if isinstance(value, float) else value
+            for name, value in parameters.items()
+        }
+        return cls(
+            **Site.fields_of(trace, call),
+            kind=kind,
+            reason=render(reason, parameters),
+            reason_code=reason.name.lower(),
+            reason_parameters=parameters,
+            slot=None if slot == ABSENT else trace.slot_name(slot),
+        )
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Of values, not calls. An unreadable or unchecked value is also a matched one."""
+
+    matched: int = 0
+    target_only: int = 0
+    golden_only: int = 0
+    unreadable: int = 0
+    unchecked: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    verdict: Verdict
+    suspects: list[Suspect] = field(default_factory=list)  # the likeliest cause first
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComparisonResult(Result):
+    counts: Counts
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hop(Site):
+    """Where the non-finite values reached a rank, or came out of a module."""
+
+    from_rank: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class OverflowResult(Result):
+    spread: list[Hop] = field(default_factory=list)  # of the first suspect, in causal order
+    harmless: list[Suspect] = field(default_factory=list)
+    harmless_count: int = 0  # the list above is cut short on a large run
+
+
+MAX_WARNINGS = 50
+
+
+def abridge(warnings: list[str]) -> list[str]:
+    distinct = list(dict.fromkeys(warnings))
+    if len(distinct) <= MAX_WARNINGS:
+        return distinct
+    return [*distinct[:MAX_WARNINGS], f"{len(distinct) - MAX_WARNINGS:,} more warnings are not listed."]

@@ -1,0 +1,62 @@
+"""Decides which step and rank of the target is compared with which of the golden run."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from probeboard.core.errors import InputError
+from probeboard.trace import Dump, Snapshot
+
+_LISTED = 8
+
+
+@dataclass(frozen=True)
+class SnapshotPairs:
+    label: str  # names both dumps
+    pairs: list[tuple[Snapshot, Snapshot]]
+    warnings: list[str]
+    complete: bool  # False if so much is absent that silence proves nothing
+
+
+def pair_snapshots(target: Dump, golden: Dump) -> SnapshotPairs:
+    """Pair by number. One step pairs with one step whatever its number; ranks do likewise."""
+    warnings = [*target.warnings, *golden.warnings]
+    steps = _renumbering("step", target, golden, warnings)
+    ranks = _renumbering("rank", target, golden, warnings)
+    unpaired = {(snapshot.step, snapshot.rank): snapshot for snapshot in golden.snapshots}
+    pairs, target_only = [], []
+    for snapshot in target.snapshots:
+        key = steps.get(snapshot.step, snapshot.step), ranks.get(snapshot.rank, snapshot.rank)
+        if key in unpaired:
+            pairs.append((snapshot, unpaired.pop(key)))
+        else:
+            target_only.append(snapshot)
+    if not pairs:
+        raise InputError(
+            target.label,
+            f"it has {_listing(target.snapshots)}, while {golden.label} has "
+            f"{_listing(golden.snapshots)}. Give two step folders or two rank folders to "
+            "compare them regardless",
+        )
+    for lacking, absent in ((golden, target_only), (target, list(unpaired.values()))):
+        if absent:
+            warnings.append(f"{lacking.label}: it lacks {_listing(absent)}, so these are left out.")
+    enough = 2 * len(pairs) >= max(len(target.snapshots), len(golden.snapshots))
+    complete = enough and target.complete and golden.complete
+    return SnapshotPairs(f"{target.label} and {golden.label}", pairs, warnings, complete)
+
+
+def _renumbering(axis: str, target: Dump, golden: Dump, warnings: list[str]) -> dict[int, int]:
+    ours, theirs = ({getattr(one, axis) for one in dump.snapshots} for dump in (target, golden))
+    if len(ours) != 1 or len(theirs) != 1 or ours == theirs:
+        return {}
+    warnings.append(
+        f"{target.label}: its {axis} {min(ours)} is compared with {axis} {min(theirs)} "
+        f"of {golden.label}."
+    )
+    return {min(ours): min(theirs)}
+
+
+def _listing(snapshots: Iterable[Snapshot]) -> str:
+    names = [f"step {snapshot.step} rank {snapshot.rank}" for snapshot in snapshots]
+    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
+    return ", ".join(names[:_LISTED]) + more

@@ -1,0 +1,152 @@
+import shutil
+import time
+from pathlib import Path, PurePosixPath
+from typing import Annotated
+
+from fastapi import APIRouter, Form, HTTPException, Response, UploadFile
+from pydantic import BaseModel
+
+from probeboard.api.dependencies import App, At, Filtered, Id, Name, Paged, Reader, Services, Text
+from probeboard.core.errors import ProbeboardError
+from probeboard.readers import archives
+from probeboard.readers.text import printable
+from probeboard.store import browse_runs, jobs, runs
+from probeboard.store.browse_runs import CallDetail, CallView, SlotOrder, SlotView, SnapshotView
+from probeboard.store.errors import ConflictError
+from probeboard.store.paging import Page
+from probeboard.store.runs import Run
+
+IMPORT_WAIT_SECONDS = 20.0
+
+router = APIRouter(prefix="/runs", tags=["runs"])
+
+
+class Renaming(BaseModel):
+    name: Name
+
+
+class Registration(BaseModel):
+    path: str
+    name: Name | None = None
+
+
+@router.get("")
+def list_runs(connection: Reader, window: Paged, search: Text = None) -> Page[Run]:
+    """Runs, newest first."""
+    return runs.page(connection, window, search)
+
+
+@router.post("", status_code=201, responses={202: {"model": Run}})
+def import_archive(
+    app: App, response: Response, archive: UploadFile, name: Annotated[Name | None, Form()] = None
+) -> Run:
+    """Import a zip or tar archive of a dump in one request.
+
+    A dump that cannot be read is refused, and leaves no run. An import that takes more than 20
+    seconds goes on in the background, and the answer is then 202.
+    """
+    label = printable(PurePosixPath((archive.filename or "").replace("\\", "/")).name)[:200]
+    with app.store.files.scratch() as folder:
+        kept_as = "dump.json" if label.lower().endswith(".json") else "archive.tar"
+        with (folder / kept_as).open("wb") as file:
+            shutil.copyfileobj(archive.file, file, 1 << 20)
+        label = label or "archive"
+        run = app.store.add_files(name or archives.stem(label), label, folder)
+    return _await_import(app, run, response)
+
+
+@router.post("/in-place", status_code=201, responses={202: {"model": Run}})
+def register_run(app: App, response: Response, request: Registration) -> Run:
+    """Import a dump that lies on the server, without copying it. It answers as an archive does.
+
+    The path must be inside a folder that was given to `serve --allow-folder`.
+    """
+    is_usable = request.path.isprintable() and Path(request.path).is_absolute()
+    path = Path(request.path).resolve() if is_usable else None
+    if not path or not any(path.is_relative_to(root.resolve()) for root in app.settings.allow_folder):
+        raise HTTPException(403, f"{request.path}: it is not inside a folder given to --allow-folder.")
+    return _await_import(app, app.store.add_in_place(request.name or path.name, path), response)
+
+
+def _await_import(app: Services, run: int, response: Response) -> Run:
+    app.runner.wake()
+    deadline = time.monotonic() + IMPORT_WAIT_SECONDS
+    while (state := _current(app, run)).status in jobs.ACTIVE and time.monotonic() < deadline:
+        time.sleep(0.03)
+    if state.status is jobs.JobStatus.FAILED:
+        app.store.delete_run(run)
+        raise ProbeboardError(state.error)
+    if state.status in jobs.ACTIVE:
+        response.status_code = 202
+    return state
+
+
+def _current(app: Services, run: int) -> Run:
+    with app.store.database.reading() as connection:
+        return runs.get(connection, run)
+
+
+@router.get("/{id}")
+def get_run(connection: Reader, id: Id) -> Run:
+    """One run, with the state of its import."""
+    return runs.get(connection, id)
+
+
+@router.patch("/{id}")
+def rename_run(app: App, id: Id, request: Renaming) -> Run:
+    """Rename a run."""
+    with app.store.database.writing() as connection:
+        runs.rename(connection, id, request.name)
+        return runs.get(connection, id)
+
+
+@router.delete("/{id}", status_code=204)
+def delete_run(app: App, id: Id) -> None:
+    """Delete a run, its uploaded files and every analysis of it."""
+    app.store.delete_run(id)
+
+
+@router.post("/{id}/cancel")
+def cancel_import(app: App, connection: Reader, id: Id) -> Run:
+    """Stop an import, and drop what it had stored."""
+    cancel(app, runs.job_of(connection, id))
+    return _current(app, id)
+
+
+def cancel(app: Services, job: int) -> None:
+    if not app.store.end_job(job, jobs.JobStatus.CANCELLED):
+        raise ConflictError("It has already ended.")
+
+
+@router.get("/{id}/snapshots")
+def list_snapshots(connection: Reader, id: Id, window: Paged) -> Page[SnapshotView]:
+    """The steps and ranks that a run holds."""
+    runs.get(connection, id)
+    return browse_runs.snapshot_page(connection, id, window)
+
+
+@router.get("/{id}/calls")
+def list_calls(connection: Reader, id: Id, at: At, wanted: Filtered, window: Paged) -> Page[CallView]:
+    """The calls of one step and rank, in order. `parent=-1` gives the top of the tree."""
+    return browse_runs.call_page(connection, browse_runs.snapshot_at(connection, id, at), wanted, window)
+
+
+@router.get("/{id}/calls/{call}")
+def get_call(connection: Reader, id: Id, call: Id, at: At) -> CallDetail:
+    """One call, with its values and its stack."""
+    return browse_runs.call_detail(connection, browse_runs.snapshot_at(connection, id, at), call)
+
+
+@router.get("/{id}/slots")
+def list_slots(
+    connection: Reader,
+    id: Id,
+    at: At,
+    wanted: Filtered,
+    window: Paged,
+    sort: SlotOrder = "position",
+    nonfinite: bool = False,
+) -> Page[SlotView]:
+    """The values of one step and rank, with their statistics."""
+    snapshot = browse_runs.snapshot_at(connection, id, at)
+    return browse_runs.slot_page(connection, snapshot, wanted, window, order=sort, nonfinite=nonfinite)

@@ -1,0 +1,1 @@
+"""Runs analyses over whole dumps: at once for the CLI (`local`), or as the server's jobs."""

@@ -1,0 +1,6 @@
+"""The REST API from Python. It needs only the standard library."""
+
+from probeboard.client.client import Client, JobError
+from probeboard.client.transport import ServerError
+
+__all__ = ["Client", "JobError", "ServerError"]

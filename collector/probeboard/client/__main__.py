@@ -1,0 +1,38 @@
+"""`python -m probeboard.client`: uploads from a machine that has only the collector."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+
+from probeboard.client import Client
+from probeboard.core.errors import ProbeboardError
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m probeboard.client", description="Upload a dump.")
+    parser.add_argument("path", help="a dump's folder, or an archive of it")
+    parser.add_argument("--server", required=True, help="the server's address")
+    parser.add_argument("--name", help="the run's name; by default the folder's")
+    parser.add_argument("--no-tensors", action="store_true", help="leave saved tensors out")
+    parser.add_argument("--json", action="store_true", help="print the run as JSON")
+    options = parser.parse_args(sys.argv[2:] if sys.argv[1:2] == ["upload"] else None)
+    try:
+        run = Client(options.server).upload(
+            options.path, options.name, tensors=not options.no_tensors, progress=_show_progress
+        )
+    except ProbeboardError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    print(json.dumps(run, indent=2) if options.json else f"Run {run['id']} is ready: {run['name']}")
+    return 0
+
+
+def _show_progress(sent: int, total: int) -> None:
+    end = "\n" if sent == total else ""
+    print(f"\rUploaded {sent / 1e6:,.1f} of {total / 1e6:,.1f} MB", end=end, file=sys.stderr)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,102 @@
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from probeboard.client.transport import Transport
+from probeboard.client.upload import upload
+from probeboard.core.errors import ProbeboardError
+
+Json = dict[str, Any]
+
+
+class JobError(ProbeboardError):
+    """An import or an analysis failed, or was cancelled."""
+
+
+class Client:
+    """A Probeboard server. Runs and analyses are the API's own JSON objects.
+
+    Where a method wants a run, give the object or its id. Methods that start a job wait for it
+    unless told not to, and raise `JobError` if it does not end well.
+    """
+
+    def __init__(
+        self, server: str, token: str | None = None, *, timeout: float = 120, retries: int = 5
+    ) -> None:
+        token = token or os.environ.get("PROBEBOARD_TOKEN")
+        self._transport = Transport(server, token, timeout, retries)
+
+    def upload(
+        self,
+        path: str | os.PathLike[str],
+        name: str | None = None,
+        *,
+        tensors: bool = True,
+        wait: bool = True,
+        progress: Callable[[int, int], None] | None = None,
+    ) -> Json:
+        """Upload a dump, or finish an upload of it that was cut short.
+
+        `progress` is called with the bytes that the server has and the bytes in all.
+        """
+        return self._follow("runs", upload(self._transport, Path(path), name, tensors, progress), wait)
+
+    def register(self, path: str, name: str | None = None, *, wait: bool = True) -> Json:
+        """Import a dump that lies on the server, in a folder that its operator allowed."""
+        run = self._transport.request("POST", "/runs/in-place", {"path": str(path), "name": name})
+        return self._follow("runs", run, wait)
+
+    def runs(self) -> list[Json]:
+        return list(self.items("/runs"))
+
+    def run(self, run: Json | int) -> Json:
+        return self.get(f"/runs/{_id(run)}")
+
+    def rename_run(self, run: Json | int, name: str) -> Json:
+        return dict(self._transport.request("PATCH", f"/runs/{_id(run)}", {"name": name}))
+
+    def delete_run(self, run: Json | int) -> None:
+        """Delete a run, and every analysis of it."""
+        self._transport.request("DELETE", f"/runs/{_id(run)}")
+
+    def compare(self, target: Json | int, golden: Json | int, *, wait: bool = True) -> Json:
+        """The comparison. Its verdict and suspects are under `result`."""
+        return self._start("comparisons", {"target": _id(target), "golden": _id(golden)}, wait)
+
+    def overflow(self, run: Json | int, *, wait: bool = True) -> Json:
+        """The overflow analysis. Its verdict and suspects are under `result`."""
+        return self._start("overflow-analyses", {"run": _id(run)}, wait)
+
+    def get(self, path: str, **query: object) -> Json:
+        """Any route below `/api/v1`."""
+        return dict(self._transport.request("GET", path, query=query))
+
+    def items(self, path: str, **query: object) -> Iterator[Json]:
+        """Every item of a paged route below `/api/v1`."""
+        cursor = None
+        while True:
+            page = self.get(path, **query, cursor=cursor)
+            yield from page["items"]
+            if not (cursor := page["next_cursor"]):
+                return
+
+    def _start(self, collection: str, request: Json, wait: bool) -> Json:
+        return self._follow(collection, self._transport.request("POST", f"/{collection}", request), wait)
+
+    def _follow(self, collection: str, subject: Json, wait: bool) -> Json:
+        pause = 0.02
+        while wait and subject["status"] in ("queued", "running"):
+            time.sleep(pause)
+            pause = min(1.3 * pause, 1.0)
+            subject = self.get(f"/{collection}/{subject['id']}")
+        if subject["status"] in ("failed", "cancelled"):
+            raise JobError(subject["error"] or f"{collection}/{subject['id']} was cancelled")
+        return subject
+
+
+def _id(subject: Json | int) -> int:
+    return int(subject["id"] if isinstance(subject, dict) else subject)

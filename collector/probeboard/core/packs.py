@@ -1,0 +1,56 @@
+"""The unit of an upload: pieces of files, back to back, behind a table that places them.
+
+    4 bytes   the length of the table, little-endian
+    table     JSON: [[file, offset, size], ...], where `file` indexes the manifest
+    data      the pieces, in the table's order
+
+The request's `X-Pack-CRC32` header holds the CRC-32 of all that, before any compression.
+A browser on plain HTTP has no built-in hash, and this one is a few lines.
+"""
+
+from __future__ import annotations
+
+import json
+import struct
+import zlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+PACK_BYTES = 16 << 20  # of data; what clients aim for
+MAX_PACK_BYTES = 64 << 20  # what a server accepts
+CHECKSUM_HEADER = "X-Pack-CRC32"
+
+_LENGTH = struct.Struct("<I")
+
+
+class Piece(NamedTuple):
+    file: int
+    offset: int
+    size: int
+
+
+def checksum(pack: bytes) -> str:
+    return f"{zlib.crc32(pack):08x}"
+
+
+def build_pack(pieces: Sequence[Piece], data: Sequence[bytes]) -> bytes:
+    table = json.dumps(pieces).encode()
+    return b"".join([_LENGTH.pack(len(table)), table, *data])
+
+
+def read_pack(pack: bytes) -> list[tuple[Piece, memoryview]]:
+    """Raises ValueError if the pack is malformed."""
+    try:
+        at = _LENGTH.size + _LENGTH.unpack_from(pack)[0]
+        pieces = [Piece(*entry) for entry in json.loads(pack[_LENGTH.size : at])]
+    except (struct.error, TypeError, ValueError, RecursionError):
+        raise ValueError("its table is malformed") from None
+    if not all(type(number) is int and number >= 0 for piece in pieces for number in piece):
+        raise ValueError("its table holds something other than counts")
+    if at + sum(piece.size for piece in pieces) != len(pack):
+        raise ValueError("its length does not match its table")
+    contents = []
+    for piece in pieces:
+        contents.append((piece, memoryview(pack)[at : at + piece.size]))
+        at += piece.size
+    return contents
