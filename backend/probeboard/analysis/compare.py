@@ -74,13 +74,17 @@ class TraceComparison:
             coverage=self._coverage(),
             differs=tally[Status.NOISE] > 0,
             complete=target.complete and golden.complete and not counts.unreadable,
-            warnings=abridge([*target.warnings, *golden.warnings, *self.measures.unreadable.values()]),
+            warnings=abridge(
+                [*target.warnings, *golden.warnings, *self.measures.unreadable.values()]
+            ),
             events=causality.events_of(target),
         )
 
     def _coverage(self) -> Coverage:
         alignment, status = self.alignment, self.diagnosis.status
-        is_own_work = (alignment.call_column("repeats") == ABSENT) & ~alignment.call_column("artefact")
+        is_own_work = (alignment.call_column("repeats") == ABSENT) & ~alignment.call_column(
+            "artefact"
+        )
         counted = is_own_work[alignment.node]
         tensors = counted & (alignment.slot_column("kind") == ValueKind.TENSOR)
         sides = (alignment.target_slot != ABSENT, alignment.golden_slot != ABSENT)

@@ -4,7 +4,13 @@ from functools import cached_property
 
 import numpy as np
 
-from probeboard.core.operators import ALLOCATORS, IGNORES_FIRST_INPUT, bare_name, canonical_name
+from probeboard.core.operators import (
+    ALLOCATORS,
+    IGNORES_FIRST_INPUT,
+    bare_name,
+    canonical_name,
+    is_in_place,
+)
 from probeboard.trace import MAX, MIN, CallKind, Pattern, Phase, Role, Trace, ValueKind
 from probeboard.trace.arrays import ABSENT, Bools, Ints, take
 
@@ -61,7 +67,9 @@ class Flow:
         taken &= calls.phase[slots.call] == Phase.FORWARD
         declared = np.flatnonzero(slots.role == Role.PARAMETER)
         if not len(declared):
-            weighted = np.array([canonical_name(name) in _WEIGHTED for name in calls.operator], bool)
+            weighted = np.array(
+                [canonical_name(name) in _WEIGHTED for name in calls.operator], bool
+            )
             weighted &= calls.kind == CallKind.OPERATOR
             learns = slots.by_form(lambda form: form.key != "0" and bool(form.requires_grad), bool)
             found = taken & weighted[slots.call] & learns & (self.producer == ABSENT)
@@ -97,9 +105,24 @@ class Flow:
 
         junk = is_tensor & is_output & allocates[slots.call]
         if junk.any():
-            junk |= self._views_of(junk) | self._still_being_filled(junk, fills[slots.call] & is_first)
+            junk |= self._views_of(junk) | self._still_being_filled(
+                junk, fills[slots.call] & is_first
+            )
         result: Bools = junk | (is_tensor & unread)
         return result
+
+    @cached_property
+    def overwritten(self) -> Bools:
+        """Inputs of in-place operators that equal the result, as when recorded after the call."""
+        slots, calls = self.trace.slots, self.trace.calls
+        in_place = np.array([is_in_place(name) for name in calls.operator], bool)[slots.call]
+        is_first = in_place & slots.by_form(lambda form: form.key == "0", bool)
+        outputs = np.flatnonzero(is_first & (slots.role == Role.OUTPUT))
+        result = np.full(len(calls), ABSENT)
+        result[slots.call[outputs]] = self.fingerprint[outputs]
+        is_result = (self.fingerprint == result[slots.call]) & (self.fingerprint != ABSENT)
+        overwritten: Bools = is_first & (slots.role == Role.INPUT) & is_result
+        return overwritten
 
     def _receive_buffers(self, call: int, is_first: Bools) -> list[int]:
         slots, exchanges = self.trace.slots, self.trace.calls.communication[call]
@@ -130,10 +153,17 @@ class Flow:
         for slot in np.flatnonzero(np.isin(self.fingerprint, self.fingerprint[junk])).tolist():
             if slots.role[slot] == Role.OUTPUT:
                 views[slot] = junk[slot] or passing == slots.call[slot]
-            elif slots.role[slot] == Role.INPUT and producer[slot] != ABSENT and views[producer[slot]]:
+            elif (
+                slots.role[slot] == Role.INPUT
+                and producer[slot] != ABSENT
+                and views[producer[slot]]
+            ):
                 views[slot] = True
                 operator = bare_name(self.trace.calls.operator[slots.call[slot]])
-                writes = operator in IGNORES_FIRST_INPUT or slots.call[slot] in self.trace.calls.communication
+                writes = (
+                    operator in IGNORES_FIRST_INPUT
+                    or slots.call[slot] in self.trace.calls.communication
+                )
                 passing = ABSENT if writes else slots.call[slot]
         return views
 

@@ -13,7 +13,9 @@ class Reason(Enum):
     """A member's name in lower case is the code. Its value is the English sentence."""
 
     ARGUMENT_CHANGED = "argument {name} is {target} in the target and {golden} in the golden run"
-    PARAMETER_DIFFERS = "parameter {name} differs by {error:percent}; rounding explains {bound:percent}"
+    PARAMETER_DIFFERS = (
+        "parameter {name} differs by {error:percent}; rounding explains {bound:percent}"
+    )
     PARAMETER_BITS_DIFFER = "parameter {name} has the same dtype in both runs, but other values"
     INPUT_DIFFERS = (
         "input {name} differs by {error:percent} on arrival, so its data or the unrecorded code "
@@ -47,7 +49,9 @@ class Reason(Enum):
         "does not fit in {dtype}, whose maximum is {limit:number}"
     )
     BORN_FROM_MASK = "{value} is born here from a -inf mask, as when a whole row is masked"
-    BORN_UNRECORDED = "{value} is born in unrecorded code just before this call, and arrives in {name}"
+    BORN_UNRECORDED = (
+        "{value} is born in unrecorded code just before this call, and arrives in {name}"
+    )
     ARRIVES_IN_INPUT = "input {name} already holds {value}, and no recorded call made it"
     ARRIVES_IN_PARAMETER = "parameter {name} already holds {value}"
     ARRIVES_FROM_PEER = "{value} is received here, though no peer in the dump is seen to send it"

@@ -163,4 +163,7 @@ def abridge(warnings: list[str]) -> list[str]:
     distinct = list(dict.fromkeys(warnings))
     if len(distinct) <= MAX_WARNINGS:
         return distinct
-    return [*distinct[:MAX_WARNINGS], f"{len(distinct) - MAX_WARNINGS:,} more warnings are not listed."]
+    return [
+        *distinct[:MAX_WARNINGS],
+        f"{len(distinct) - MAX_WARNINGS:,} more warnings are not listed.",
+    ]

@@ -63,7 +63,10 @@ def worst_of_modules(alignment: Alignment, nodes: Nodes) -> ModuleCells:
     module, operator, phase = map(alignment.call_column, ("module", "operator", "phase"))
     names = objects(b if a is None else a for a, b in zip(module, operator, strict=True))
     numbers: dict[object, int] = {}
-    group = np.array([numbers.setdefault(key, len(numbers)) for key in zip(names, phase.tolist(), strict=True)], int)
+    group = np.array(
+        [numbers.setdefault(key, len(numbers)) for key in zip(names, phase.tolist(), strict=True)],
+        int,
+    )
     ranked = np.lexsort((-np.nan_to_num(nodes.error, nan=-1), -nodes.status, group))
     worst = np.sort(ranked[np.unique(group[ranked], return_index=True)[1]])
     error = np.full(len(numbers), np.nan)

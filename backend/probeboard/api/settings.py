@@ -14,7 +14,9 @@ class Settings(BaseSettings):
 
     data: Path = Field(Path("probeboard-data"), description="The folder for uploaded dumps.")
     host: str = Field("127.0.0.1", description="The address to listen on.")
-    port: int = Field(8000, ge=0, le=65535, description="The port to listen on; 0 picks a free one.")
+    port: int = Field(
+        8000, ge=0, le=65535, description="The port to listen on; 0 picks a free one."
+    )
     database: str | None = Field(None, description="A database URL; by default SQLite in `data`.")
     workers: int = Field(min(os.cpu_count() or 1, 8), ge=1, description="Worker processes.")
     allow_folder: list[Path] = Field([], description="Folders whose dumps may be used in place.")

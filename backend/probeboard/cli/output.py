@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 NOTHING_WRONG, FINDING, BAD_INPUT, INCONCLUSIVE = range(4)
 INTERRUPTED = 130
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print only the result, as JSON.")
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print only the result, as JSON."
+)
 
 
 class Commands(click.Group):
@@ -61,7 +63,9 @@ def finish(result: "Result", as_json: bool) -> NoReturn:
     from probeboard.analysis.results import Verdict
     from probeboard.reports.terminal import describe
 
-    click.echo(json.dumps(asdict(result), indent=2, allow_nan=False) if as_json else describe(result))
+    click.echo(
+        json.dumps(asdict(result), indent=2, allow_nan=False) if as_json else describe(result)
+    )
     if result.verdict is Verdict.INCONCLUSIVE:
         sys.exit(INCONCLUSIVE)
     sys.exit(FINDING if result.suspects else NOTHING_WRONG)

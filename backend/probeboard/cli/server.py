@@ -9,15 +9,21 @@ import click
 from probeboard.cli.output import json_option, progress_bar
 
 FOLDER = click.Path(path_type=Path, file_okay=False)
-port_option = click.option("--port", type=int, help="The port; 0 picks a free one.  [default: 8000]")
+port_option = click.option(
+    "--port", type=int, help="The port; 0 picks a free one.  [default: 8000]"
+)
 
 
 @click.command()
 @click.option("--data", type=FOLDER, help="The data folder.  [default: probeboard-data]")
 @click.option("--host", help="The address to listen on.  [default: 127.0.0.1]")
 @port_option
-@click.option("--database", metavar="URL", help="The database.  [default: SQLite in the data folder]")
-@click.option("--workers", type=int, help="Worker processes.  [default: one for each core, up to 8]")
+@click.option(
+    "--database", metavar="URL", help="The database.  [default: SQLite in the data folder]"
+)
+@click.option(
+    "--workers", type=int, help="Worker processes.  [default: one for each core, up to 8]"
+)
 @click.option(
     "--allow-folder",
     type=FOLDER,
@@ -32,7 +38,9 @@ def serve(**flags: Any) -> None:
 
 
 @click.command()
-@click.option("--data", type=FOLDER, default="probeboard-demo", show_default=True, help="The data folder.")
+@click.option(
+    "--data", type=FOLDER, default="probeboard-demo", show_default=True, help="The data folder."
+)
 @port_option
 def demo(**flags: Any) -> None:
     """Run the dashboard with sample runs already compared."""
@@ -44,7 +52,9 @@ def demo(**flags: Any) -> None:
 
 @click.command()
 @click.argument("path", type=click.Path(path_type=Path))
-@click.option("--server", metavar="URL", required=True, envvar="PROBEBOARD_SERVER", help="The server.")
+@click.option(
+    "--server", metavar="URL", required=True, envvar="PROBEBOARD_SERVER", help="The server."
+)
 @click.option("--name", help="The run's name.  [default: the folder's]")
 @click.option("--no-tensors", is_flag=True, help="Leave saved tensors out.")
 @json_option

@@ -41,11 +41,15 @@ def run_server(settings: Settings, prepare: Callable[[Store], None] | None = Non
 
 
 def _bind(host: str, port: int) -> socket.socket:
-    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP)
+    listener = socket.socket(
+        socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP
+    )
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
         listener.bind((host, port))
     except OSError as error:
         listener.close()
-        raise ProbeboardError(f"cannot listen on {host}:{port} ({error.strerror}). Try --port.") from None
+        raise ProbeboardError(
+            f"cannot listen on {host}:{port} ({error.strerror}). Try --port."
+        ) from None
     return listener

@@ -53,7 +53,9 @@ def _compare(
     target: Snapshot, golden: Snapshot, content: Content | None, read_in_parallel: bool
 ) -> tuple[compare.ComparisonSummary, Table]:
     with collection_paused():
-        traces = _read_together(target, golden) if read_in_parallel else (target.read(), golden.read())
+        traces = (
+            _read_together(target, golden) if read_in_parallel else (target.read(), golden.read())
+        )
         comparison = compare.compare_traces(*traces)
         return comparison.summary(), build_table(comparison, content) if content else {}
 
@@ -74,7 +76,9 @@ def _is_worth_processes(snapshots: Sequence[Snapshot]) -> bool:
     return sum(one.size for one in snapshots) >= _PARALLEL_FROM_BYTES and (os.cpu_count() or 1) > 1
 
 
-def _run(tasks: Sequence[Callable[[], _T]], parallel: bool, progress: Progress | None) -> Iterator[_T]:
+def _run(
+    tasks: Sequence[Callable[[], _T]], parallel: bool, progress: Progress | None
+) -> Iterator[_T]:
     outcomes = _in_processes(tasks) if parallel else (task() for task in tasks)
     for done, outcome in enumerate(outcomes, 1):
         yield outcome

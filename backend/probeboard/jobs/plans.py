@@ -18,7 +18,7 @@ from probeboard.trace import Dump
 class Plan:
     """Planning a job again must give the same tasks in the same order, for it to resume."""
 
-    tasks: list[tasks.Work]
+    work: list[tasks.Work]
     reduce: Callable[[list[str]], tasks.Write]
 
 
@@ -55,7 +55,9 @@ def _plan_comparison(store: Store, job: int) -> Plan:
         result = compare.conclude(paired, [*map(tasks.COMPARISON_SUMMARY.validate_json, summaries)])
         return partial(analyses.save_result, analysis=analysis, result=result)
 
-    return Plan([partial(tasks.compare_snapshots, analysis, *pair) for pair in paired.pairs], reduce)
+    return Plan(
+        [partial(tasks.compare_snapshots, analysis, *pair) for pair in paired.pairs], reduce
+    )
 
 
 def _plan_overflow(store: Store, job: int) -> Plan:

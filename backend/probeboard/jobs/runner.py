@@ -102,15 +102,15 @@ class Runner:
             raise
         except ProbeboardError as error:
             self._store.end_job(job.id, jobs.JobStatus.FAILED, str(error))
-        except Exception as error:  # a job must end in a state that its owner can see
+        except Exception as error:  # noqa: BLE001  (its owner must see the job end)
             _log.exception("Job %d failed", job.id)
             self._store.end_job(job.id, jobs.JobStatus.FAILED, f"Internal error: {error!r}")
 
     def _run(self, job: int, planned: Plan) -> None:
         database = self._store.database
         with database.writing() as connection:
-            finished = jobs.begin(connection, job, len(planned.tasks))
-        waiting = (task for task in enumerate(planned.tasks) if task[0] not in finished)
+            finished = jobs.begin(connection, job, len(planned.work))
+        waiting = (task for task in enumerate(planned.work) if task[0] not in finished)
         running: set[Future[None]] = set()
         executor = self._current_executor()
         try:
@@ -134,7 +134,7 @@ class Runner:
     def _finish(self, job: int, planned: Plan) -> None:
         with self._store.database.reading() as connection:
             summaries = jobs.summaries(connection, job)
-        if len(summaries) == len(planned.tasks):  # else it was cancelled just now
+        if len(summaries) == len(planned.work):  # else it was cancelled just now
             write = planned.reduce(summaries)
             with self._store.database.writing() as connection:
                 if jobs.end(connection, job, jobs.JobStatus.DONE):

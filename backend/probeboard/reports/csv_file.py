@@ -48,7 +48,9 @@ class CsvWriter:
         for row, value in zip(odd.tolist(), values[odd].tolist(), strict=True):
             cells[row] = " -inf" if value < 0 else str(value)  # Excel takes -inf for a formula
         absent, otherwise = np.flatnonzero(~column.shown), column.otherwise
-        texts = [otherwise] * len(absent) if isinstance(otherwise, str) else otherwise[absent].tolist()
+        texts = (
+            [otherwise] * len(absent) if isinstance(otherwise, str) else otherwise[absent].tolist()
+        )
         for row, cell in zip(absent.tolist(), texts, strict=True):
             cells[row] = self._escaped[cell]
         return cells

@@ -1,10 +1,12 @@
 """The `Result` column as msprobe 26 would fill it, for those who know that one."""
 
+import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from probeboard.analysis.align import Alignment
 from probeboard.analysis.compare import TraceComparison
 from probeboard.analysis.measure import statistic_differences
 from probeboard.core.operators import ALLOCATORS, bare_name
@@ -40,6 +42,18 @@ def msprobe_results(comparison: TraceComparison, content: Content) -> tuple[Obje
     return results, messages[combination]
 
 
+def checksum_columns(alignment: Alignment) -> list[Objects]:
+    """By side and row; empty where there is none. A plain value has that of its text."""
+
+    def digits(checksum: str | None, value: object) -> str:
+        if value is not None:
+            return f"{zlib.crc32(str(value).encode()):08x}"
+        return (checksum or "").partition(":")[2]
+
+    checksums, values = (alignment.slot_columns(name, None) for name in ("checksum", "value"))
+    return [objects(map(digits, *side)) for side in zip(checksums, values, strict=True)]
+
+
 class _Rules:
     def __init__(self, comparison: TraceComparison) -> None:
         self._comparison = comparison
@@ -65,7 +79,7 @@ class _Rules:
         yield from self._tensors() if content is Content.TENSORS else self._statistics()
 
     def _checksums(self) -> Iterator[_Rule]:
-        ours, theirs = self._alignment.slot_columns("checksum", None)
+        ours, theirs = checksum_columns(self._alignment)
         differ, both = self._judged & (ours != theirs), ours.astype(bool) & theirs.astype(bool)
         yield _Rule("error", "checksums differ", differ & both)
         yield _Rule("warning", "one side has no checksum", differ & ~both)
@@ -73,7 +87,9 @@ class _Rules:
     def _descriptions(self) -> Iterator[_Rule]:
         alignment, measures = self._alignment, self._comparison.measures
         ours, theirs = alignment.slot_columns("nonfinite", False)
-        yield _Rule("error", "only the target has a non-finite extreme", self._judged & ours & ~theirs)
+        yield _Rule(
+            "error", "only the target has a non-finite extreme", self._judged & ours & ~theirs
+        )
 
         ours, theirs = alignment.form_columns(lambda form: form.requires_grad, None)
         yield _Rule("error", "requires_grad differs", self._judged & (ours != theirs))
@@ -84,16 +100,21 @@ class _Rules:
         ours, theirs = alignment.slot_columns("value", None)
         is_number = alignment.slot_column("kind") == ValueKind.NUMBER
         changed = is_scalar & np.where(is_number, measures.differs, ours != theirs)
-        yield _Rule("error", "a scalar argument differs", self._judged_whole & ~self._outputs & changed)
+        yield _Rule(
+            "error", "a scalar argument differs", self._judged_whole & ~self._outputs & changed
+        )
 
         ours, theirs = alignment.form_columns(lambda form: form.spelling, None)
-        is_fused = np.array(["qkv" in n or "gate_up" in n for n in alignment.call_column("name")], bool)
-        yield _Rule("error", "dtypes differ", self._judged & (ours != theirs) & ~is_fused[alignment.node])
+        is_fused = np.array(
+            ["qkv" in n or "gate_up" in n for n in alignment.call_column("name")], bool
+        )
+        yield _Rule(
+            "error", "dtypes differ", self._judged & (ours != theirs) & ~is_fused[alignment.node]
+        )
 
         ours, theirs = alignment.slot_columns("shape", None)
         yield _Rule("error", "shapes differ", self._judged & (ours != theirs))
 
-    @np.errstate(all="ignore")
     def _statistics(self) -> Iterator[_Rule]:
         ours, theirs = self._alignment.slot_columns("statistics", np.nan)
         error = statistic_differences(ours[:, NORM], theirs[:, NORM])[1]
@@ -103,7 +124,7 @@ class _Rules:
         worst_out = self._by_call(np.fmax, 0.0, finite, self._outputs)
         jumps = self._judged_whole & self._outputs & (worst_in < 0.1) & (error > 0.5)
         yield _Rule("error", "the norm is over 50% off, from inputs within 10%", jumps)
-        grows = np.where(worst_in == 0, worst_out > 0.1, worst_out / worst_in > 10)
+        grows = np.where(worst_in == 0, worst_out > 0.1, worst_out / 10 > worst_in)
         yield _Rule("warning", "the norm's error grows tenfold", self._first_output & grows)
 
     def _tensors(self) -> Iterator[_Rule]:

@@ -9,7 +9,7 @@ import numpy as np
 from probeboard.analysis.compare import TraceComparison
 from probeboard.analysis.diagnose import Status
 from probeboard.analysis.measure import Evidence, TensorMetrics, statistic_differences
-from probeboard.reports.msprobe_rule import msprobe_results
+from probeboard.reports.msprobe_rule import checksum_columns, msprobe_results
 from probeboard.trace import Content, Dump, SlotForm, Trace, ValueKind
 from probeboard.trace.arrays import ABSENT, Bools, Floats, Ints, Objects, objects, take
 
@@ -62,7 +62,9 @@ class TableWriter(Protocol):
 def shared_content(target: Dump, golden: Dump) -> Content:
     """The richest thing that both dumps record. It chooses the table's columns."""
     shared = target.content & golden.content
-    return next((c for c in (Content.TENSORS, Content.CHECKSUMS) if c in shared), Content.STATISTICS)
+    return next(
+        (c for c in (Content.TENSORS, Content.CHECKSUMS) if c in shared), Content.STATISTICS
+    )
 
 
 def row_count(table: Table) -> int:
@@ -107,14 +109,18 @@ class _Columns:
             suffixes = trace.slots.by_form(lambda form: form.suffix, object)
             names = objects(trace.calls.name)[trace.slots.call] + suffixes
             yield f"{side} Name", take(names, slots, NOT_APPLICABLE)
-        for heading, describe in (("Dtype", _dtype), ("Tensor Shape", _shape), ("Requires_grad", _grad)):
+        for heading, describe in (
+            ("Dtype", _dtype),
+            ("Tensor Shape", _shape),
+            ("Requires_grad", _grad),
+        ):
             columns = self._alignment.form_columns(describe, NOT_APPLICABLE)
             yield from zip((f"{side} {heading}" for side in _SIDES), columns, strict=True)
 
     def _checksums(self) -> Iterator[tuple[str, Column]]:
-        sides = self._alignment.slot_columns("checksum", None)
+        sides = checksum_columns(self._alignment)
         for heading, column in zip(("NPU MD5", "BENCH MD5"), sides, strict=True):
-            yield heading, objects(c.partition(":")[2] if c else NOT_APPLICABLE for c in column)
+            yield heading, objects(digits or NOT_APPLICABLE for digits in column)
 
     def _differences(self) -> Iterator[tuple[str, Column]]:
         alignment, measures = self._alignment, self._comparison.measures

@@ -44,7 +44,8 @@ def _notes(result: Result) -> Iterator[str]:
                 yield f"It reaches rank {hop.rank} from rank {hop.from_rank} by {hop.call}."
         if result.harmless:
             first = result.harmless[0]
-            yield f"Harmless sources: {result.harmless_count:,}, such as {first.call} ({first.reason})."
+            example = f"{first.call} ({first.reason})"
+            yield f"Harmless sources: {result.harmless_count:,}, such as {example}."
 
 
 def _place(site: Site) -> str:

@@ -33,7 +33,10 @@ class XlsxWriter:
         self._row = 0
         self._formats = {
             (status, percent): self._book.add_format(
-                {**({"bg_color": fill} if fill else {}), **({"num_format": "0.000%"} if percent else {})}
+                {
+                    **({"bg_color": fill} if fill else {}),
+                    **({"num_format": "0.000%"} if percent else {}),
+                }
             )
             for status, fill in (*_FILLS.items(), (None, None))
             for percent in (False, True)
@@ -58,7 +61,9 @@ class XlsxWriter:
                 status = cells[status_at] if cells[status_at] in _FILLS else None
                 for place, cell in enumerate(cells):
                     # Never the generic `write`, which would turn a name into a formula or a link.
-                    write = self._sheet.write_string if type(cell) is str else self._sheet.write_number
+                    write = (
+                        self._sheet.write_string if type(cell) is str else self._sheet.write_number
+                    )
                     write(self._row, place, cell, self._formats[status, percents[place]])
                 self._row += 1
 

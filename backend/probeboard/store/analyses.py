@@ -58,7 +58,9 @@ def comparison_page(connection: Connection, window: Window, run: int | None) -> 
     return fetch_page(connection, query, [analyses.c.id], window, _comparison, descending=True)
 
 
-def overflow_page(connection: Connection, window: Window, run: int | None) -> Page[OverflowAnalysis]:
+def overflow_page(
+    connection: Connection, window: Window, run: int | None
+) -> Page[OverflowAnalysis]:
     query = _query(JobKind.OVERFLOW, run)
     return fetch_page(connection, query, [analyses.c.id], window, _overflow, descending=True)
 

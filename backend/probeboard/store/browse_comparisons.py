@@ -106,15 +106,21 @@ class Selection:
         return [-func.coalesce(table.c[self.order], -1), position]
 
 
-def node_page(connection: Connection, pairing: Any, wanted: Selection, window: Window) -> Page[NodeView]:
+def node_page(
+    connection: Connection, pairing: Any, wanted: Selection, window: Window
+) -> Page[NodeView]:
     query = select(nodes).filter_by(pairing_id=pairing.id).where(*wanted.conditions(nodes))
     return fetch_page(connection, query, wanted.keys(nodes), window, _node_view)
 
 
-def row_page(connection: Connection, pairing: Any, wanted: Selection, window: Window) -> Page[RowView]:
+def row_page(
+    connection: Connection, pairing: Any, wanted: Selection, window: Window
+) -> Page[RowView]:
     query = select(pair_rows).filter_by(pairing_id=pairing.id).where(*wanted.conditions(pair_rows))
     if wanted.calls != CallFilter():
-        query = query.join(nodes, (nodes.c.pairing_id == pairing.id) & (nodes.c.node == pair_rows.c.node))
+        query = query.join(
+            nodes, (nodes.c.pairing_id == pairing.id) & (nodes.c.node == pair_rows.c.node)
+        )
     page = fetch_page(connection, query, wanted.keys(pair_rows), window, lambda row: row)
     return Page(_row_views(connection, pairing, page.items), page.next_cursor)
 
@@ -130,7 +136,9 @@ def node_detail(connection: Connection, pairing: Any, node: int) -> NodeDetail:
     rows = connection.execute(query.where(pair_rows.c.position.between(row.first_row, last))).all()
     target_stack, golden_stack = (
         [] if call == ABSENT else stack_of(connection, snapshot, call)
-        for snapshot, call in zip(_sides(connection, pairing), (row.target_call, row.golden_call), strict=True)
+        for snapshot, call in zip(
+            _sides(connection, pairing), (row.target_call, row.golden_call), strict=True
+        )
     )
     views = _row_views(connection, pairing, rows)
     return NodeDetail(_node_view(row), ancestors, views, target_stack, golden_stack)

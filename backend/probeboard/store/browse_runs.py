@@ -143,7 +143,12 @@ def snapshot_page(connection: Connection, run: int, window: Window) -> Page[Snap
 def call_conditions(table: Table, wanted: CallFilter) -> list[ColumnElement[bool]]:
     """For `calls` or `nodes`."""
     phase = None if wanted.phase is None else int(Phase[wanted.phase.upper()])
-    exact = {"parent": wanted.parent, "phase": phase, "micro_step": wanted.micro_step, "name": wanted.name}
+    exact = {
+        "parent": wanted.parent,
+        "phase": phase,
+        "micro_step": wanted.micro_step,
+        "name": wanted.name,
+    }
     conditions = [table.c[name] == value for name, value in exact.items() if value is not None]
     if wanted.search:
         in_name = table.c.name.icontains(wanted.search, autoescape=True)
@@ -166,7 +171,9 @@ def call_fields(row: Any) -> CallFields:
     }
 
 
-def call_page(connection: Connection, snapshot: Any, wanted: CallFilter, window: Window) -> Page[CallView]:
+def call_page(
+    connection: Connection, snapshot: Any, wanted: CallFilter, window: Window
+) -> Page[CallView]:
     query = select(calls).filter_by(structure_id=snapshot.structure_id)
     query = query.where(*call_conditions(calls, wanted))
     return fetch_page(connection, query, [calls.c.call], window, _call_view)
@@ -174,7 +181,9 @@ def call_page(connection: Connection, snapshot: Any, wanted: CallFilter, window:
 
 def call_detail(connection: Connection, snapshot: Any, call: int) -> CallDetail:
     row = _call_row(connection, snapshot, call)
-    values = slot_views(connection, snapshot, range(row.first_slot, row.first_slot + row.slot_count))
+    values = slot_views(
+        connection, snapshot, range(row.first_slot, row.first_slot + row.slot_count)
+    )
     return CallDetail(_call_view(row), list(values.values()), stack_of(connection, snapshot, call))
 
 
@@ -205,9 +214,13 @@ def slot_page(
     return fetch_page(connection, query, keys, window, _slot_view)
 
 
-def slot_views(connection: Connection, snapshot: Any, indices: Collection[int]) -> dict[int, SlotView]:
+def slot_views(
+    connection: Connection, snapshot: Any, indices: Collection[int]
+) -> dict[int, SlotView]:
     query = _slot_query(snapshot).where(slot_values.c.slot.in_(list(indices)))
-    return {row.slot: _slot_view(row) for row in connection.execute(query.order_by(slot_values.c.slot))}
+    return {
+        row.slot: _slot_view(row) for row in connection.execute(query.order_by(slot_values.c.slot))
+    }
 
 
 def _call_row(connection: Connection, snapshot: Any, call: int) -> Any:
@@ -215,7 +228,9 @@ def _call_row(connection: Connection, snapshot: Any, call: int) -> Any:
         select(calls).filter_by(structure_id=snapshot.structure_id, call=call)
     ).first()
     if row is None:
-        raise NotFoundError(f"There is no call {call} at step {snapshot.step} rank {snapshot.rank}.")
+        raise NotFoundError(
+            f"There is no call {call} at step {snapshot.step} rank {snapshot.rank}."
+        )
     return row
 
 
@@ -237,7 +252,9 @@ def _slot_query(snapshot: Any) -> Select[Any]:
 
 
 def _slot_view(row: Any) -> SlotView:
-    numbers = [math.nan if row.flags >> bit & 1 else getattr(row, n) for bit, n in enumerate(STATISTICS)]
+    numbers = [
+        math.nan if row.flags >> bit & 1 else getattr(row, n) for bit, n in enumerate(STATISTICS)
+    ]
     largest, lowest, mean, norm = (None if n is None else json_number(n) for n in numbers)
     return SlotView(
         index=row.slot,

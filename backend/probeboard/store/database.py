@@ -70,7 +70,9 @@ def insert_columns(
         rows = list(zip(islice(repeat(owner), len(batch[0])), *batch, strict=True))
         if connection.dialect.name == "sqlite":  # five times faster than through dicts
             quoted, marks = ", ".join(f'"{name}"' for name in names), ", ".join("?" * len(names))
-            connection.exec_driver_sql(f"INSERT INTO {table.name} ({quoted}) VALUES ({marks})", rows)
+            connection.exec_driver_sql(
+                f"INSERT INTO {table.name} ({quoted}) VALUES ({marks})", rows
+            )
         else:
             connection.execute(table.insert(), [dict(zip(names, row, strict=True)) for row in rows])
 

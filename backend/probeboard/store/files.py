@@ -1,9 +1,9 @@
 """The data folder.
 
-    runs/<id>/received/   an uploaded folder, or one archive
-    runs/<id>/unpacked/   what was in that archive
-    uploads/<id>/         an upload under way
-    scratch/              files being written; emptied of old ones at start-up
+runs/<id>/received/   an uploaded folder, or one archive
+runs/<id>/unpacked/   what was in that archive
+uploads/<id>/         an upload under way
+scratch/              files being written; emptied of old ones at start-up
 """
 
 import shutil

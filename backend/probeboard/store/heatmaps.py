@@ -40,14 +40,22 @@ class Heatmap:
     truncated: bool  # if so, the rows and columns with the worst cells were kept
 
 
-def heatmap(connection: Connection, analysis: int, axis: Axis, phase: PhaseName, at: Position) -> Heatmap:
+def heatmap(
+    connection: Connection, analysis: int, axis: Axis, phase: PhaseName, at: Position
+) -> Heatmap:
     """Modules against layers at one step and rank, against steps, or against ranks."""
     chosen = pairing_at(connection, analysis, at)
     query = (
         select(*cells.c["module", "status", "error", "node"], pairings.c.step, pairings.c.rank)
         .join(pairings, pairings.c.id == cells.c.pairing_id)
         .where(pairings.c.analysis_id == analysis, cells.c.phase == int(Phase[phase.upper()]))
-        .where(*(pairings.c[name] == getattr(chosen, name) for name in ("step", "rank") if name != axis))
+        .where(
+            *(
+                pairings.c[name] == getattr(chosen, name)
+                for name in ("step", "rank")
+                if name != axis
+            )
+        )
     )
     frame = pd.read_sql(query.order_by(pairings.c.step, pairings.c.rank, cells.c.node), connection)
     if frame.empty:
@@ -64,7 +72,9 @@ def heatmap(connection: Connection, analysis: int, axis: Axis, phase: PhaseName,
     kept = frame["row"].isin(worst_first["row"].unique()[:MAX_ROWS])
     kept &= frame["column"].isin(worst_first["column"].unique()[:MAX_COLUMNS])
     rows = {name: index for index, name in enumerate(frame.loc[kept, "row"].unique())}
-    names = sorted(frame.loc[kept, "column"].unique(), key=lambda name: (name.isdigit(), len(name), name))
+    names = sorted(
+        frame.loc[kept, "column"].unique(), key=lambda name: (name.isdigit(), len(name), name)
+    )
     columns = {name: index for index, name in enumerate(names)}
     shown = [
         Cell(

@@ -113,17 +113,22 @@ def release(connection: Connection, job: int, owner: str, *, excused: bool) -> N
     """Put a job back in the queue. An excused attempt does not count against it."""
     ours = update(jobs).where(jobs.c.id == job, jobs.c.lease_owner == owner)
     attempts = jobs.c.attempts - int(excused)
-    connection.execute(ours.values(status=ACTIVE[0], lease_owner=None, lease_until=0, attempts=attempts))
+    connection.execute(
+        ours.values(status=ACTIVE[0], lease_owner=None, lease_until=0, attempts=attempts)
+    )
 
 
 def is_held(connection: Connection, job: int, owner: str) -> bool:
-    return connection.scalar(select(jobs.c.lease_owner).where(jobs.c.id == job)) == owner
+    holder: str | None = connection.scalar(select(jobs.c.lease_owner).where(jobs.c.id == job))
+    return holder == owner
 
 
 def begin(connection: Connection, job: int, tasks: int) -> set[int]:
     """Note how many tasks there are, and return those that an earlier attempt finished."""
     connection.execute(update(jobs).where(jobs.c.id == job).values(tasks_total=tasks))
-    return set(connection.scalars(select(task_summaries.c.task).where(task_summaries.c.job_id == job)))
+    return set(
+        connection.scalars(select(task_summaries.c.task).where(task_summaries.c.job_id == job))
+    )
 
 
 def record_task(connection: Connection, job: int, task: int, summary: str) -> bool:
@@ -131,7 +136,10 @@ def record_task(connection: Connection, job: int, task: int, summary: str) -> bo
     state = select(jobs.c.status).where(jobs.c.id == job).with_for_update()
     if connection.scalar(state) not in ACTIVE:
         return False
-    if connection.scalar(select(task_summaries.c.task).filter_by(job_id=job, task=task)) is not None:
+    if (
+        connection.scalar(select(task_summaries.c.task).filter_by(job_id=job, task=task))
+        is not None
+    ):
         return False
     connection.execute(insert(task_summaries).values(job_id=job, task=task, summary=summary))
     progress = update(jobs).where(jobs.c.id == job)

@@ -91,7 +91,8 @@ def of_job(connection: Connection, job: int) -> int:
 
 
 def of_upload(connection: Connection, upload: str) -> int | None:
-    return connection.scalar(select(runs.c.id).where(runs.c.upload_id == upload))
+    run: int | None = connection.scalar(select(runs.c.id).where(runs.c.upload_id == upload))
+    return run
 
 
 def rename(connection: Connection, run: int, name: str) -> None:

@@ -33,7 +33,9 @@ class Store:
                 migrations.upgrade(connection)
         except DBAPIError as error:
             where = self.database.engine.url.render_as_string()
-            raise ProbeboardError(f"{where}: the database cannot be opened ({error.orig})") from None
+            raise ProbeboardError(
+                f"{where}: the database cannot be opened ({error.orig})"
+            ) from None
 
     def add_files(self, name: str, label: str, folder: Path) -> int:
         """Queue the import of a folder in the scratch space, which the run takes over."""
@@ -54,7 +56,9 @@ class Store:
                 manifest = self.uploads.manifest(upload)
                 if gaps := self.uploads.gaps(upload):
                     first = manifest.files[gaps[0].file].path
-                    raise ConflictError(f"{len(gaps):,} files have not arrived whole, such as {first}.")
+                    raise ConflictError(
+                        f"{len(gaps):,} files have not arrived whole, such as {first}."
+                    )
                 run = runs.create(connection, manifest.name, manifest.label, None, upload)
                 self.files.adopt(run, self.uploads.folder(upload))
         self.uploads.remove(upload)

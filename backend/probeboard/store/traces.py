@@ -39,7 +39,9 @@ def write_trace(connection: Connection, run: int, trace: Trace) -> None:
     )
     snapshot = connection.execute(new.returning(snapshots.c.id)).scalar_one()
     flags = (slots.known & np.isnan(slots.statistics)) @ (1 << np.arange(len(STATISTICS)))
-    flags += ValueFlag.NONFINITE * slots.nonfinite + ValueFlag.HAS_TENSOR * slots.location.astype(bool)
+    flags += ValueFlag.NONFINITE * slots.nonfinite + ValueFlag.HAS_TENSOR * slots.location.astype(
+        bool
+    )
     columns = {
         **dict(zip(STATISTICS, slots.statistics.T, strict=True)),
         "flags": flags,
@@ -92,7 +94,9 @@ def _structure_tables(trace: Trace) -> dict[Table, Mapping[str, Any]]:
         },
         schema.slots: {"call": trace.slots.call, "form": trace.slots.form},
         schema.forms: {
-            **{name: [getattr(form, name) for form in forms] for name in ("key", "suffix", "dtype")},
+            **{
+                name: [getattr(form, name) for form in forms] for name in ("key", "suffix", "dtype")
+            },
             "role": [int(form.role) for form in forms],
             "kind": [int(form.kind) for form in forms],
             "shape": [json.dumps(form.shape) for form in forms],

@@ -76,7 +76,9 @@ class Uploads:
                 raise ProbeboardError("The pack holds bytes that the manifest does not list.")
             file = files[piece.file]
             if piece.offset > max(self._received(upload, file), 0):
-                raise ConflictError(f"{file.path}: the bytes before offset {piece.offset} are missing.")
+                raise ConflictError(
+                    f"{file.path}: the bytes before offset {piece.offset} are missing."
+                )
             path = self._path(upload, file)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.touch()
@@ -95,7 +97,9 @@ class Uploads:
             fields = json.loads((self._root / upload / "manifest.json").read_text())
         except FileNotFoundError:
             raise NotFoundError(f"There is no upload {upload}.") from None
-        return Manifest(fields["name"], fields["label"], [ManifestFile(**f) for f in fields["files"]])
+        return Manifest(
+            fields["name"], fields["label"], [ManifestFile(**f) for f in fields["files"]]
+        )
 
     def _path(self, upload: str, file: ManifestFile) -> Path:
         return self.folder(upload).joinpath(*relative_parts(file.path))

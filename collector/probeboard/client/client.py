@@ -43,7 +43,9 @@ class Client:
 
         `progress` is called with the bytes that the server has and the bytes in all.
         """
-        return self._follow("runs", upload(self._transport, Path(path), name, tensors, progress), wait)
+        return self._follow(
+            "runs", upload(self._transport, Path(path), name, tensors, progress), wait
+        )
 
     def register(self, path: str, name: str | None = None, *, wait: bool = True) -> Json:
         """Import a dump that lies on the server, in a folder that its operator allowed."""
@@ -85,7 +87,9 @@ class Client:
                 return
 
     def _start(self, collection: str, request: Json, wait: bool) -> Json:
-        return self._follow(collection, self._transport.request("POST", f"/{collection}", request), wait)
+        return self._follow(
+            collection, self._transport.request("POST", f"/{collection}", request), wait
+        )
 
     def _follow(self, collection: str, subject: Json, wait: bool) -> Json:
         pause = 0.02

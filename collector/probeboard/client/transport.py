@@ -31,7 +31,9 @@ class Transport:
         self.server = (server if "://" in server else f"http://{server}").rstrip("/")
         try:
             address = urlsplit(self.server)
-            is_usable = address.scheme in ("http", "https") and address.hostname and address.port != 0
+            is_usable = (
+                address.scheme in ("http", "https") and address.hostname and address.port != 0
+            )
         except ValueError:
             is_usable = False
         if not is_usable:
@@ -82,7 +84,9 @@ class Transport:
         try:
             return json.loads(content) if content else None
         except ValueError:
-            raise ServerError(f"{self.server}: it does not answer as Probeboard does", status) from None
+            raise ServerError(
+                f"{self.server}: it does not answer as Probeboard does", status
+            ) from None
 
     def _detail(self, error: urllib.error.HTTPError) -> str:
         try:

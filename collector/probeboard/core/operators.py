@@ -42,6 +42,14 @@ def bare_name(operator: str) -> str:
 
 
 @cache
+def is_in_place(operator: str) -> bool:
+    name = bare_name(operator)
+    if name.startswith("__"):
+        return name[2:3] == "i" and name[3:-2] in _ARITHMETIC + _BITWISE
+    return name.endswith("_")
+
+
+@cache
 def canonical_name(operator: str) -> str:
     """`Tensor.__imul__`, `Tensor.mul_` and `Torch.multiply` all give `mul`."""
     name = bare_name(operator).strip("_").lower()

@@ -89,7 +89,13 @@ def align(target: Trace, golden: Trace) -> Alignment:
     target_slot = np.concatenate([np.arange(len(partner)), np.full(len(golden_only), ABSENT)])
     golden_slot = np.concatenate([partner, golden_only])
     return Alignment(
-        target, golden, target_call, golden_call, node[order], target_slot[order], golden_slot[order]
+        target,
+        golden,
+        target_call,
+        golden_call,
+        node[order],
+        target_slot[order],
+        golden_slot[order],
     )
 
 

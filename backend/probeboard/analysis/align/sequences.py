@@ -30,7 +30,9 @@ def _runs(ours: list[Hashable], theirs: list[Hashable]) -> list[tuple[int, int, 
     from rapidfuzz.distance import LCSseq, Levenshtein
 
     numbers: dict[Hashable, int] = {}
-    left, right = ([numbers.setdefault(key, len(numbers)) for key in keys] for keys in (ours, theirs))
+    left, right = (
+        [numbers.setdefault(key, len(numbers)) for key in keys] for keys in (ours, theirs)
+    )
     if len(left) * len(right) <= _MAX_EXACT_CELLS:
         edits = LCSseq.editops(left, right)
     else:  # nearly the same pairs, in linear memory

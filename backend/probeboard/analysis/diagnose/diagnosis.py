@@ -83,7 +83,8 @@ def _weights_with_other_bits(facts: Facts) -> Bools:
         differ[row] = ours[row] == theirs[row] and metrics.max_relative > 4 * facts.roundoff[row]
     # A widened copy has the same dtype on both sides though the weights do not.
     slots = facts.alignment.target.slots
-    return differ & facts.is_parameter & (take(slots.dtype, facts.parameter_slot, None) == ours)
+    differ &= facts.is_parameter & (take(slots.dtype, facts.parameter_slot, None) == ours)
+    return differ
 
 
 def _births(facts: Facts, beyond: Bools, bound: Floats) -> list[int]:
@@ -92,7 +93,9 @@ def _births(facts: Facts, beyond: Bools, bound: Floats) -> list[int]:
     before_spread = np.arange(len(beyond)) <= (spoilt[0] if len(spoilt) else len(beyond))
 
     checked_inputs = facts.judged & ~facts.is_output
-    unchecked_inputs = facts.is_tensor & ~facts.is_output & (facts.measures.evidence == Evidence.NONE)
+    unchecked_inputs = (
+        facts.is_tensor & ~facts.is_output & (facts.measures.evidence == Evidence.NONE)
+    )
     has_children = np.isin(alignment.node, alignment.parent)
     stands_out = (
         facts.is_output
@@ -100,7 +103,10 @@ def _births(facts: Facts, beyond: Bools, bound: Floats) -> list[int]:
         & (facts.call_kind != CallKind.SAVED)
         & ~has_children
         & (facts.worst_in_call(np.ones(len(beyond)), checked_inputs & facts.is_tensor) > 0)
-        & (facts.worst_in_call(np.ones(len(beyond)), checked_inputs & beyond | unchecked_inputs) == 0)
+        & (
+            facts.worst_in_call(np.ones(len(beyond)), checked_inputs & beyond | unchecked_inputs)
+            == 0
+        )
         & (error > _INDEPENDENCE * np.maximum(bound, facts.worst_in_call(error, checked_inputs)))
     )
     if len(spoilt) and facts.measures.evidence[spoilt[0]] != Evidence.TENSOR:
@@ -151,4 +157,4 @@ def _structural_differences(alignment: Alignment) -> list[int]:
         alignment.call_column("repeats") == ABSENT
     )
     nodes = np.flatnonzero(outermost)
-    return nodes[np.argsort(kind[nodes], kind="stable")][:MAX_SUSPECTS].tolist()
+    return [int(node) for node in nodes[np.argsort(kind[nodes], kind="stable")][:MAX_SUSPECTS]]

@@ -92,7 +92,9 @@ def _reason(
         return Reason.SHAPE_DIFFERS, {"name": short_name, "target": shapes[0], "golden": shapes[1]}
     if math.isinf(error):
         in_target = ours.nonfinite[our_slot] or not theirs.nonfinite[their_slot]
-        return Reason.TARGET_NONFINITE if in_target else Reason.GOLDEN_NONFINITE, {"name": short_name}
+        return Reason.TARGET_NONFINITE if in_target else Reason.GOLDEN_NONFINITE, {
+            "name": short_name
+        }
     if measures.evidence[row] == Evidence.CHECKSUM or error <= bound:
         return _OTHER_BITS.get(cause, Reason.OUTPUT_BITS_DIFFER), {"name": name}
 
@@ -100,5 +102,5 @@ def _reason(
     if facts.call_kind[row] == CallKind.SAVED:
         return Reason.VALUE_DIFFERS, {**sizes, "name": full_name}
     if facts.call_kind[row] == CallKind.GRADIENTS:
-        return Reason.GRADIENT_DIFFERS, {**sizes, "name": name.removesuffix(".0")}
+        return Reason.GRADIENT_DIFFERS, sizes
     return _TOO_FAR[cause], sizes

@@ -51,10 +51,15 @@ class Facts:
         alignment = self.alignment
         junk = take(self.target_flow.uninitialised, alignment.target_slot, False)
         junk |= take(self.golden_flow.uninitialised, alignment.golden_slot, False)
+        junk |= take(self.target_flow.overwritten, alignment.target_slot, False) != take(
+            self.golden_flow.overwritten, alignment.golden_slot, False
+        )
         named = alignment.target.slots.by_form(
             lambda form: form.key.rpartition(".")[2] in _HOW_NOT_WHAT, bool
         )
-        incidental = ~self.is_tensor & (take(named, alignment.target_slot, False) | self.runs(_MOVES))
+        incidental = ~self.is_tensor & (
+            take(named, alignment.target_slot, False) | self.runs(_MOVES)
+        )
         judged: Bools = (self.measures.evidence != Evidence.NONE) & ~junk & ~incidental
         return judged
 

@@ -30,7 +30,7 @@ _KINKED = frozenset(
 
 
 def bounds(facts: Facts) -> Floats:
-    alignment, measures = facts.alignment, facts.measures
+    measures = facts.measures
     # A narrow dtype passes no error on where its elements are known to be equal.
     may_differ = measures.differs | (measures.evidence == Evidence.STATISTICS)
     passed_on = np.maximum.accumulate(np.where(may_differ, facts.roundoff, 0.0))
@@ -87,7 +87,9 @@ def _slack(facts: Facts) -> Floats:
     terms = np.where(gradients, np.fmax(terms, facts.worst_in_call(magnitude, gradients)), terms)
 
     smallest = take(
-        alignment.target.slots.by_form(lambda form: dtypes.float_format(form.dtype).smallest, float),
+        alignment.target.slots.by_form(
+            lambda form: dtypes.float_format(form.dtype).smallest, float
+        ),
         alignment.target_slot,
         0.0,
     )
@@ -122,7 +124,8 @@ def _parameter_bounds(facts: Facts, precision: Floats, drift: float) -> Floats:
     magnitude = alignment.slot_columns("magnitude", np.nan)[1]
     typical = np.median(np.nan_to_num(magnitude[facts.is_parameter]))
     smallness = np.fmax(np.nan_to_num(typical / magnitude, posinf=1), 1)
-    return np.maximum(bound, FORWARD_MARGIN * np.maximum(drift, precision.max())) * smallness
+    bounds: Floats = np.maximum(bound, FORWARD_MARGIN * max(drift, precision.max())) * smallness
+    return bounds
 
 
 def _excuse_inherited(facts: Facts, rows: Ints, bound: Floats) -> None:
@@ -135,7 +138,9 @@ def _excuse_inherited(facts: Facts, rows: Ints, bound: Floats) -> None:
             sources = [other for other in range(first, row) if not facts.is_output[other]]
         else:
             sources = [] if facts.producer[row] == ABSENT else [facts.producer[row]]
-        accepted = [other for other in sources if facts.judged[other] and error[other] <= bound[other]]
+        accepted = [
+            other for other in sources if facts.judged[other] and error[other] <= bound[other]
+        ]
         incoming = max((error[other] for other in accepted), default=0.0)
         if facts.is_discrete[row] and any(facts.measures.differs[other] for other in accepted):
             bound[row] = error[row]  # a near-tie fell the other way

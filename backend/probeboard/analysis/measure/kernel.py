@@ -13,7 +13,12 @@ from probeboard.analysis.measure.sums import FIVE_THOUSANDTHS, THOUSANDTH, Sums
 from probeboard.trace.arrays import Array
 
 # numba has no 16-bit floats, so each travels as an integer type that `_widen` recognises.
-_CARRIERS = {"float64": np.float64, "float32": np.float32, "bfloat16": np.uint16, "float16": np.int16}
+_CARRIERS = {
+    "float64": np.float64,
+    "float32": np.float32,
+    "bfloat16": np.uint16,
+    "float16": np.int16,
+}
 
 
 def supports(array: Array) -> bool:
@@ -34,7 +39,7 @@ def fused_sums(target: Array, golden: Array, epsilon: float) -> Sums | None:
 
 
 def _carry(block: Array) -> Array:
-    carried: Array = np.require(block, requirements="CA").view(_CARRIERS[block.dtype.name])
+    carried: Array = np.require(block, requirements=["C", "A"]).view(_CARRIERS[block.dtype.name])
     carried.flags.writeable = False  # numba would compile writable arrays separately
     return carried
 

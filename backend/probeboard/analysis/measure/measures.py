@@ -46,12 +46,6 @@ class Measures:
     def record(self, rows: Ints | Bools | int, evidence: Evidence, error: Floats | float) -> None:
         self.evidence[rows], self.error[rows] = evidence, error
 
-    def discard(self, row: int, cause: str) -> None:
-        self.record(row, Evidence.NONE, np.nan)
-        self.differs[row] = False
-        self.metrics.pop(row, None)
-        self.unreadable[row] = cause
-
 
 def measure(alignment: Alignment) -> Measures:
     rows = len(alignment)
@@ -142,7 +136,7 @@ def _measure_tensors(alignment: Alignment, measures: Measures, candidates: Bools
         outcomes = map(compare, rows.tolist())
     for row, outcome in zip(rows.tolist(), outcomes, strict=True):
         if isinstance(outcome, InputError):
-            measures.discard(row, f"{outcome}.")
+            measures.unreadable[row] = f"{outcome}."  # its statistics can still show a fault
             continue
         measures.metrics[row] = outcome
         measures.record(row, Evidence.TENSOR, np.inf if outcome.conflicts else outcome.relative_l2)
@@ -178,7 +172,7 @@ def _load(trace: Trace, slot: int) -> Array:
 
 def discard_damaged(alignment: Alignment, measures: Measures, rows: Iterable[int]) -> bool:
     """Check these rows' files in full, which is too slow to do for all. Say if any was damaged."""
-    before = len(measures.unreadable)
+    damaged = np.zeros(len(alignment), bool)
     for row in filter(measures.metrics.__contains__, rows):
         for trace, slots in (
             (alignment.target, alignment.target_slot),
@@ -188,5 +182,12 @@ def discard_damaged(alignment: Alignment, measures: Measures, rows: Iterable[int
             try:
                 trace.tensors.verify(trace.slots.location[slots[row]])
             except InputError as error:
-                measures.discard(row, f"{error}.")
-    return len(measures.unreadable) > before
+                damaged[row], measures.unreadable[row] = True, f"{error}."
+    if not damaged.any():
+        return False
+    for row in np.flatnonzero(damaged).tolist():
+        del measures.metrics[row]
+    measures.record(damaged, Evidence.NONE, np.nan)
+    measures.differs[damaged] = False
+    _measure_statistics(alignment, measures, damaged)
+    return True

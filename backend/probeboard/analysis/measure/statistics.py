@@ -7,6 +7,8 @@ from probeboard.trace.arrays import Bools, Floats
 
 # A float32 sum of n terms can be off by about this times the root of n, with no fault.
 _SUMMATION_ERROR = 2.0**-23
+# An extreme is a single element, whose error is often this many times the typical one.
+_EXTREME_SPREAD = 2.0
 
 
 def same(target: Floats, golden: Floats) -> Bools:
@@ -39,7 +41,9 @@ def estimate_error(
     ours, theirs = (_scales(np.where(usable, np.abs(side), 0.0), size) for side in (target, golden))
     errors = np.where(change > 0, change / np.where(theirs > 0, theirs, ours), 0.0)
     errors[:, [MEAN, NORM]] -= _SUMMATION_ERROR * np.sqrt(size - 1)[:, None]
-    return np.minimum(np.fmax.reduce(errors, axis=1), np.finfo(np.float64).max)
+    errors[:, [MAX, MIN]] /= np.where(usable[:, NORM] & (size > 1), _EXTREME_SPREAD, 1)[:, None]
+    worst: Floats = np.minimum(np.fmax.reduce(errors, axis=1), np.finfo(np.float64).max)
+    return worst
 
 
 def _scales(magnitudes: Floats, size: Floats) -> Floats:

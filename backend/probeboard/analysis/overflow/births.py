@@ -22,7 +22,9 @@ class Births:
         self._flow, self._trace, self._flaws = flow, flow.trace, flaws
 
     def uninitialised(self, slot: int) -> Origin:
-        return self._origin(Nature.UNINITIALISED, slot, Cause.NONFINITE, Reason.HARMLESS_UNINITIALISED)
+        return self._origin(
+            Nature.UNINITIALISED, slot, Cause.NONFINITE, Reason.HARMLESS_UNINITIALISED
+        )
 
     def of_input(self, slot: int) -> Origin | None:
         """For a value that no recorded call made. None if it is nothing to report."""
@@ -34,12 +36,16 @@ class Births:
             return self._mask(slot)
         if is_parameter:
             name = self._trace.slots.form_of(int(self._flow.parameter[slot])).key
-            return self._origin(Nature.BORN, slot, Cause.PARAMETER, Reason.ARRIVES_IN_PARAMETER, name=name)
+            return self._origin(
+                Nature.BORN, slot, Cause.PARAMETER, Reason.ARRIVES_IN_PARAMETER, name=name
+            )
         holder = self._holder_with_finite_inputs(int(self._trace.slots.call[slot]))
         if holder == ABSENT:
             return self._origin(Nature.BORN, slot, Cause.INPUT, Reason.ARRIVES_IN_INPUT)
         name = self._trace.slot_name(slot)
-        return self._origin(Nature.BORN, slot, Cause.NONFINITE, Reason.BORN_UNRECORDED, holder, name=name)
+        return self._origin(
+            Nature.BORN, slot, Cause.NONFINITE, Reason.BORN_UNRECORDED, holder, name=name
+        )
 
     def of_output(self, slot: int, takes_mask: bool) -> Origin | None:
         """For a value that its call made from finite inputs, or from a mask."""
@@ -52,26 +58,37 @@ class Births:
         if not flaw & ~MASK_LIKE and (asked_for_mask or self._is_additive_mask(slot)):
             return self._mask(slot)
         if call in calls.communication:
-            return self._origin(Nature.RECEIVED, slot, Cause.COMMUNICATION, Reason.ARRIVES_FROM_PEER)
+            return self._origin(
+                Nature.RECEIVED, slot, Cause.COMMUNICATION, Reason.ARRIVES_FROM_PEER
+            )
         if takes_mask:
             return self._origin(Nature.BORN, slot, Cause.NONFINITE, Reason.BORN_FROM_MASK)
         largest = np.abs(slots.statistics[inputs][:, [MAX, MIN]])
         largest = largest[np.isfinite(largest)].max(initial=0.0)
-        is_pole = canonical_name(calls.operator[call]) in _POLES or calls.phase[call] == Phase.BACKWARD
+        is_pole = (
+            canonical_name(calls.operator[call]) in _POLES or calls.phase[call] == Phase.BACKWARD
+        )
         if flaw & Flaw.NAN or is_pole or largest <= 1:
             return self._origin(Nature.BORN, slot, Cause.NONFINITE, Reason.BORN)
         sizes: dict[str, Parameter] = {"largest": float(largest), "limit": self._limit(slot)}
-        return self._origin(Nature.BORN, slot, Cause.NONFINITE, Reason.BORN_TOO_LARGE, ABSENT, **sizes)
+        return self._origin(
+            Nature.BORN, slot, Cause.NONFINITE, Reason.BORN_TOO_LARGE, ABSENT, **sizes
+        )
 
     def _saturation(self, slot: int, inputs: list[int], asked_for_mask: bool) -> Origin | None:
         slots, limit = self._trace.slots, self._limit(slot)
         operator = canonical_name(self._trace.calls.operator[slots.call[slot]])
         asked_for_limit = operator in _REPLACES_INFINITY or any(
             self._flaws[other] & Flaw.AT_LARGEST
-            or (slots.kind[other] == ValueKind.NUMBER and slots.statistics[other, MAX] >= 0.99 * limit)
+            or (
+                slots.kind[other] == ValueKind.NUMBER
+                and slots.statistics[other, MAX] >= 0.99 * limit
+            )
             for other in inputs
         )
-        is_mask = self._flaws[slot] == Flaw.AT_LOWEST and (asked_for_mask or slots.statistics[slot, MAX] == 0)
+        is_mask = self._flaws[slot] == Flaw.AT_LOWEST and (
+            asked_for_mask or slots.statistics[slot, MAX] == 0
+        )
         if asked_for_limit or is_mask:
             return None
         return self._origin(Nature.SATURATED, slot, Cause.NONFINITE, Reason.SATURATED, limit=limit)
@@ -79,17 +96,24 @@ class Births:
     def _is_additive_mask(self, slot: int) -> bool:
         """Nothing but -inf and values up to zero, or a value that its name calls a mask."""
         slots = self._trace.slots
-        if self._flaws[slot] & ~MASK_LIKE or self._trace.calls.phase[slots.call[slot]] != Phase.FORWARD:
+        if (
+            self._flaws[slot] & ~MASK_LIKE
+            or self._trace.calls.phase[slots.call[slot]] != Phase.FORWARD
+        ):
             return False
-        return bool(slots.statistics[slot, MAX] in (0, -np.inf)) or "mask" in slots.form_of(slot).key
+        return (
+            bool(slots.statistics[slot, MAX] in (0, -np.inf)) or "mask" in slots.form_of(slot).key
+        )
 
     def _holder_with_finite_inputs(self, call: int) -> int:
-        """The module whose own code must have made what `call` took; in backward, the call itself."""
+        """The module whose own code must have made what `call` took; in backward, `call`."""
         calls, slots = self._trace.calls, self._trace.slots
         if calls.phase[call] == Phase.BACKWARD:
             return call
         for outer in calls.ancestors(call):
-            inputs = [slot for slot in self._trace.slots_of(outer) if slots.role[slot] == Role.INPUT]
+            inputs = [
+                slot for slot in self._trace.slots_of(outer) if slots.role[slot] == Role.INPUT
+            ]
             if inputs and not any(self._flaws[slot] & NONFINITE & ~MASK_LIKE for slot in inputs):
                 return outer if calls.kind[outer] == CallKind.MODULE else ABSENT
         return ABSENT
@@ -101,12 +125,23 @@ class Births:
         return self._origin(Nature.MASK, slot, Cause.NONFINITE, Reason.MASK_ESCAPES)
 
     def _origin(
-        self, nature: Nature, slot: int, cause: Cause, reason: Reason, blamed: int = ABSENT, /,
+        self,
+        nature: Nature,
+        slot: int,
+        cause: Cause,
+        reason: Reason,
+        blamed: int = ABSENT,
+        /,
         **more: Parameter,
     ) -> Origin:
         trace, form = self._trace, self._trace.slots.form_of(slot)
         call = int(trace.slots.call[slot])
-        parameters = {"value": spell(self._flaws[slot]), "dtype": form.dtype, "name": form.key, **more}
+        parameters = {
+            "value": spell(self._flaws[slot]),
+            "dtype": form.dtype,
+            "name": form.key,
+            **more,
+        }
         blamed = call if blamed == ABSENT else blamed
         harmless = _HARMLESS.get(nature, Reason.HARMLESS_GONE)
         return Origin(

@@ -102,10 +102,17 @@ def _independent(harmful: list[_Lineage]) -> list[_Lineage]:
     spoilt: set[tuple[int, int, int | None]] = set()  # step, rank and micro step
     for lineage in harmful:
         suspect = lineage.origin.suspect
-        if causes and suspect.step > causes[0].origin.suspect.step and suspect.kind is Cause.PARAMETER:
+        if (
+            causes
+            and suspect.step > causes[0].origin.suspect.step
+            and suspect.kind is Cause.PARAMETER
+        ):
             break  # the update wrote it into the weights, and all that follows is spoilt
         # Backward reuses values saved in forward, which its records do not show.
-        if suspect.phase == "forward" or (suspect.step, suspect.rank, suspect.micro_step) not in spoilt:
+        if (
+            suspect.phase == "forward"
+            or (suspect.step, suspect.rank, suspect.micro_step) not in spoilt
+        ):
             causes.append(lineage)
         for origin in (lineage.origin, *(receipt for _, receipt in lineage.receipts)):
             spoilt.add((suspect.step, origin.suspect.rank, origin.suspect.micro_step))

@@ -25,7 +25,8 @@ def flaws_of(slots: Slots) -> Ints:
     largest, lowest = slots.statistics[:, MAX], slots.statistics[:, MIN]
     limit = slots.by_form(_limit, np.float64)
     flaws: Ints = (
-        Flaw.NAN * (slots.known[:, MAX] & np.isnan(largest) | slots.known[:, MIN] & np.isnan(lowest))
+        Flaw.NAN
+        * (slots.known[:, MAX] & np.isnan(largest) | slots.known[:, MIN] & np.isnan(lowest))
         | Flaw.PLUS_INF * (largest == np.inf)
         | Flaw.MINUS_INF * (lowest == -np.inf)
         | Flaw.AT_LARGEST * (largest == limit)
@@ -36,7 +37,11 @@ def flaws_of(slots: Slots) -> Ints:
 
 def _limit(form: SlotForm) -> float:
     """Scaled fp8 data is meant to touch its limit, so that is no flaw."""
-    can_saturate = form.kind is ValueKind.TENSOR and form.dtype in ("float16", "bfloat16", "float32")
+    can_saturate = form.kind is ValueKind.TENSOR and form.dtype in (
+        "float16",
+        "bfloat16",
+        "float32",
+    )
     return dtypes.float_format(form.dtype).largest if can_saturate else np.nan
 
 

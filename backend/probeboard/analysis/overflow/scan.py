@@ -19,7 +19,9 @@ _INERT = (Nature.MASK, Nature.UNINITIALISED)
 
 def scan_trace(trace: Trace) -> OverflowSummary:
     origins = _Scan(trace).run()
-    is_minor = [not (one.harmful or one.sent_by or one.nature is Nature.RECEIVED) for one in origins]
+    is_minor = [
+        not (one.harmful or one.sent_by or one.nature is Nature.RECEIVED) for one in origins
+    ]
     listed = [
         origin
         for origin, minor, count in zip(origins, is_minor, np.cumsum(is_minor), strict=True)
@@ -59,7 +61,9 @@ class _Scan:
 
     def run(self) -> list[Origin]:
         slots = self._trace.slots
-        flawed = (self._flaws != 0) & ((slots.kind == ValueKind.TENSOR) | (slots.role == Role.OUTPUT))
+        flawed = (self._flaws != 0) & (
+            (slots.kind == ValueKind.TENSOR) | (slots.role == Role.OUTPUT)
+        )
         for call in np.unique(slots.call[flawed]).tolist():
             self._visit(call, [slot for slot in self._trace.slots_of(call) if flawed[slot]])
         if self._origins:

@@ -29,9 +29,13 @@ def find_sinks(trace: Trace) -> Sinks:
     # A pass ends where backward begins, and at the end of the step.
     ends = [*np.flatnonzero(backward & ~np.append(False, backward[:-1])), len(calls)]
     last = _last_before(forward, ends)
-    outermost = _last_before(forward & (calls.kind == CallKind.MODULE) & (calls.parent == ABSENT), ends)
+    outermost = _last_before(
+        forward & (calls.kind == CallKind.MODULE) & (calls.parent == ABSENT), ends
+    )
 
-    named_loss = np.array([any(w in canonical_name(n) for w in _LOSSES) for n in calls.operator], bool)
+    named_loss = np.array(
+        [any(w in canonical_name(n) for w in _LOSSES) for n in calls.operator], bool
+    )
     fatal = (calls.kind == CallKind.GRADIENTS) | (calls.phase == Phase.OPTIMIZER)
     is_loss = (forward & (named_loss | last))[slots.call] & (slots.size == 1)
     final = last | outermost | backward | (forward & named_loss) | (calls.kind == CallKind.SAVED)

@@ -129,4 +129,6 @@ def export_comparison(
         with open_writer(format, path) as writer:
             compare_dumps(dumps[0], dumps[1], [writer], parallel=False)
         after_sending = BackgroundTask(cleanup.pop_all().close)
-    return FileResponse(path, media_type=MEDIA_TYPES[format], filename=path.name, background=after_sending)
+    return FileResponse(
+        path, media_type=MEDIA_TYPES[format], filename=path.name, background=after_sending
+    )

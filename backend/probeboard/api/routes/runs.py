@@ -63,8 +63,12 @@ def register_run(app: App, response: Response, request: Registration) -> Run:
     """
     is_usable = request.path.isprintable() and Path(request.path).is_absolute()
     path = Path(request.path).resolve() if is_usable else None
-    if not path or not any(path.is_relative_to(root.resolve()) for root in app.settings.allow_folder):
-        raise HTTPException(403, f"{request.path}: it is not inside a folder given to --allow-folder.")
+    if not path or not any(
+        path.is_relative_to(root.resolve()) for root in app.settings.allow_folder
+    ):
+        raise HTTPException(
+            403, f"{request.path}: it is not inside a folder given to --allow-folder."
+        )
     return _await_import(app, app.store.add_in_place(request.name or path.name, path), response)
 
 
@@ -126,9 +130,13 @@ def list_snapshots(connection: Reader, id: Id, window: Paged) -> Page[SnapshotVi
 
 
 @router.get("/{id}/calls")
-def list_calls(connection: Reader, id: Id, at: At, wanted: Filtered, window: Paged) -> Page[CallView]:
+def list_calls(
+    connection: Reader, id: Id, at: At, wanted: Filtered, window: Paged
+) -> Page[CallView]:
     """The calls of one step and rank, in order. `parent=-1` gives the top of the tree."""
-    return browse_runs.call_page(connection, browse_runs.snapshot_at(connection, id, at), wanted, window)
+    return browse_runs.call_page(
+        connection, browse_runs.snapshot_at(connection, id, at), wanted, window
+    )
 
 
 @router.get("/{id}/calls/{call}")
@@ -149,4 +157,6 @@ def list_slots(
 ) -> Page[SlotView]:
     """The values of one step and rank, with their statistics."""
     snapshot = browse_runs.snapshot_at(connection, id, at)
-    return browse_runs.slot_page(connection, snapshot, wanted, window, order=sort, nonfinite=nonfinite)
+    return browse_runs.slot_page(
+        connection, snapshot, wanted, window, order=sort, nonfinite=nonfinite
+    )

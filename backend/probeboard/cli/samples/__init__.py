@@ -43,7 +43,10 @@ def load_samples(store: Store) -> None:
 
 
 def _queue(store: Store, sample: Sample) -> None:
-    with store.files.scratch() as folder, as_file(files(__name__) / f"{sample.archive}.tar.xz") as path:
+    with (
+        store.files.scratch() as folder,
+        as_file(files(__name__) / f"{sample.archive}.tar.xz") as path,
+    ):
         archives.unpack(path, folder, path.name)
         golden = store.add_files(sample.golden, "golden", folder / "golden")
         target = store.add_files(sample.target, "target", folder / "target")

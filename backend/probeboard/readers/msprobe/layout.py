@@ -103,7 +103,11 @@ def _peek(file: Place) -> tuple[str | None, frozenset[Content]]:
     """The header cannot be trusted with this: a dump of checksums calls itself statistics."""
     with file.reading() as path, path.open("rb") as stream:
         text = stream.read(_PEEK_BYTES).replace(b"\0", b"").decode("latin-1")  # UTF-16 too
-    marks = {'"Max"': Content.STATISTICS, '"md5"': Content.CHECKSUMS, '"data_name"': Content.TENSORS}
+    marks = {
+        '"Max"': Content.STATISTICS,
+        '"md5"': Content.CHECKSUMS,
+        '"data_name"': Content.TENSORS,
+    }
     named = _FRAMEWORK.search(text)
     framework = named and (named[1] or named[2].replace("torch", "pytorch"))
     return framework or None, frozenset(content for mark, content in marks.items() if mark in text)

@@ -53,7 +53,17 @@ class _SnapshotReader:
             self._gaps.append(f"{self._file}: it holds no records.")
         tensors = TensorFolder(folder / "dump_tensor_data")
         warnings = self._gaps + warnings
-        return Trace(self._file.label, step, rank, calls, slots, stacks.distinct, tensors, warnings, not self._gaps)
+        return Trace(
+            self._file.label,
+            step,
+            rank,
+            calls,
+            slots,
+            stacks.distinct,
+            tensors,
+            warnings,
+            not self._gaps,
+        )
 
     def _read_records(self) -> None:
         try:

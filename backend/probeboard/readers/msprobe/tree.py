@@ -66,7 +66,8 @@ def _nest_modules_by_path(calls: list[Call]) -> None:
 def _depths(calls: list[Call]) -> list[int]:
     depths = [ABSENT] * len(calls)
     for start in range(len(calls)):
-        chain, at = [], start
+        chain: list[int] = []
+        at = start
         while at != ABSENT and depths[at] == ABSENT and len(chain) <= MAX_TREE_DEPTH:
             chain.append(at)
             at = calls[at].parent
@@ -149,7 +150,9 @@ def _link_recomputation(builder: TraceBuilder, candidates: set[int]) -> None:
 
 def _link_backward(calls: list[Call]) -> None:
     """construct.json is unreliable in backward, so that tree mirrors the forward one."""
-    forward = {call.name: number for number, call in enumerate(calls) if call.phase is Phase.FORWARD}
+    forward = {
+        call.name: number for number, call in enumerate(calls) if call.phase is Phase.FORWARD
+    }
     backward_of: dict[int, int] = {}
     for number, call in enumerate(calls):
         if call.phase is Phase.BACKWARD:
@@ -196,5 +199,7 @@ def _causal_order(calls: list[Call], recorded: int, top_down: list[int]) -> list
         if call.kind is CallKind.SAVED and call.phase is Phase.BACKWARD:
             times[number] = 2 * recorded - number  # gradients flow in reverse
         elif call.kind is CallKind.GRADIENTS and not call.name[-1].isdigit():  # 8.3
-            times[number] = last_backward + 0.5 if call.parent == ABSENT else times[call.parent] - 0.5
+            times[number] = (
+                last_backward + 0.5 if call.parent == ABSENT else times[call.parent] - 0.5
+            )
     return sorted(range(len(calls)), key=times.__getitem__)

@@ -40,7 +40,10 @@ class SlotWriter:
             raise ValueError("it is not an object")
         elif call.kind is CallKind.GRADIENTS:
             self._role, self._infix = Role.OUTPUT, ""
-            self._add_value("", {k: v for k, v in record.items() if k != "is_recompute"}, 0)
+            for name, gradient in record.items():
+                if name != "is_recompute":
+                    is_wrapped = type(gradient) is list and len(gradient) == 1
+                    self._add_value(f".{name}", gradient[0] if is_wrapped else gradient, 1)
         else:
             self._add_sections(record)
 
@@ -78,7 +81,14 @@ class SlotWriter:
         if location is not None:
             location, suffix = self._file_and_suffix(location)
         try:
-            signature = (self._infix, path, suffix, get("dtype"), get("requires_grad"), *leaf["shape"])
+            signature = (
+                self._infix,
+                path,
+                suffix,
+                get("dtype"),
+                get("requires_grad"),
+                *leaf["shape"],
+            )
             form = self._forms.get(signature)
         except TypeError:
             raise ValueError(f"the dtype or shape of {self._infix[1:]}{path} is wrong") from None

@@ -1,0 +1,31 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/.product
+	$(BIN)/probeboard demo $(if $(PORT),--port $(PORT))
+
+test: $(VENV)/.tools
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
+
+lint: $(VENV)/.tools
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.tools
+	$(BIN)/python -m benchmarks
+
+$(VENV)/.product: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+# torch goes first, so that no other package chooses its release.
+$(VENV)/.tools: $(VENV)/.product
+	$(BIN)/pip install --quiet torch==2.13.0
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@

@@ -1,0 +1,54 @@
+"""The built wheel, installed away from the checkout."""
+
+import json
+import os
+import subprocess
+import sys
+import sysconfig
+
+import pytest
+
+from tests.support.corpus import ROOT
+
+SERVE_EVERYTHING = """
+import sys
+from fastapi.testclient import TestClient
+from probeboard import migrations, web
+from probeboard.api.settings import Settings
+from probeboard.cli.samples import load_samples
+from probeboard.store import Store
+
+settings = Settings()
+store = Store(settings.data)
+load_samples(store)
+client = TestClient(web.create_app(settings, store))
+for path in ("/", "/comparisons/1", "/static/css/app.css", "/static/vendor/plotly.min.js"):
+    client.get(path).raise_for_status()
+assert "torch" not in sys.modules
+print(web.__file__, migrations.__file__)
+"""
+
+
+@pytest.fixture(scope="module")
+def python(tmp_path_factory):
+    """Runs Python with our wheel and its dependencies, but not the editable install."""
+    site = tmp_path_factory.mktemp("site")
+    install = ["pip", "install", "-q", "--no-deps", "--no-build-isolation", "--target", site, ROOT]
+    subprocess.run([sys.executable, "-m", *install], check=True)
+    path = os.pathsep.join([str(site), sysconfig.get_path("purelib")])
+    options = {"cwd": site, "env": {**os.environ, "PYTHONPATH": path}, "text": True}
+    return lambda *arguments: subprocess.run(
+        [sys.executable, "-S", *arguments], capture_output=True, **options
+    )
+
+
+def test_the_wheel_holds_pages_migrations_and_samples(python):
+    outcome = python("-c", SERVE_EVERYTHING)
+    assert outcome.returncode == 0, outcome.stderr
+    assert str(ROOT) not in outcome.stdout
+
+
+def test_the_command_runs_from_the_wheel(python, corpus):
+    outcome = python("bin/probeboard", "overflow", corpus("pt26-dist-nan") / "target", "--json")
+    assert outcome.returncode == 1, outcome.stderr
+    assert json.loads(outcome.stdout)["suspects"][0]["rank"] == 1

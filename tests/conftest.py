@@ -1,0 +1,22 @@
+import pytest
+from hypothesis import settings
+
+from tests.support.corpus import Corpus
+from tests.support.server import running_server
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    """`corpus("pt26-md5")` is that case's folder. Tests share it, so they must not change it."""
+    return Corpus(tmp_path_factory.mktemp("corpus"))
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """A real `probeboard serve`, shared by the tests that need no store of their own."""
+    allowed = tmp_path_factory.getbasetemp()
+    with running_server(tmp_path_factory.mktemp("data"), "--allow-folder", allowed) as running:
+        yield running

@@ -1,0 +1,56 @@
+import csv
+
+import openpyxl
+
+from probeboard.jobs.local import compare_dumps
+from probeboard.readers import find_dump
+from probeboard.reports.xlsx_file import XlsxWriter
+from tests.support.cli import error_of, run
+from tests.support.dumps import call, number, tensor, write_dump
+
+
+def sheet_rows(path):
+    return [list(sheet.iter_rows()) for sheet in openpyxl.load_workbook(path)]
+
+
+def test_one_table_for_all_steps_and_ranks(corpus, tmp_path):
+    case = corpus("pt26-dist-diff")
+    run("compare", case / "target", case / "golden", "--csv", tmp_path / "all.csv")
+    rows = list(csv.DictReader((tmp_path / "all.csv").read_text().splitlines(keepends=True)))
+    assert {(row["Step"], row["Rank"]) for row in rows} == {(s, r) for s in "01" for r in "0123"}
+
+
+def test_a_workbook_splits_and_highlights(corpus, tmp_path):
+    dumps = [find_dump(corpus("ms26-stats") / side) for side in ("target", "golden")]
+    with XlsxWriter(tmp_path / "split.xlsx", rows_per_sheet=41) as writer:
+        result = compare_dumps(*dumps, [writer])
+    sheets = sheet_rows(tmp_path / "split.xlsx")
+    assert [len(rows) - 1 for rows in sheets] == [40, 40, result.counts.matched - 80]
+    status = [cell.value for cell in sheets[2][0]].index("Status")
+    filled = {row[status].value: row[0].fill.patternType for rows in sheets for row in rows[1:]}
+    assert (filled["born"], filled["equal"]) == ("solid", None)
+
+
+def test_names_stay_text(tmp_path):
+    dump = write_dump(tmp_path / "dump", {"=1+1": call([number('@A1,"x"')], tensor([1]))})
+    run("compare", dump, dump, "--csv", tmp_path / "out.csv", "--xlsx", tmp_path / "out.xlsx")
+    row = next(csv.DictReader((tmp_path / "out.csv").read_text().splitlines()))
+    assert (row["NPU Name"], row["NPU max"]) == ("'=1+1.input.0", '\'@A1,"x"')
+    name = sheet_rows(tmp_path / "out.xlsx")[0][1][2]
+    assert (name.value, name.data_type) == ("=1+1.input.0", "s")
+
+
+def test_a_one_sided_value_is_never_a_pass(corpus, tmp_path):
+    case = corpus("pt26-l1")
+    run("compare", case / "target", case / "golden", "--csv", tmp_path / "out.csv")
+    rows = csv.DictReader((tmp_path / "out.csv").read_text().splitlines(keepends=True))
+    alone = {(row["Result"], row["Status"]) for row in rows if row["Bench Name"] == "N/A"}
+    assert alone == {("unmatched", "target_only")}
+
+
+def test_a_failed_comparison_keeps_the_old_report(tmp_path):
+    (tmp_path / "dump.json").write_text("[]")
+    (tmp_path / "out.csv").write_text("old")
+    error_of("compare", tmp_path, tmp_path, "--csv", tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text() == "old"
+    assert len(list(tmp_path.iterdir())) == 2

@@ -1,0 +1,73 @@
+"""The resumable protocol."""
+
+import json
+
+import pytest
+
+from probeboard.client import upload
+from probeboard.core.packs import CHECKSUM_HEADER, Piece, build_pack, checksum
+from tests.support.cli import error_of, run
+from tests.support.dumps import only
+
+
+def begin(server, label, sizes):
+    files = [{"path": path, "size": size} for path, size in sizes.items()]
+    return server.http.post("/api/v1/uploads", json={"label": label, "files": files})
+
+
+def send(server, state, piece, data, crc=None):
+    pack = build_pack([piece], [data])
+    headers = {CHECKSUM_HEADER: crc or checksum(pack)}
+    return server.http.put(f"/api/v1/uploads/{state['id']}/packs", content=pack, headers=headers)
+
+
+def test_an_interrupted_upload_sends_only_the_rest(server, corpus, monkeypatch):
+    monkeypatch.setattr(upload, "PACK_BYTES", 10_000)
+    path, resumed = corpus("ms26-tensor") / "golden", []
+
+    def interrupt(sent, total):
+        if sent >= 30_000:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        server.client.upload(path, "interrupted", progress=interrupt)
+    made = server.client.upload(path, "interrupted", progress=lambda sent, _: resumed.append(sent))
+    assert resumed[0] == 40_000
+    whole = server.client.upload(path, "whole")
+    assert server.client.compare(made, whole)["result"]["verdict"] == "identical"
+    assert server.client.upload(path, "interrupted")["id"] == made["id"]
+
+
+def test_bad_packs_and_early_commits_are_refused(server):
+    state = begin(server, "packs", {"dump.json": 8}).json()
+    assert send(server, state, Piece(0, 0, 4), b"1234", crc="00000000").status_code == 422
+    assert send(server, state, Piece(0, 4, 4), b"5678").status_code == 409
+    assert send(server, state, Piece(0, 0, 9), b"123456789").status_code == 422
+    assert send(server, state, Piece(0, 0, 4), b"1234").status_code == 204
+    assert send(server, state, Piece(0, 0, 4), b"1234").status_code == 204
+    assert server.http.post(f"/api/v1/uploads/{state['id']}/commit").status_code == 409
+    assert begin(server, "packs", {"dump.json": 8}).json()["missing"] == [{"file": 0, "offset": 4}]
+
+
+@pytest.mark.parametrize("sizes", [{"../a": 1}, {"/a": 1}, {"a": 1, "a/b": 1}, {"a": -1}])
+def test_bad_manifests_are_refused(server, sizes):
+    assert begin(server, "manifest", sizes).status_code == 422
+
+
+def test_the_command_keeps_the_step_and_rank_of_one_file(server, corpus):
+    path = only(corpus("pt26-dist-nan") / "golden/step1/rank2", "dump.json")
+    made = json.loads(run("upload", path, "--server", server.url, "--json").stdout)
+    (snapshot,) = server.client.items(f"/runs/{made['id']}/snapshots")
+    assert (snapshot["step"], snapshot["rank"]) == (1, 2)
+
+
+def test_the_command_reports_a_folder_with_no_dump(server, tmp_path):
+    (tmp_path / "notes.txt").write_text("nothing")
+    assert "found no dump" in error_of("upload", tmp_path, "--server", server.url)
+
+
+def test_tensors_may_be_left_out(server, corpus):
+    case = corpus("ms26-tensor")
+    runs = [server.client.upload(case / side, tensors=False) for side in ("target", "golden")]
+    result = server.client.compare(*runs)["result"]
+    assert result["suspects"][0]["module"] == "encoder.norm"
