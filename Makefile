@@ -27,5 +27,5 @@ $(VENV)/.product: pyproject.toml
 # torch goes first, so that no other package chooses its release.
 $(VENV)/.tools: $(VENV)/.product
 	$(BIN)/pip install --quiet torch==2.13.0
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --editable '.[dev,dask,mindspore,postgres]'
 	touch $@

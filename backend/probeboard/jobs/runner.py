@@ -14,8 +14,8 @@ from itertools import islice
 from sqlalchemy.exc import OperationalError
 
 from probeboard.core.errors import ProbeboardError
-from probeboard.jobs.plans import Plan, plan
-from probeboard.jobs.tasks import run_task
+from probeboard.jobs.plans import plan
+from probeboard.jobs.tasks import Plan, run_task
 from probeboard.store import Store, jobs
 
 LEASE_SECONDS = 8.0

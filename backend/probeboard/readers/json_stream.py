@@ -16,7 +16,8 @@ from probeboard.readers.places import Place
 
 _CHUNK_BYTES = 1 << 20
 _SPACE = re.compile(r"[ \t\r\n]*")
-_PLAIN_KEY = re.compile(r'[ \t\r\n]*,[ \t\r\n]*"([^"\\]*)"[ \t\r\n]*:[ \t\r\n]*')
+_RUN_CHARS = 1 << 16  # the objects parsed from it stay in the cache
+_NEXT_LINE = re.compile(r',\r?\n[ \t]*"')
 # The start of a number, literal or escape. A crash can also leave NULs after the cut.
 _UNFINISHED_TOKEN = re.compile(r"[\w.+\-\\]{0,32}[\s\0]*\Z")
 _decode = json.JSONDecoder().raw_decode
@@ -44,6 +45,7 @@ class JsonStream:
         self._decoder = codecs.getincrementaldecoder(self._encoding)()
         self._text = ""
         self._at = 0
+        self._run_from = 0  # before this, members are parsed one by one
         self._lines_dropped = 0
 
     def keys(self) -> Iterator[str]:
@@ -53,14 +55,31 @@ class JsonStream:
             self._at += 1
             return
         yield self._key()
-        while True:
-            if plain := _PLAIN_KEY.match(self._text, self._at):
-                self._at = plain.end()
-                yield plain[1]
-            elif self._expect(",}", "',' or '}'") == ",":
-                yield self._key()
-            else:
-                return
+        while self._expect(",}", "',' or '}'") == ",":
+            yield self._key()
+
+    def items(self) -> Iterator[tuple[str, Any]]:
+        """The members of the object that starts here."""
+        for key in self.keys():
+            yield key, self.value()
+            while run := self._run_of_members():
+                yield from run.items()
+
+    def _run_of_members(self) -> dict[str, Any]:
+        """Indentation suggests where a member ends, and parsing up to there proves it."""
+        separator = self._at >= self._run_from and _NEXT_LINE.match(self._text, self._at)
+        end = (
+            self._text.rfind(separator[0], self._at + 1, self._at + _RUN_CHARS) if separator else -1
+        )
+        if end < 0:
+            return {}
+        try:
+            run: dict[str, Any] = json.loads(f"{{{self._text[self._at + 1 : end]}}}")
+        except (ValueError, RecursionError):
+            self._run_from = end
+            return {}
+        self._at = end
+        return run
 
     def value(self) -> Any:
         self._peek()
@@ -128,7 +147,7 @@ class JsonStream:
             raise CutOffError
         self._lines_dropped += self._text.count("\n", 0, self._at)
         try:
-            self._text, self._at = pending + self._decoder.decode(chunk), 0
+            self._text, self._at, self._run_from = pending + self._decoder.decode(chunk), 0, 0
         except UnicodeDecodeError:
             raise InputError(self._place, f"it is not {self._encoding.upper()} text") from None
 

@@ -9,7 +9,7 @@ import orjson
 from probeboard.reports.table import Column, Numbers, Table, row_count
 from probeboard.trace.arrays import Objects
 
-_CHUNK_ROWS = 4096
+_CHUNK_ROWS = 2048
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _NEEDS_QUOTES = re.compile(r'[",\r\n;]')
 

@@ -188,10 +188,11 @@ class _Columns:
         yield "Data_name", objects(str(list(pair)) if any(pair) else "" for pair in files)
 
     def _stacks(self) -> Objects:
-        """On the first row of each call."""
+        """On the first row of each call. A backward call's would only repeat its forward call's."""
         alignment = self._alignment
         stack = take(alignment.target.calls.stack, alignment.target_call, ABSENT)[alignment.node]
         is_first = np.diff(alignment.node, prepend=ABSENT) != 0
+        is_first &= alignment.call_column("twin")[alignment.node] == ABSENT
         return take(_stack_texts(alignment.target), np.where(is_first, stack, ABSENT), "")
 
 

@@ -7,6 +7,7 @@ from sqlalchemy.exc import DBAPIError
 
 from probeboard import migrations
 from probeboard.core.errors import InputError, ProbeboardError
+from probeboard.readers import find_dump
 from probeboard.store import analyses, jobs, runs, schema
 from probeboard.store.database import Database
 from probeboard.store.errors import ConflictError
@@ -15,6 +16,7 @@ from probeboard.store.jobs import JobKind, JobStatus
 from probeboard.store.pairings import delete_pairings
 from probeboard.store.traces import delete_traces
 from probeboard.store.uploads import Uploads
+from probeboard.trace import Dump
 
 
 class Store:
@@ -63,6 +65,13 @@ class Store:
                 self.files.adopt(run, self.uploads.folder(upload))
         self.uploads.remove(upload)
         return run
+
+    def open_dump(self, run: int) -> Dump:
+        with self.database.reading() as connection:
+            origin = runs.origin(connection, run)
+        if origin.path:
+            return find_dump(origin.path, origin.label, confined=True)
+        return find_dump(self.files.dump_path(run, origin.label), origin.label)
 
     def end_job(self, job: int, status: JobStatus, error: str | None = None) -> bool:
         """Fail or cancel a job, and drop what it had stored. False if it had already ended."""

@@ -9,7 +9,6 @@ from starlette.background import BackgroundTask
 from probeboard.api.dependencies import App, At, Filtered, Id, IdField, Index, Paged, Reader
 from probeboard.api.routes.runs import cancel
 from probeboard.jobs.local import compare_dumps
-from probeboard.jobs.plans import open_run
 from probeboard.reports.files import MEDIA_TYPES, open_writer
 from probeboard.store import analyses, heatmaps
 from probeboard.store import browse_comparisons as browse
@@ -123,7 +122,7 @@ def export_comparison(
     comparison = analyses.get_comparison(connection, id)
     if comparison.result is None:
         raise ConflictError(f"Comparison {id} is {comparison.status.value}, so it has no rows.")
-    dumps = [open_run(app.store, run) for run in (comparison.target, comparison.golden)]
+    dumps = [app.store.open_dump(run) for run in (comparison.target, comparison.golden)]
     with ExitStack() as cleanup:
         path = cleanup.enter_context(app.store.files.scratch()) / f"comparison-{id}.{format}"
         with open_writer(format, path) as writer:

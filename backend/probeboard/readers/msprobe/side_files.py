@@ -67,8 +67,7 @@ def _members(place: Place, warnings: list[str]) -> Iterator[tuple[str, Any]]:
         if not place.path.stat().st_size:
             raise CutOffError
         with stream_json(place) as stream:
-            for key in stream.keys():  # noqa: SIM118
-                yield key, stream.value()
+            yield from stream.items()
             stream.finish()
     except CutOffError:
         warnings.append(f"{place}: the file is cut off. Its complete entries were used.")

@@ -83,8 +83,8 @@ class _SnapshotReader:
     def _read_data(self, stream: JsonStream) -> int:
         is_version_1 = "task" in self._header and "framework" not in self._header
         self._slots.widens_bfloat16 = is_version_1
-        for key in stream.keys():  # noqa: SIM118
-            name, record = printable(key), stream.value()
+        for key, record in stream.items():
+            name = printable(key)
             call = parse_name(name) or Call(name, CallKind.OPERATOR, name)
             call.artefact = is_version_1 and call.operator == "Tensor.view_as"
             number = self._builder.add_call(call)

@@ -8,13 +8,13 @@ from probeboard.trace import Call, CallKind, Role, SlotForm, ValueKind, dtypes
 from probeboard.trace.builder import TraceBuilder
 
 _SECTIONS = (
-    ("input_args", Role.INPUT),
-    ("input_kwargs", Role.INPUT),
-    ("input", Role.INPUT),
-    ("parameters", Role.PARAMETER),
-    ("output", Role.OUTPUT),
+    ("input_args", Role.INPUT, ".input"),
+    ("input_kwargs", Role.INPUT, ".input"),
+    ("input", Role.INPUT, ".input"),
+    ("parameters", Role.PARAMETER, ".parameters"),
+    ("output", Role.OUTPUT, ".output"),
 )
-_INFIXES = {Role.INPUT: ".input", Role.PARAMETER: ".parameters", Role.OUTPUT: ".output"}
+_SECTION_NAMES = frozenset(section for section, _, _ in _SECTIONS)
 _CONTEXT_TYPES = ("dtype", "device", "memory_format", "layout")
 _MAX_DIMENSIONS = 64
 
@@ -48,11 +48,11 @@ class SlotWriter:
             self._add_sections(record)
 
     def _add_sections(self, record: dict[str, Any]) -> None:
-        for section, role in _SECTIONS:
-            if values := record.get(section):
-                self._role, self._infix = role, _INFIXES[role]
+        for section, role, infix in _SECTIONS:
+            if section in record and (values := record[section]):
+                self._role, self._infix = role, infix
                 self._add_value("", values, 0)
-        if record and not any(section in record for section, _ in _SECTIONS):
+        if record and _SECTION_NAMES.isdisjoint(record):
             raise ValueError("it has neither inputs nor outputs")
 
     def _add_value(self, path: str, value: Any, depth: int) -> None:
@@ -73,7 +73,10 @@ class SlotWriter:
         if depth > MAX_VALUE_DEPTH:
             raise ValueError(f"its values nest more than {MAX_VALUE_DEPTH} deep")
         for key, child in children:
-            self._add_value(f"{path}.{key}", child, depth + 1)
+            if type(child) is dict and "shape" in child and type(child.get("type")) is str:
+                self._add_tensor(f"{path}.{key}", child)  # the usual case, spared a call
+            else:
+                self._add_value(f"{path}.{key}", child, depth + 1)
 
     def _add_tensor(self, path: str, leaf: dict[str, Any]) -> None:
         get = leaf.get
