@@ -13,11 +13,12 @@ _LISTED = 8
 class SnapshotPairs:
     label: str  # names both dumps
     pairs: list[tuple[Snapshot, Snapshot]]
+    baselines: list[Snapshot | None]  # by pair
     warnings: list[str]
     complete: bool  # False if so much is absent that silence proves nothing
 
 
-def pair_snapshots(target: Dump, golden: Dump) -> SnapshotPairs:
+def pair_snapshots(target: Dump, golden: Dump, baseline: Dump | None = None) -> SnapshotPairs:
     """Pair by number. One step pairs with one step whatever its number; ranks do likewise."""
     warnings = [*target.warnings, *golden.warnings]
     steps = _renumbering("step", target, golden, warnings)
@@ -42,7 +43,24 @@ def pair_snapshots(target: Dump, golden: Dump) -> SnapshotPairs:
             warnings.append(f"{lacking.label}: it lacks {_listing(absent)}, so these are left out.")
     enough = 2 * len(pairs) >= max(len(target.snapshots), len(golden.snapshots))
     complete = enough and target.complete and golden.complete
-    return SnapshotPairs(f"{target.label} and {golden.label}", pairs, warnings, complete)
+    baselines = _baselines([theirs for _, theirs in pairs], golden, baseline, warnings)
+    return SnapshotPairs(f"{target.label} and {golden.label}", pairs, baselines, warnings, complete)
+
+
+def _baselines(
+    compared: list[Snapshot], golden: Dump, baseline: Dump | None, warnings: list[str]
+) -> list[Snapshot | None]:
+    """For each of these golden snapshots, the baseline's."""
+    if baseline is None:
+        return [None] * len(compared)
+    paired = pair_snapshots(baseline, golden)
+    known = {(theirs.step, theirs.rank): ours for ours, theirs in paired.pairs}
+    warnings += baseline.warnings
+    if absent := [one for one in compared if (one.step, one.rank) not in known]:
+        warnings.append(
+            f"{baseline.label}: it lacks {_listing(absent)}, so these are judged with no baseline."
+        )
+    return [known.get((one.step, one.rank)) for one in compared]
 
 
 def _renumbering(axis: str, target: Dump, golden: Dump, warnings: list[str]) -> dict[int, int]:

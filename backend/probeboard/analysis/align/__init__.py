@@ -1,5 +1,7 @@
 """Pairs the calls and slots of two traces."""
 
 from probeboard.analysis.align.alignment import Alignment, align
+from probeboard.analysis.align.mappings import Mappings, mapping_text
+from probeboard.analysis.align.misses import common_misses
 
-__all__ = ["Alignment", "align"]
+__all__ = ["Alignment", "Mappings", "align", "common_misses", "mapping_text"]

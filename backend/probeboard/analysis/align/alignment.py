@@ -1,12 +1,13 @@
 """Two traces side by side: a node for each call or pair of calls, a row for each slot or pair."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from probeboard.analysis.align.calls import pair_calls
+from probeboard.analysis.align.mappings import NO_MAPPINGS, Mappings
 from probeboard.trace import Role, SlotForm, Trace
 from probeboard.trace.arrays import ABSENT, Array, Bools, Ints, take
 
@@ -22,6 +23,7 @@ class Alignment:
     node: Ints  # by row, ascending
     target_slot: Ints
     golden_slot: Ints
+    misses: dict[str, str] = field(default_factory=dict)  # a warning for each idle mapping line
 
     def __len__(self) -> int:
         return len(self.node)
@@ -76,7 +78,7 @@ def invert(indices: Ints, size: int) -> Ints:
     return places[:size]
 
 
-def align(target: Trace, golden: Trace) -> Alignment:
+def align(target: Trace, golden: Trace, mappings: Mappings = NO_MAPPINGS) -> Alignment:
     target_call, golden_call = _merge(pair_calls(target, golden), len(golden.calls))
     our_nodes = invert(target_call, len(target.calls))[target.slots.call]
     their_nodes = invert(golden_call, len(golden.calls))[golden.slots.call]

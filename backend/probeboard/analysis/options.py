@@ -1,0 +1,47 @@
+"""What a user may say about a comparison, beyond which runs to compare."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from probeboard.analysis.align.mappings import NO_MAPPINGS, Mappings, parse_mapping
+
+
+class OptionFile(NamedTuple):
+    label: str  # how messages name it
+    text: str
+
+
+@dataclass(frozen=True)
+class CompareOptions:
+    """Made by `parse`. It pickles, and its JSON form is the files as the user wrote them."""
+
+    mapping_files: tuple[OptionFile, ...] = ()
+    rules_file: OptionFile | None = None
+    mappings: Mappings = NO_MAPPINGS
+
+    @classmethod
+    def parse(
+        cls, mappings: Iterable[OptionFile] = (), rules: OptionFile | None = None
+    ) -> "CompareOptions":
+        """Raises InputError for a file that cannot be used."""
+        files = tuple(mappings)
+        parsed = Mappings.of(rule for label, text in files for rule in parse_mapping(text, label))
+        return cls(files, rules, parsed)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "CompareOptions":
+        rules = stored.get("rules")
+        return cls.parse(
+            (OptionFile(**file) for file in stored.get("mappings", ())),
+            OptionFile(**rules) if rules else None,
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "mappings": [file._asdict() for file in self.mapping_files],
+            "rules": self.rules_file._asdict() if self.rules_file else None,
+        }
+
+
+NO_OPTIONS = CompareOptions()
