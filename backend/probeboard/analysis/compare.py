@@ -7,13 +7,13 @@ from itertools import groupby
 import numpy as np
 
 from probeboard.analysis import causality
+from probeboard.analysis.across_ranks import first_hand_findings
 from probeboard.analysis.align import Alignment, align
 from probeboard.analysis.diagnose import Diagnosis, Finding, Status, diagnose
 from probeboard.analysis.measure import Measures, measure
 from probeboard.analysis.measure.measures import discard_damaged
 from probeboard.analysis.results import (
     MAX_SUSPECTS,
-    Cause,
     ComparisonResult,
     Counts,
     Verdict,
@@ -146,24 +146,7 @@ def _first_findings(summaries: Sequence[ComparisonSummary]) -> list[Finding]:
     for _, of_step in groupby(summaries, key=lambda summary: summary.step):
         ranks = list(of_step)
         if any(one.findings for one in ranks):
-            return _independent_findings(ranks)[:MAX_SUSPECTS]
+            findings = {one.rank: one.findings for one in ranks}
+            events = {one.rank: one.events for one in ranks}
+            return first_hand_findings(findings, events)[:MAX_SUSPECTS]
     return []
-
-
-def _independent_findings(ranks: list[ComparisonSummary]) -> list[Finding]:
-    """Drop what a rank found after it heard from one that had already diverged."""
-    origins = {one.rank: min(f.position for f in one.findings) for one in ranks if one.findings}
-    exchanges = causality.link({one.rank: one.events for one in ranks})
-    reached = causality.first_reached(exchanges, origins)
-    everything = [
-        (place, finding, finding.position < reached.get(one.rank, finding.position + 1))
-        for one in ranks
-        for place, finding in enumerate(one.findings)
-    ]
-    kept = [
-        (not is_first_hand, place, finding.position, finding)
-        for place, finding, is_first_hand in everything
-        if is_first_hand or finding.suspect.kind in (Cause.PARAMETER, Cause.ARGUMENT)
-    ]
-    ranked = [entry[-1] for entry in sorted(kept, key=lambda entry: entry[:-1])]
-    return ranked or [finding for _, finding, _ in everything]

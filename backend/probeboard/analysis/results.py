@@ -1,11 +1,11 @@
 """What an analysis answers, from the CLI and from the API alike."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Literal, TypeAlias, TypedDict
 
-from probeboard.analysis.reasons import Parameter, Reason, render
+from probeboard.analysis.reasons import Parameter, Sentence, render
 from probeboard.trace import Phase, Trace
 from probeboard.trace.arrays import ABSENT
 from probeboard.trace.stacks import user_frame
@@ -39,6 +39,12 @@ class Cause(str, Enum):
     STRUCTURE = "structure"
     NONFINITE = "nonfinite"
     COMMUNICATION = "communication"
+
+
+class Confidence(str, Enum):
+    HIGH = "high"
+    MEDIUM = "medium"
+    LOW = "low"
 
 
 @dataclass(frozen=True)
@@ -87,13 +93,35 @@ class Site:
         }
 
 
+@dataclass(frozen=True)
+class Statement:
+    """A sentence with its parameters filled in."""
+
+    code: str
+    parameters: dict[str, Parameter]
+    text: str  # in English
+
+    @classmethod
+    def of(cls, sentence: Sentence, **parameters: Parameter) -> "Statement":
+        parameters = {
+            name: json_number(float(value)) if isinstance(value, float) else value
+            for name, value in parameters.items()
+        }
+        return cls(sentence.code, parameters, render(sentence, parameters))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Suspect(Site):
     kind: Cause
-    reason: str  # `reason_code` rendered in English with `reason_parameters`
+    reason: str  # in English: `reason_code` with `reason_parameters`, then each of the details
     reason_code: str
     reason_parameters: dict[str, Parameter]
     slot: str | None = None
+    details: list[Statement] = field(default_factory=list)  # the pattern of the difference
+    next_step: Statement | None = None
+    confidence: Confidence | None = None
+    evidence: str | None = None  # what the difference was measured from
+    consequences: int = 0  # later values that differ because of it
 
     @classmethod
     def at(
@@ -101,22 +129,23 @@ class Suspect(Site):
         trace: Trace,
         call: int,
         kind: Cause,
-        reason: Reason,
+        reason: Sentence,
         parameters: dict[str, Parameter],
         slot: int = ABSENT,
     ) -> "Suspect":
-        parameters = {
-            name: json_number(float(value)) if isinstance(value, float) else value
-            for name, value in parameters.items()
-        }
+        statement = Statement.of(reason, **parameters)
         return cls(
             **Site.fields_of(trace, call),
             kind=kind,
-            reason=render(reason, parameters),
-            reason_code=reason.name.lower(),
-            reason_parameters=parameters,
+            reason=statement.text,
+            reason_code=statement.code,
+            reason_parameters=statement.parameters,
             slot=None if slot == ABSENT else trace.slot_name(slot),
         )
+
+    def detailed(self, *details: Statement) -> "Suspect":
+        reason = "; ".join([self.reason, *(detail.text for detail in details)])
+        return replace(self, reason=reason, details=[*self.details, *details])
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,10 @@
 
 from collections.abc import Iterator
 
+from probeboard.analysis.reasons.verdicts import Headline
 from probeboard.analysis.results import ComparisonResult, OverflowResult, Result, Site, Verdict
 
-HEADLINES = {
-    Verdict.IDENTICAL: "No difference was measured.",
-    Verdict.NOISE: "The runs differ, but rounding explains it.",
-    Verdict.DIVERGED: "The runs part by more than rounding explains.",
-    Verdict.CLEAN: "No NaN or Inf reaches an output, the loss or a gradient.",
-    Verdict.OVERFLOW: "Values overflow or turn into NaN.",
-    Verdict.INCONCLUSIVE: "Nothing was found, but evidence is missing.",
-}
+HEADLINES = {verdict: Headline[verdict.name].template() for verdict in Verdict}
 
 
 def describe(result: Result) -> str:

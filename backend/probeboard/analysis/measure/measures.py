@@ -27,8 +27,9 @@ class Evidence(IntEnum):
     NONE = 0  # unpaired, or the sides have nothing in common to compare
     CHECKSUM = 1  # the error is 0 or 1
     STATISTICS = 2  # the error is an underestimate
-    TENSOR = 3
-    VALUE = 4  # the values themselves are in the dump, or the shapes differ
+    SKETCH = 3  # the error is an estimate
+    TENSOR = 4
+    VALUE = 5  # the values themselves are in the dump, or the shapes differ
 
 
 @dataclass(frozen=True)
