@@ -25,8 +25,9 @@ class Cost(NamedTuple):
 
 
 def measure(command: Sequence[object], *, repeats: int = 1, statuses: Sequence[int] = (0,)) -> Cost:
-    """The fastest of the runs."""
-    return min(_measure_once([*map(str, command)], statuses) for _ in range(repeats))
+    """The time of the fastest run. Only the first is sampled for memory, which slows it."""
+    costs = [_measure_once([*map(str, command)], statuses, not run) for run in range(repeats)]
+    return Cost(min(cost.seconds for cost in costs), costs[0].megabytes)
 
 
 def msprobe_program(name: str) -> Path:
@@ -55,16 +56,17 @@ def print_beside_msprobe(ours: Cost, theirs: Cost) -> None:
     )
 
 
-def _measure_once(command: list[str], statuses: Sequence[int]) -> Cost:
+def _measure_once(command: list[str], statuses: Sequence[int], sampled: bool) -> Cost:
     with tempfile.TemporaryFile("w+") as log:
         start, peak = time.perf_counter(), 0
         process = psutil.Popen(command, stdout=log, stderr=log)
-        while process.poll() is None:
+        while sampled and process.poll() is None:
             with suppress(psutil.Error):  # it ended while we looked
                 family = [process, *process.children(recursive=True)]
                 peak = max(peak, sum(member.memory_full_info().pss for member in family))
             with suppress(psutil.TimeoutExpired):
                 process.wait(_SAMPLE_SECONDS)
+        process.wait()
         seconds = time.perf_counter() - start
         if process.returncode not in statuses:
             log.seek(0)
