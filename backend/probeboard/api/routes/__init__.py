@@ -1,1 +1,5 @@
 """One module of routes for each resource."""
+
+from probeboard.api.routes import comparisons, overflow, runs, uploads
+
+ROUTERS = (runs.router, uploads.router, comparisons.router, overflow.router)
