@@ -1,8 +1,20 @@
 """The one model of a run. Readers make it; nothing after them knows what wrote the file."""
 
+from probeboard.core import dtypes
 from probeboard.trace.calls import Call, CallKind, Calls, Communication, Pattern, Phase
 from probeboard.trace.dump import Content, Dump, Snapshot, TensorSource, Trace
-from probeboard.trace.slots import MAX, MEAN, MIN, NORM, Role, SlotForm, Slots, ValueKind
+from probeboard.trace.slots import (
+    MAX,
+    MEAN,
+    MIN,
+    NORM,
+    Count,
+    Role,
+    Sharding,
+    SlotForm,
+    Slots,
+    ValueKind,
+)
 from probeboard.trace.stacks import Frame, Stack
 
 __all__ = [
@@ -15,11 +27,13 @@ __all__ = [
     "Calls",
     "Communication",
     "Content",
+    "Count",
     "Dump",
     "Frame",
     "Pattern",
     "Phase",
     "Role",
+    "Sharding",
     "SlotForm",
     "Slots",
     "Snapshot",
@@ -27,4 +41,5 @@ __all__ = [
     "TensorSource",
     "Trace",
     "ValueKind",
+    "dtypes",
 ]

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from probeboard.trace.arrays import Bools, Floats, Objects, objects
+from probeboard.core.sketch import SKETCH_SIZE
+from probeboard.trace.arrays import ABSENT, Bools, Floats, Objects, objects
 from probeboard.trace.calls import Call, Calls
-from probeboard.trace.slots import SlotForm, Slots
+from probeboard.trace.slots import Count, SlotForm, Slots
 
 NO_STATISTICS = (None, None, None, None)
 
@@ -66,6 +67,7 @@ class TraceBuilder:
         owner = np.repeat(new_index, np.diff([*self._first_slot, len(self._form)]))
         by_call = np.argsort(owner, kind="stable")
         statistics, known = _numbers(objects(self._statistics))
+        absent = np.broadcast_to(np.int64(ABSENT), len(owner))
         return calls, Slots(
             forms=list(self._forms),
             form=np.array(self._form, np.int32)[by_call],
@@ -75,6 +77,12 @@ class TraceBuilder:
             checksum=objects(self._checksum)[by_call],
             value=objects(self._value)[by_call],
             location=objects(self._location)[by_call],
+            counts=np.broadcast_to(np.int64(ABSENT), (len(owner), len(Count))),
+            plain_norm=np.broadcast_to(np.nan, len(owner)),
+            sketch=absent,
+            sketches=np.empty((0, SKETCH_SIZE), np.float32),
+            producer=absent,
+            parameter=absent,
         )
 
 

@@ -20,6 +20,7 @@ class CallKind(IntEnum):
     OPERATOR = 1
     GRADIENTS = 2  # of one module's parameters; they are its outputs
     SAVED = 3  # a value that the user saved by name; it is the output
+    UPDATE = 4  # an optimizer's step on one parameter: gradient and settings in, new value out
 
 
 class Pattern(str, Enum):

@@ -69,6 +69,7 @@ class Content(str, Enum):
 
     STATISTICS = "statistics"
     CHECKSUMS = "checksums"
+    SKETCHES = "sketches"
     TENSORS = "tensors"
 
 
@@ -81,3 +82,5 @@ class Dump:
     snapshots: list[Snapshot]  # by step, then rank
     warnings: list[str] = field(default_factory=list)
     complete: bool = True  # False if a snapshot that was begun is missing
+    # Versions, device, seeds and switches, by dotted name, as the lowest rank recorded them.
+    environment: dict[str, str] = field(default_factory=dict)

@@ -10,10 +10,21 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from probeboard.trace import dtypes
-from probeboard.trace.arrays import Array, Bools, Floats, Ints, Objects
+from probeboard.core import dtypes
+from probeboard.trace.arrays import ABSENT, Array, Bools, Floats, Ints, Objects
 
 MAX, MIN, MEAN, NORM = range(4)  # the columns of `Slots.statistics`
+
+
+class Count(IntEnum):
+    """The columns of `Slots.counts`."""
+
+    NAN = 0
+    PLUS_INF = 1
+    MINUS_INF = 2
+    ZERO = 3
+    MASK = 4  # finite, and at or below `dtypes.mask_threshold`
+    SATURATED = 5  # at the dtype's largest finite value, of either sign
 
 
 class Role(IntEnum):
@@ -30,6 +41,16 @@ class ValueKind(IntEnum):
     NONE = 4  # None, or an object that the writer could not describe
 
 
+class Sharding(NamedTuple):
+    """How a rank's tensor belongs to a distributed one."""
+
+    placements: tuple[str, ...]  # for each mesh axis: `shard(0)`, `replicate`, `partial(sum)`
+    mesh_shape: tuple[int, ...]
+    mesh_ranks: tuple[int, ...]  # in row-major order
+    global_shape: tuple[int, ...] | None = None
+    offset: tuple[int, ...] | None = None  # of its first element. If known, sketches use it
+
+
 class SlotForm(NamedTuple):
     """What a slot is, apart from its value. A trace has few distinct forms."""
 
@@ -41,6 +62,19 @@ class SlotForm(NamedTuple):
     spelling: str  # the dtype as the writer spelled it
     shape: tuple[int, ...] = ()
     requires_grad: bool | None = None
+    strides: tuple[int, ...] | None = None
+    device: str | None = None
+    layout: str | None = None  # where it is not plain: `sparse_coo`, `nested`, `npu_format_29`
+    sharding: Sharding | None = None  # the shape and the statistics are the local shard's
+    alias: str | None = None  # a keyword argument's key, had it been passed by position
+
+    @property
+    def sketch_basis(self) -> object:
+        """Sketches of equally many elements can be subtracted only where this is equal."""
+        shard = self.sharding
+        if shard is None or shard.offset is None or shard.global_shape == self.shape:
+            return None
+        return shard.global_shape, shard.offset
 
 
 @dataclass(frozen=True)
@@ -55,6 +89,13 @@ class Slots:
     checksum: Objects  # `<scheme>:<digits>`, or None; only equal schemes compare
     value: Objects  # of what is not a tensor
     location: Objects  # what `Trace.tensors` needs to load the tensor, or None
+    # Only captures record the rest. Elsewhere these are read-only and take no memory.
+    counts: Ints  # by `Count`; ABSENT where not recorded
+    plain_norm: Floats  # of what the sketch holds: no NaN, Inf or mask. NaN where not recorded
+    sketch: Ints  # a row of `sketches`, or ABSENT. Slots that share a row hold the same values
+    sketches: Array  # float32, `SKETCH_SIZE` wide
+    producer: Ints  # the latest output that gave or wrote this very tensor, or ABSENT
+    parameter: Ints  # the parameter slot that this input is, or ABSENT
 
     def __len__(self) -> int:
         return len(self.form)
@@ -66,6 +107,11 @@ class Slots:
         """A column that depends only on the form, computed once for each form."""
         column: Array = np.fromiter(map(describe, self.forms), dtype, len(self.forms))[self.form]
         return column
+
+    @cached_property
+    def has_edges(self) -> bool:
+        """Whether producers were recorded. Even then, a sum that autograd made has none."""
+        return bool((self.producer != ABSENT).any())
 
     @cached_property
     def role(self) -> Ints:

@@ -1,5 +1,7 @@
 """Element types under one spelling, with the limits that analysis needs."""
 
+from __future__ import annotations
+
 from functools import cache
 from typing import NamedTuple
 
