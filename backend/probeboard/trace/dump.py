@@ -37,6 +37,7 @@ class Trace:
     tensors: TensorSource | None = None
     warnings: list[str] = field(default_factory=list)
     complete: bool = True  # False if records are missing, so that silence proves nothing
+    statistics_roundoff: float = 0.0  # relative, where the writer printed few digits
 
     @cached_property
     def first_slot(self) -> Ints:

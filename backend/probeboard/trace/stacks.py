@@ -4,7 +4,9 @@ import re
 from typing import NamedTuple, TypeAlias
 
 _INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\](\w+)")
-_FRAMEWORKS = frozenset({"torch", "torch_npu", "mindspore", "mindtorch", "msprobe", "probeboard"})
+_FRAMEWORKS = frozenset(
+    {"torch", "torch_npu", "mindspore", "mindtorch", "msadapter", "msprobe", "probeboard"}
+)
 _PLUMBING = re.compile(r"__call__|_?wrap\w*|inner|decorate\w*")
 
 

@@ -1,7 +1,10 @@
 """Reads one rank's folder into a trace."""
 
+from collections.abc import Iterable
+from typing import Any
+
 from probeboard.core.errors import InputError
-from probeboard.readers.json_stream import CutOffError, JsonStream, stream_json
+from probeboard.readers.json_stream import CutOffError, stream_json
 from probeboard.readers.msprobe import communication
 from probeboard.readers.msprobe.names import parse_name
 from probeboard.readers.msprobe.side_files import Construct, read_construct, read_stacks
@@ -69,7 +72,12 @@ class _SnapshotReader:
         try:
             with stream_json(self._file) as stream:
                 for key in stream.keys():  # noqa: SIM118
-                    self._header[key] = self._read_data(stream) if key == "data" else stream.value()
+                    if key == "data":
+                        self._header[key] = self._read_data(stream.items())
+                    elif parse_name(key):  # the API checker's samples are bare records
+                        self._header["data"] = self._read_data([(key, stream.value())])
+                    else:
+                        self._header[key] = stream.value()
                 stream.finish()
         except CutOffError:
             self._gaps.append(
@@ -80,10 +88,10 @@ class _SnapshotReader:
         if "data" not in self._header:
             raise InputError(self._file, 'it has no "data" object, so it is not an msprobe dump')
 
-    def _read_data(self, stream: JsonStream) -> int:
+    def _read_data(self, records: Iterable[tuple[str, Any]]) -> int:
         is_version_1 = "task" in self._header and "framework" not in self._header
         self._slots.widens_bfloat16 = is_version_1
-        for key, record in stream.items():
+        for key, record in records:
             name = printable(key)
             call = parse_name(name) or Call(name, CallKind.OPERATOR, name)
             call.artefact = is_version_1 and call.operator == "Tensor.view_as"
