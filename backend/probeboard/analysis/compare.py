@@ -8,10 +8,11 @@ import numpy as np
 
 from probeboard.analysis import causality
 from probeboard.analysis.across_ranks import first_hand_findings
-from probeboard.analysis.align import Alignment, align
+from probeboard.analysis.align import Alignment, align, common_misses
 from probeboard.analysis.diagnose import Diagnosis, Finding, Status, diagnose
 from probeboard.analysis.measure import Measures, measure
 from probeboard.analysis.measure.measures import discard_damaged
+from probeboard.analysis.options import NO_OPTIONS, CompareOptions
 from probeboard.analysis.results import (
     MAX_SUSPECTS,
     ComparisonResult,
@@ -47,6 +48,7 @@ class ComparisonSummary:
     differs: bool
     complete: bool
     warnings: list[str]
+    misses: dict[str, str]  # lines of mapping files that matched nothing
     events: list[causality.Event]
 
 
@@ -77,6 +79,7 @@ class TraceComparison:
             warnings=abridge(
                 [*target.warnings, *golden.warnings, *self.measures.unreadable.values()]
             ),
+            misses=self.alignment.misses,
             events=causality.events_of(target),
         )
 
@@ -97,9 +100,15 @@ class TraceComparison:
         )
 
 
-def compare_traces(target: Trace, golden: Trace) -> TraceComparison:
+def compare_traces(
+    target: Trace,
+    golden: Trace,
+    options: CompareOptions = NO_OPTIONS,
+    baseline: Trace | None = None,
+) -> TraceComparison:
+    """`baseline` is a known-good run at the target's precision."""
     with collection_paused():
-        alignment = align(target, golden)
+        alignment = align(target, golden, options.mappings)
     measures = measure(alignment)
     while True:
         diagnosis = diagnose(alignment, measures)
@@ -113,6 +122,7 @@ def conclude(pairs: SnapshotPairs, summaries: Sequence[ComparisonSummary]) -> Co
     counts = Counts(*map(sum, zip(*(astuple(one.counts) for one in summaries), strict=True)))
     coverage = Coverage(*map(sum, zip(*(astuple(one.coverage) for one in summaries), strict=True)))
     warnings = [*pairs.warnings, *(warning for one in summaries for warning in one.warnings)]
+    warnings += common_misses(one.misses for one in summaries)
     shortfall = _shortfall(coverage)
     suspects = [finding.suspect for finding in _first_findings(summaries)]
     if suspects:

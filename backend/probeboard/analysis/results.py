@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Literal, TypeAlias, TypedDict
 
-from probeboard.analysis.reasons import Parameter, Sentence, render
+from probeboard.analysis.reasons import Language, Parameter, Sentence, render, templates
 from probeboard.trace import Phase, Trace
 from probeboard.trace.arrays import ABSENT
 from probeboard.trace.stacks import user_frame
@@ -107,7 +107,11 @@ class Statement:
             name: json_number(float(value)) if isinstance(value, float) else value
             for name, value in parameters.items()
         }
-        return cls(sentence.code, parameters, render(sentence, parameters))
+        return cls(sentence.code, parameters, render(sentence.template(), parameters))
+
+    def translated(self, language: Language) -> "Statement":
+        template = templates(language).get(self.code)  # a stored result may outlive a code
+        return replace(self, text=render(template, self.parameters)) if template else self
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,6 +150,18 @@ class Suspect(Site):
     def detailed(self, *details: Statement) -> "Suspect":
         reason = "; ".join([self.reason, *(detail.text for detail in details)])
         return replace(self, reason=reason, details=[*self.details, *details])
+
+    def translated(self, language: Language) -> "Suspect":
+        if language == "en":
+            return self
+        reason = Statement(self.reason_code, self.reason_parameters, self.reason.partition("; ")[0])
+        details = [detail.translated(language) for detail in self.details]
+        return replace(
+            self,
+            reason="；".join(part.text for part in (reason.translated(language), *details)),
+            details=details,
+            next_step=self.next_step and self.next_step.translated(language),
+        )
 
 
 @dataclass(frozen=True)

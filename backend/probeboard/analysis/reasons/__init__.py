@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+from functools import cache
 
 from probeboard.analysis.reasons.comparison import Reason
 from probeboard.analysis.reasons.sentence import Language, Parameter, Sentence, render
@@ -16,6 +17,7 @@ def sentences() -> list[Sentence]:
     return [sentence for area in Sentence.__subclasses__() for sentence in area]
 
 
+@cache
 def templates(language: Language) -> dict[str, str]:
     """Every reason, detail, next step and verdict headline, by code."""
     return {sentence.code: sentence.template(language) for sentence in sentences()}

@@ -33,6 +33,5 @@ class _Formatter(string.Formatter):
         return f"{value:.5g}"
 
 
-def render(sentence: Sentence, parameters: Mapping[str, Parameter]) -> str:
-    """Fill in the English sentence."""
-    return _Formatter().vformat(sentence.template(), (), parameters)
+def render(template: str, parameters: Mapping[str, Parameter]) -> str:
+    return _Formatter().vformat(template, (), parameters)
