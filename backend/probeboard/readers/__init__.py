@@ -6,14 +6,22 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from probeboard.core.errors import InputError
-from probeboard.readers import archives, msprobe
+from probeboard.readers import archives, checkpoints, folders, graph, legacy, msprobe
 from probeboard.readers.places import Place
 from probeboard.trace import Dump
 
 __all__ = ["find_dump", "open_dump"]
 
 # Each returns None for a place that is not in its format, and raises if it is but is unusable.
-_FORMATS: tuple[Callable[[Place], Dump | None], ...] = (msprobe.recognise,)
+# Most formats have tensor files among their own, so those that need nothing else come last.
+_FORMATS: tuple[Callable[[Place], Dump | None], ...] = (
+    checkpoints.recognise_index,
+    msprobe.recognise,
+    graph.recognise,
+    legacy.recognise,
+    checkpoints.recognise,
+    folders.recognise,
+)
 
 
 def find_dump(path: Path, label: str | None = None, *, confined: bool = False) -> Dump:
@@ -32,7 +40,7 @@ def find_dump(path: Path, label: str | None = None, *, confined: bool = False) -
     raise InputError(
         place,
         "found no dump here. Give a dump's root, a step or rank folder, a dump.json, "
-        "or a zip or tar archive of one",
+        "a checkpoint, a folder of tensor files, or a zip or tar archive of one",
     )
 
 

@@ -41,13 +41,37 @@ class Place:
         except OSError as error:
             raise InputError(self, f"it cannot be read ({error.strerror or error})") from None
 
+    def is_readable_file(self) -> bool:
+        """For an optional file, which may lie above the path that the user gave."""
+        is_within = not self.fence or self.path.resolve().is_relative_to(self.fence)
+        return is_within and self.path.is_file()
+
     def folders_holding(self, names: frozenset[str], depth: int = 0) -> Iterator["Place"]:
         """The outermost folders, here or below, that have a file with one of the names."""
-        with self.reading() as path, os.scandir(path) as scan:
-            entries = sorted((entry.name, entry.is_dir()) for entry in scan)
-        if any(name in names and not is_folder for name, is_folder in entries):
+        folders, files = self.entries()
+        if not names.isdisjoint(files):
             yield self
         elif depth < MAX_SEARCH_DEPTH:
-            for name, is_folder in entries:
-                if is_folder and not is_clutter(name):
-                    yield from (self / name).folders_holding(names, depth + 1)
+            for name in folders:
+                yield from (self / name).folders_holding(names, depth + 1)
+
+    def walk(self, depth: int = 0) -> Iterator[tuple["Place", list[str]]]:
+        """Each folder here or below, outermost first, with the names of its files.
+
+        A file stands for its folder, as if it were alone there.
+        """
+        if self.path.is_file():
+            yield self.parent, [self.path.name]
+            return
+        folders, files = self.entries()
+        yield self, files
+        if depth < MAX_SEARCH_DEPTH:
+            for name in folders:
+                yield from (self / name).walk(depth + 1)
+
+    def entries(self) -> tuple[list[str], list[str]]:
+        """The names of this folder's folders and files, sorted, without clutter."""
+        with self.reading() as path, os.scandir(path) as scan:
+            found = sorted((one.name, one.is_dir()) for one in scan if not is_clutter(one.name))
+        folders = [name for name, is_folder in found if is_folder]
+        return folders, [name for name, is_folder in found if not is_folder]

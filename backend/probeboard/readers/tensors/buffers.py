@@ -1,20 +1,24 @@
 """File bytes as arrays, with every offset checked once."""
 
+import io
 import math
 import mmap
 import os
 import stat
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from probeboard.readers.limits import MAX_TENSOR_ELEMENTS
+from probeboard.core.pages import release_pages
+from probeboard.readers.limits import MAX_AXES, MAX_TENSOR_ELEMENTS
 from probeboard.trace.arrays import Array
 
 Buffer: TypeAlias = bytes | mmap.mmap
 
+_WINDOW_BYTES = 16 << 20
 _MAPPED_FROM_BYTES = 256 << 10  # reading is quicker than mapping below this
 
 
@@ -26,6 +30,20 @@ def map_file(path: Path) -> Buffer:
         if os.fstat(file.fileno()).st_size < _MAPPED_FROM_BYTES:
             return file.readall()
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def windows(buffer: Buffer, span: range) -> Iterator[range]:
+    """`span` in pieces. Each piece's pages are handed back once the next is asked for."""
+    for start in span[::_WINDOW_BYTES]:
+        yield range(start, min(start + _WINDOW_BYTES, span.stop))
+        release_pages(buffer)
+
+
+def crc32(buffer: Buffer, span: range) -> int:
+    checksum = 0
+    for window in windows(buffer, span):
+        checksum = zlib.crc32(memoryview(buffer)[window.start : window.stop], checksum)
+    return checksum
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
@@ -41,10 +59,9 @@ def strided_view(
     buffer: Buffer, span: range, dtype: np.dtype[Any], shape: Sequence[int], strides: Sequence[int]
 ) -> Array:
     """An array over the bytes `span` of `buffer`. `strides` count elements."""
-    if len(shape) != len(strides) or any(type(n) is not int or n < 0 for n in (*shape, *strides)):
-        raise ValueError(f"its shape {shape} or strides {strides} make no sense")
-    if math.prod(shape) > MAX_TENSOR_ELEMENTS:
-        raise ValueError(f"it has more than {MAX_TENSOR_ELEMENTS:,} elements")
+    check_shape(shape)
+    if len(shape) != len(strides) or any(type(n) is not int or n < 0 for n in strides):
+        raise ValueError(f"its strides, {strides}, make no sense")
     if 0 in shape:
         return np.empty(shape, dtype)
     last = sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
@@ -57,3 +74,36 @@ def strided_view(
 
 def dense_strides(shape: Sequence[int]) -> list[int]:
     return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def check_shape(shape: Sequence[object]) -> tuple[int, ...]:
+    lengths = tuple(length for length in shape if type(length) is int and length >= 0)
+    if len(lengths) != len(shape) or len(lengths) > MAX_AXES:
+        raise ValueError(f"its shape, {shape}, makes no sense")
+    if math.prod(filter(None, lengths)) > MAX_TENSOR_ELEMENTS:
+        raise ValueError(f"it has more than {MAX_TENSOR_ELEMENTS:,} elements")
+    return lengths
+
+
+def dense_view(buffer: Buffer, span: range, dtype: str, shape: Sequence[int]) -> Array:
+    return strided_view(buffer, span, numpy_dtype(dtype), shape, dense_strides(shape))
+
+
+class BufferFile(io.RawIOBase):
+    """A buffer as a file with a position of its own, which threads need and `mmap` lacks."""
+
+    def __init__(self, buffer: Buffer) -> None:
+        self._buffer = buffer
+        self._at = 0
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._at = max(0, offset + (0, self._at, len(self._buffer))[whence])
+        return self._at
+
+    def read(self, size: int = -1) -> bytes:
+        data = self._buffer[self._at : None if size < 0 else self._at + size]
+        self._at += len(data)
+        return data

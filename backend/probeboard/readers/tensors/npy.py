@@ -6,6 +6,7 @@ from tokenize import TokenError
 from numpy.lib import format as npy_format
 
 from probeboard.readers.tensors.buffers import Buffer, dense_strides, numpy_dtype, strided_view
+from probeboard.readers.tensors.bundle import UNNAMED, Bundle, Stored
 from probeboard.trace.arrays import Array
 
 MAGIC = b"\x93NUMPY"
@@ -13,7 +14,12 @@ MAGIC = b"\x93NUMPY"
 _HEADER_BYTES = 1 << 16
 
 
-def parse(buffer: Buffer) -> Array:
+def parse(buffer: Buffer, verify: bool) -> Bundle:
+    array = _array(buffer)
+    return Bundle({UNNAMED: Stored(array.dtype.name, array.shape, lambda: array)})
+
+
+def _array(buffer: Buffer) -> Array:
     header = io.BytesIO(buffer[:_HEADER_BYTES])
     major, _ = npy_format.read_magic(header)
     read = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0

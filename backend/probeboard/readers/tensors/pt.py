@@ -1,95 +1,80 @@
-"""The zip that `torch.save` writes: a pickle that describes tensors, beside their raw bytes."""
+"""What `torch.save` writes: a pickle that describes tensors, beside their raw bytes.
+
+From torch 1.6 on the two lie in a zip. Before that they follow one another.
+"""
 
 import io
-import struct
-import zipfile
-import zlib
-from typing import IO, cast
+from collections.abc import Callable
+from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
-from probeboard.readers.limits import EXPANSION_ALLOWANCE, MAX_HEADER_BYTES
-from probeboard.readers.tensors.buffers import Buffer, numpy_dtype, strided_view
-from probeboard.readers.tensors.torch_pickle import PickledTensor, unpickle
+from probeboard.readers.limits import MAX_HEADER_BYTES
+from probeboard.readers.tensors import torch_zip
+from probeboard.readers.tensors.buffers import Buffer, check_shape, numpy_dtype, strided_view
+from probeboard.readers.tensors.bundle import Bundle, Stored
+from probeboard.readers.tensors.state_dicts import find_weights
+from probeboard.readers.tensors.torch_pickle import PickledTensor, TorchUnpickler
 from probeboard.trace.arrays import Array
 
-MAGIC = b"PK\x03\x04"
+_LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
+_COUNT_BYTES = 8
 
-_LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and of the padding
-
-
-def parse(buffer: Buffer, *, verify: bool) -> Array:
-    """The one tensor in the file."""
-    try:
-        archive = TorchArchive(buffer)
-        if not isinstance(archive.contents, PickledTensor):
-            raise ValueError(f"it holds a {type(archive.contents).__name__}, not one tensor")
-        return archive.array(archive.contents, verify=verify)
-    except (zipfile.BadZipFile, struct.error, zlib.error, EOFError, RuntimeError) as error:
-        raise ValueError(f"it is cut off or damaged ({error})") from None
+_Storages: TypeAlias = Callable[[str], tuple[Buffer, range]]
 
 
-class TorchArchive:
-    def __init__(self, buffer: Buffer) -> None:
-        self._buffer = buffer
-        file = io.BytesIO(buffer) if isinstance(buffer, bytes) else _Seekable(buffer)
-        self._zip = zipfile.ZipFile(cast(IO[bytes], file))
-        self._members = {info.filename.partition("/")[2]: info for info in self._zip.infolist()}
-        self._big_endian = "byteorder" in self._members and self._read("byteorder") == b"big"
-        self.contents = unpickle(self._read("data.pkl"))
-
-    def array(self, tensor: PickledTensor, *, verify: bool) -> Array:
-        dtype = numpy_dtype(tensor.dtype)
-        buffer, span = self._storage(f"data/{tensor.storage}", verify)
-        span = range(span.start + tensor.offset * dtype.itemsize, span.stop)
-        array = strided_view(buffer, span, dtype, tensor.shape, tensor.strides)
-        if self._big_endian:
-            array = array.byteswap()
-        if tensor.conjugated:
-            array = np.conj(array)
-        return np.negative(array) if tensor.negated else array
-
-    def _storage(self, name: str, verify: bool) -> tuple[Buffer, range]:
-        info = self._member(name)
-        if info.compress_type != zipfile.ZIP_STORED:  # repacked by hand
-            data = self._read(name, EXPANSION_ALLOWANCE)
-            return data, range(len(data))
-        lengths = _LOCAL_HEADER.unpack_from(self._buffer, info.header_offset)
-        start = info.header_offset + _LOCAL_HEADER.size + sum(lengths)
-        span = range(start, start + info.file_size)
-        # torch can be told to write zero in place of the checksum.
-        if verify and info.CRC not in (0, zlib.crc32(memoryview(self._buffer)[start : span.stop])):
-            raise ValueError("its data does not match its checksum")
-        return self._buffer, span
-
-    def _read(self, name: str, limit: int = MAX_HEADER_BYTES) -> bytes:
-        info = self._member(name)
-        if info.file_size > limit:
-            raise ValueError(f"its {name} is larger than {limit >> 20} MiB")
-        info.CRC = info.CRC or cast(int, None)  # zipfile skips the check for None
-        return self._zip.read(info)
-
-    def _member(self, name: str) -> zipfile.ZipInfo:
-        if name not in self._members or self._members[name].header_offset < 0:
-            raise ValueError(f"it has no {name}")
-        return self._members[name]
+def recognises(start: bytes) -> bool:
+    return start.startswith(torch_zip.MAGIC) or _LEGACY_MAGIC in start
 
 
-class _Seekable(io.RawIOBase):
-    """A mapping as a file. Before Python 3.13 `mmap` lacks part of what zipfile calls."""
+def parse(buffer: Buffer, verify: bool) -> Bundle:
+    bundle = Bundle()
+    if buffer[: len(torch_zip.MAGIC)] == torch_zip.MAGIC:
+        archive = torch_zip.TorchZip(buffer)
+        contents = TorchUnpickler(io.BytesIO(_small_member(archive, "data.pkl"))).read()
+        big_endian = "byteorder" in archive and _small_member(archive, "byteorder") == b"big"
+        storages: _Storages = lambda key: archive.member(f"data/{key}", verify)  # noqa: E731
+        if archive.is_cut_off:
+            bundle.gaps.append("the file is cut off or damaged")
+    else:
+        (contents, storages), big_endian = _read_legacy(buffer), False
+    for name, tensor in find_weights(contents, bundle).items():
+        load = partial(_array, tensor, storages, big_endian)
+        bundle.tensors[name] = Stored(tensor.dtype, check_shape(tensor.shape), load)
+    return bundle
 
-    def __init__(self, buffer: Buffer) -> None:
-        self._buffer = buffer
-        self._at = 0
 
-    def seekable(self) -> bool:
-        return True
+def _small_member(archive: torch_zip.TorchZip, name: str) -> bytes:
+    buffer, span = archive.member(name, verify=True)
+    if len(span) > MAX_HEADER_BYTES:
+        raise ValueError(f"its {name} is larger than {MAX_HEADER_BYTES >> 20} MiB")
+    return buffer[span.start : span.stop]
 
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._at = max(0, offset + (0, self._at, len(self._buffer))[whence])
-        return self._at
 
-    def read(self, size: int = -1) -> bytes:
-        data = self._buffer[self._at : None if size < 0 else self._at + size]
-        self._at += len(data)
-        return data
+def _read_legacy(buffer: Buffer) -> tuple[object, _Storages]:
+    """Five pickles, of which the last two matter; then each storage's length and data."""
+    header = io.BytesIO(buffer[:MAX_HEADER_BYTES])
+    pickles = [TorchUnpickler(header) for _ in range(5)]
+    *_, contents, order = (one.read() for one in pickles)
+    if not isinstance(order, list):
+        raise ValueError("its list of storages is damaged")
+    spans, at = {}, header.tell()
+    for key in map(str, order):
+        count = int.from_bytes(buffer[at : at + _COUNT_BYTES], "little")
+        size = count * numpy_dtype(pickles[3].storage_dtypes.get(key, "uint8")).itemsize
+        spans[key] = range(at + _COUNT_BYTES, at + _COUNT_BYTES + size)
+        at = min(spans[key].stop, len(buffer))
+    return contents, lambda key: (buffer, spans.get(key, range(0)))
+
+
+def _array(tensor: PickledTensor, storages: _Storages, big_endian: bool) -> Array:
+    dtype = numpy_dtype(tensor.dtype)
+    buffer, span = storages(tensor.storage)
+    span = range(span.start + tensor.offset * dtype.itemsize, span.stop)
+    array = strided_view(buffer, span, dtype, tensor.shape, tensor.strides)
+    if big_endian:
+        array = array.byteswap()
+    if tensor.conjugated:
+        array = np.conj(array)
+    return np.negative(array) if tensor.negated else array

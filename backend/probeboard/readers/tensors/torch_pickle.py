@@ -1,10 +1,10 @@
 """Reads torch's pickles. Every name resolves to an inert stand-in here; nothing is imported."""
 
-import io
 import pickle
+import re
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import IO, Any, ClassVar, NamedTuple
 
 _STORAGE_DTYPES = {
     "DoubleStorage": "float64",
@@ -22,9 +22,14 @@ _STORAGE_DTYPES = {
     "ComplexDoubleStorage": "complex128",
 }
 _DTYPE_PREFIXES = ("float", "bfloat", "int", "uint", "bool", "complex")
+# Safety does not rest on this list, since nothing is run. It lets us warn the file's owner.
+_HOSTILE = re.compile(
+    r"(os|posix|nt|subprocess|shutil|socket|runpy|pty|importlib)\..*"
+    r"|(builtins|__builtin__|io|_io)\.(eval|exec|compile|open|__import__)"
+)
 _MALFORMED = (
     pickle.UnpicklingError, AttributeError, EOFError, LookupError, MemoryError, OverflowError,
-    TypeError,
+    RecursionError, TypeError,
 )  # fmt: skip
 
 
@@ -43,12 +48,26 @@ class _Storage(NamedTuple):
     dtype: str
 
 
-def unpickle(data: bytes) -> object:
-    """Raises ValueError for a pickle that is damaged or asks for more than tensors."""
-    try:
-        return _Unpickler(io.BytesIO(data)).load()
-    except _MALFORMED as error:
-        raise ValueError(f"its pickle is damaged ({error})") from None
+class Inert:
+    """Stands for an object of any other class. It only keeps what the pickle hands it."""
+
+    origin: ClassVar[str]  # the name that the pickle asked for
+    contents: list[object]
+    state: object = None
+
+    def __new__(cls, *arguments: object, **keywords: object) -> "Inert":
+        inert = super().__new__(cls)
+        inert.contents = [*arguments, *keywords.values()]
+        return inert
+
+    def __setstate__(self, state: object) -> None:
+        self.state = state
+
+    def __setitem__(self, key: object, value: object) -> None:
+        self.contents.append(value)
+
+    def append(self, value: object) -> None:
+        self.contents.append(value)
 
 
 def _tensor(
@@ -83,6 +102,7 @@ class _StandIn(NamedTuple):
 
 _STAND_INS: dict[str, Callable[..., object]] = {
     "collections.OrderedDict": OrderedDict,
+    "collections.defaultdict": lambda *_: {},
     "torch.Size": tuple,
     "torch.Tensor": lambda: None,
     "torch.nn.parameter.Parameter": lambda: None,
@@ -95,16 +115,31 @@ _STAND_INS: dict[str, Callable[..., object]] = {
 }
 
 
-class _Unpickler(pickle.Unpickler):
+class TorchUnpickler(pickle.Unpickler):
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(file, encoding="latin-1")
+        self.storage_dtypes: dict[str, str] = {}
+
+    def read(self) -> object:
+        """Raises ValueError for a pickle that is damaged or hostile."""
+        try:
+            return self.load()
+        except _MALFORMED as error:
+            raise ValueError(f"its pickle is cut off or damaged ({error})") from None
+
     def find_class(self, module: str, name: str) -> object:
-        if stand_in := _STAND_INS.get(f"{module}.{name}"):
+        origin = f"{module}.{name}"
+        if stand_in := _STAND_INS.get(origin):
             return _StandIn(stand_in)
         if module in ("torch", "torch.storage") and name in _STORAGE_DTYPES:
             return _STORAGE_DTYPES[name]
         if module == "torch" and name.startswith(_DTYPE_PREFIXES):
             return name
-        raise ValueError(f"it needs {module}.{name}, and pickled code is never run")
+        if _HOSTILE.fullmatch(origin):
+            raise ValueError(f"loading it would call {origin}, and pickled code is never run")
+        return type("Inert", (Inert,), {"origin": origin})
 
     def persistent_load(self, saved: Any) -> _Storage:
         _, dtype, key, *_ = saved
+        self.storage_dtypes[str(key)] = str(dtype)
         return _Storage(str(key), str(dtype))

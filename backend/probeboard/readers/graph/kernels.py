@@ -1,0 +1,69 @@
+"""Groups values into kernels, and kernels into the runs of their graph."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from probeboard.readers.graph.scopes import Scope, fill_scopes, flatten, parse_scope
+from probeboard.readers.graph.side_files import Graph
+from probeboard.readers.graph.values import Value
+from probeboard.readers.tensors.catalogue import Summary
+
+PARAMETER = "Parameter"  # the operator of a weight or a graph's input
+
+
+@dataclass(frozen=True)
+class Kernel:
+    operator: str
+    name: str  # as file names spell it
+    full_name: str  # with slashes, if the dump has them anywhere
+    time: int
+    inputs: dict[int, Summary] = field(default_factory=dict)
+    outputs: dict[int, Summary] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Run:
+    """One pass through a graph. A step may have several."""
+
+    graph: Graph
+    time: int
+    kernels: list[Kernel]
+    scopes: list[Scope]
+    parameters: list[Kernel]  # dumped after the kernels, so after any update
+
+
+def read_runs(values: Iterable[Value], graph: Graph) -> list[Run]:
+    passes: list[dict[tuple[str, str], Kernel]] = []
+    for kernel in _kernels(values, graph):
+        if not passes or (kernel.operator, kernel.name) in passes[-1]:
+            passes.append({})
+        passes[-1][kernel.operator, kernel.name] = kernel
+    order = {name: place for place, name in enumerate(graph.full_names)}
+    return [_run(list(found.values()), graph, order) for found in passes]
+
+
+def _kernels(values: Iterable[Value], graph: Graph) -> Iterable[Kernel]:
+    """In order of time. A slot that comes again belongs to the kernel's next call."""
+    seen = Counter[tuple[object, ...]]()
+    kernels: dict[tuple[object, ...], Kernel] = {}
+    for value in sorted(values, key=lambda value: value.time):
+        identity = value.operator, value.kernel, value.task
+        seen[identity, value.is_output, value.slot] += 1
+        call = identity, seen[identity, value.is_output, value.slot]
+        if call not in kernels:
+            name = flatten(value.kernel)
+            full_name = graph.full_names.get(name, value.kernel)
+            kernels[call] = Kernel(value.operator, name, full_name, value.time)
+        side = kernels[call].outputs if value.is_output else kernels[call].inputs
+        side[value.slot] = value.summary
+    return kernels.values()
+
+
+def _run(found: list[Kernel], graph: Graph, order: dict[str, int]) -> Run:
+    kernels = [kernel for kernel in found if kernel.operator != PARAMETER]
+    parameters = [kernel for kernel in found if kernel.operator == PARAMETER and kernel.outputs]
+    if all(kernel.name in order for kernel in kernels):  # independent kernels race for times
+        kernels.sort(key=lambda kernel: order[kernel.name])
+    scopes = fill_scopes([parse_scope(kernel.full_name) for kernel in kernels])
+    return Run(graph, found[0].time, kernels, scopes, sorted(parameters, key=lambda one: one.name))

@@ -1,0 +1,93 @@
+"""Finds the folders of a dump: `rank_<N>/<net>/<graph>/<step>`, or `rank_<N>/<time>/step_<S>`."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from probeboard.readers.assembly import (
+    Position,
+    finish_trace,
+    list_snapshots,
+    position_of,
+    refuse_several,
+)
+from probeboard.readers.graph import ascend, side_files
+from probeboard.readers.graph.calls import CallWriter
+from probeboard.readers.graph.kernels import read_runs
+from probeboard.readers.graph.values import STATISTICS_ROUNDOFF, Folder, find_values
+from probeboard.readers.places import Place
+from probeboard.readers.tensors.catalogue import Catalogue
+from probeboard.trace import Content, Dump, Trace
+
+_RANK = re.compile(r"rank_?\d{1,9}")
+_STEP = re.compile(r"(?:step_?)?(\d{1,9})")
+_DEEPEST_STEP = 6  # folders below the rank's; Ascend's own writer adds a time and a device
+
+
+def recognise(place: Place) -> Dump | None:
+    by_position: dict[Position, list[Folder]] = defaultdict(list)
+    roots: dict[object, Place] = {}
+    for folder in _folders(place):
+        position, rank_folder = _locate(folder.place)
+        by_position[position].append(folder)
+        roots.setdefault(rank_folder and rank_folder.path.parent, rank_folder or folder.place)
+    if not by_position:
+        return None
+    refuse_several(place, list(roots.values()))
+    snapshots = list_snapshots(
+        by_position, _read, lambda folders: (file for one in folders for file in one.files())
+    )
+    content = {Content.STATISTICS}
+    if any(folder.tensors for folders in by_position.values() for folder in folders):
+        content.add(Content.TENSORS)
+    return Dump(place.label, "mindspore-graph", "mindspore", frozenset(content), snapshots)
+
+
+def _folders(place: Place) -> Iterator[Folder]:
+    listing = list(place.walk())
+    converted = ascend.convert(listing)
+    for folder, names in listing + converted:
+        if found := find_values(folder, names):
+            yield found
+
+
+def _step_folder(folder: Place) -> Place:
+    folder = Place(folder.path.resolve(), folder.label, folder.fence)
+    return folder.parent if folder.path.name == ascend.CONVERTED else folder
+
+
+def _locate(folder: Place) -> tuple[Position, Place | None]:
+    """The step and rank, and the rank's folder if it is there."""
+    above = _step_folder(folder)
+    step = _STEP.fullmatch(above.path.name)
+    position = Position(step=int(step[1]) if step else 0)
+    for _ in range(_DEEPEST_STEP):
+        if _RANK.fullmatch(above.path.name):
+            return position._replace(rank=position_of([above.path.name]).rank), above
+        if step := step or _STEP.fullmatch(above.path.name):
+            position = Position(step=int(step[1]))
+        above = above.parent
+    return position, None
+
+
+def _read(folders: list[Folder], position: Position) -> Trace:
+    catalogue, writer = Catalogue(), CallWriter()
+    runs = []
+    for folder in folders:
+        rank_folder = _locate(folder.place)[1]
+        number = _step_folder(folder.place).parent.path.name
+        graph = side_files.read_graph(rank_folder, number)
+        runs += read_runs(folder.read(catalogue), graph)
+    if gap := side_files.selection_gap(rank_folder):
+        catalogue.gaps.append(gap)
+    for run in sorted(runs, key=lambda run: run.time):
+        writer.add_run(run)
+    has_table = not all(folder.tensors for folder in folders)
+    return finish_trace(
+        folders[0].place,
+        position,
+        writer.builder,
+        catalogue,
+        writer.stacks,
+        STATISTICS_ROUNDOFF if has_table else 0.0,
+    )
