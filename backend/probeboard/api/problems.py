@@ -12,11 +12,25 @@ from starlette.exceptions import HTTPException
 
 from probeboard.core.errors import ProbeboardError
 from probeboard.readers.text import printable
-from probeboard.store.errors import ConflictError, NotFoundError, TooLargeError
+from probeboard.store.errors import (
+    ConflictError,
+    GoneError,
+    NoRoomError,
+    NotFoundError,
+    TooLargeError,
+    UnavailableError,
+)
 
 MEDIA_TYPE = "application/problem+json"
 
-_STATUSES = {NotFoundError: 404, ConflictError: 409, TooLargeError: 413}
+_STATUSES = {
+    NotFoundError: 404,
+    ConflictError: 409,
+    GoneError: 410,
+    TooLargeError: 413,
+    UnavailableError: 503,
+    NoRoomError: 507,
+}
 
 
 class Problem(BaseModel):

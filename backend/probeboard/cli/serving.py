@@ -1,43 +1,62 @@
 """Starts the server."""
 
-import logging
+import signal
 import socket
-from collections.abc import Callable, Mapping
-from typing import Any
+import sys
+from collections.abc import Callable
+from importlib.util import find_spec
 
 import click
 import uvicorn
-from pydantic import ValidationError
-from pydantic_settings import SettingsError
 
 from probeboard.api.settings import Settings
+from probeboard.cli.logs import configure_logs
 from probeboard.core.errors import ProbeboardError
-from probeboard.store import Store
+from probeboard.jobs.cluster import NEEDS_DASK
+from probeboard.store import Store, tokens
 from probeboard.web import create_app
 
-
-def load_settings(flags: Mapping[str, Any]) -> Settings:
-    """A flag that was given wins over the environment."""
-    try:
-        return Settings(**{name: value for name, value in flags.items() if value not in (None, ())})
-    except ValidationError as error:
-        faults = (f"{fault['loc'][0]}: {fault['msg']}" for fault in error.errors())
-        raise ProbeboardError("; ".join(faults)) from None
-    except SettingsError as error:
-        raise ProbeboardError(str(error)) from None
+_FIRST_TOKEN = "first"
+_DRAIN_SECONDS = 20  # for requests under way, once the server is told to stop
 
 
 def run_server(settings: Settings, prepare: Callable[[Store], None] | None = None) -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    _check(settings)
+    configure_logs(settings.log_level, settings.log_format)
     with _bind(settings.host, settings.port) as listener:
-        store = Store(settings.data, settings.database)
+        store = Store(settings.data, settings.database, settings.quota)
         if prepare:
             prepare(store)
-        config = uvicorn.Config(create_app(settings, store), log_level="warning")
+        config = uvicorn.Config(
+            create_app(settings, store),
+            log_config=None,
+            access_log=False,
+            timeout_graceful_shutdown=_DRAIN_SECONDS,
+        )
         listener.listen(config.backlog)
+        first_token = _first_token(store) if settings.needs_tokens else None
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        click.echo(f"Probeboard is at http://{host}:{listener.getsockname()[1]}/ (Ctrl-C stops it)")
+        address = f"http://{host}:{listener.getsockname()[1]}{settings.root_path}/"
+        click.echo(f"Probeboard is at {address} (Ctrl-C stops it)")
+        if first_token:
+            click.echo(f"Sign in with this admin token, which is shown only now: {first_token}")
+        # Uvicorn raises the signal again once it has shut down.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         uvicorn.Server(config).run([listener])
+
+
+def _check(settings: Settings) -> None:
+    if settings.needs_tokens and settings.require_tokens is False:
+        raise ProbeboardError(f"{settings.host} is not loopback, so tokens cannot be turned off.")
+    if settings.scheduler and not find_spec("distributed"):
+        raise ProbeboardError(NEEDS_DASK)
+
+
+def _first_token(store: Store) -> str | None:
+    with store.database.writing(alone=True) as connection:
+        if tokens.every(connection):
+            return None
+        return tokens.create(connection, _FIRST_TOKEN, tokens.Scope.ADMIN)
 
 
 def _bind(host: str, port: int) -> socket.socket:

@@ -6,35 +6,37 @@ the lease lapses, and any runner resumes the job from its unfinished tasks.
 
 import logging
 import threading
+import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from itertools import islice
 
-from sqlalchemy.exc import OperationalError
-
 from probeboard.core.errors import ProbeboardError
 from probeboard.jobs.plans import plan
-from probeboard.jobs.tasks import Plan, run_task
+from probeboard.jobs.tasks import Plan, Work, run_task
+from probeboard.jobs.workers import Workers
+from probeboard.readers.text import printable
 from probeboard.store import Store, jobs
+from probeboard.store.errors import UnavailableError
 
 LEASE_SECONDS = 8.0
 MAX_ATTEMPTS = 3
 
 _POLL_SECONDS = 1.0
+_OUTAGE_PAUSE_SECONDS = 2.0
 _CONCURRENT_JOBS = 3  # so that a small job need not wait for a large one
+_REST_PER_PLANNING = 4  # a growing run is listed anew each round, which must not fill a core
 _log = logging.getLogger(__name__)
 
 
 class Runner:
     def __init__(self, store: Store, make_executor: Callable[[], Executor], workers: int) -> None:
         self._store = store
-        self._make_executor = make_executor
-        self._workers = workers
+        self._workers = Workers(make_executor, workers)
         self._name = uuid.uuid4().hex
-        self._executor: Executor | None = None
-        self._active: set[int] = set()
-        self._lock = threading.Lock()
+        self._active: dict[int, jobs.Claim] = {}
+        self._claiming = threading.Lock()
         self._news = threading.Event()
         self._stopping = threading.Event()
         loops = [self._work] * _CONCURRENT_JOBS + [self._renew_leases]
@@ -54,17 +56,17 @@ class Runner:
         self.wake()
         for thread in self._threads:
             thread.join()
-        if self._executor:
-            self._executor.shutdown(cancel_futures=True)
+        self._workers.stop()
 
     def _work(self) -> None:
         while not self._stopping.is_set():
             try:
                 if not self._take_a_job() and self._news.wait(_POLL_SECONDS):
                     self._news.clear()
-            except OperationalError:
-                _log.exception("The database did not answer. Jobs will resume when it does.")
-                self._stopping.wait(_POLL_SECONDS)
+            except Exception as error:  # noqa: BLE001  (the lease lapses, and the job resumes)
+                is_bug = not isinstance(error, UnavailableError)
+                _log.warning("Jobs are held up: %s", error, exc_info=is_bug)
+                self._stopping.wait(_OUTAGE_PAUSE_SECONDS)
 
     def _renew_leases(self) -> None:
         while not self._stopping.wait(LEASE_SECONDS / 4):
@@ -72,20 +74,25 @@ class Runner:
                 if active := set(self._active):
                     with self._store.database.writing() as connection:
                         jobs.renew(connection, active, self._name, LEASE_SECONDS)
-            except OperationalError:
-                _log.exception("Leases could not be renewed.")
+            except UnavailableError as error:
+                _log.warning("Leases could not be renewed: %s", error)
 
     def _take_a_job(self) -> bool:
-        with self._lock:
-            job = jobs.claim(self._store.database, self._name, LEASE_SECONDS, self._active)
+        with self._claiming:
+            # A dying worker takes other jobs' tasks with it. Retries go one at a time, so
+            # that the job which kills it cannot use up the attempts of the rest.
+            retries = all(one.attempts == 1 for one in [*self._active.values()])
+            job = jobs.claim(
+                self._store.database, self._name, LEASE_SECONDS, [*self._active], retries=retries
+            )
             if job is None:
                 return False
-            self._active.add(job.id)
+            self._active[job.id] = job
         self.wake()  # there may be more
         try:
             self._attempt(job)
         finally:
-            self._active.discard(job.id)
+            del self._active[job.id]
             self.wake()  # others may have waited for it
         return True
 
@@ -95,66 +102,87 @@ class Runner:
                 raise ProbeboardError(
                     f"Its process died {MAX_ATTEMPTS} times. It may have run out of memory."
                 )
-            self._run(job.id, plan(self._store, job.id, job.kind))
+            self._run(job)
         except BrokenExecutor:
-            self._release(job.id, excused=False)
-        except OperationalError:
-            raise
-        except ProbeboardError as error:
-            self._store.end_job(job.id, jobs.JobStatus.FAILED, str(error))
+            _log.warning("A worker died", extra={"job": job.id})
+            self._release(job, excused=False)
+        except UnavailableError as error:
+            _log.warning("A job waits: %s", error, extra={"job": job.id})
+            self._release(job, pause=_OUTAGE_PAUSE_SECONDS, note=f"Waiting. {error}")
         except Exception as error:  # noqa: BLE001  (its owner must see the job end)
-            _log.exception("Job %d failed", job.id)
-            self._store.end_job(job.id, jobs.JobStatus.FAILED, f"Internal error: {error!r}")
+            self._fail(job, error)
 
-    def _run(self, job: int, planned: Plan) -> None:
-        database = self._store.database
-        with database.writing() as connection:
-            finished = jobs.begin(connection, job, len(planned.work))
-        waiting = (task for task in enumerate(planned.work) if task[0] not in finished)
-        running: set[Future[None]] = set()
-        executor = self._current_executor()
-        try:
-            while self._is_wanted(job):
-                for number, work in islice(waiting, self._workers - len(running)):
-                    running.add(executor.submit(run_task, database.url, job, number, work))
-                if not running:
-                    self._finish(job, planned)
-                    return
-                done, running = wait(running, _POLL_SECONDS, FIRST_COMPLETED)
-                for future in done:
-                    future.result()
-        except BrokenExecutor:
-            self._forget_executor(executor)
-            raise
-        finally:
-            for future in running:
-                future.cancel()
-        self._release(job, excused=True)
-
-    def _finish(self, job: int, planned: Plan) -> None:
-        with self._store.database.reading() as connection:
-            summaries = jobs.summaries(connection, job)
-        if len(summaries) == len(planned.work):  # else it was cancelled just now
-            write = planned.reduce(summaries)
-            with self._store.database.writing() as connection:
-                if jobs.end(connection, job, jobs.JobStatus.DONE):
-                    write(connection)
-
-    def _is_wanted(self, job: int) -> bool:
-        with self._store.database.reading() as connection:
-            return not self._stopping.is_set() and jobs.is_held(connection, job, self._name)
-
-    def _release(self, job: int, *, excused: bool) -> None:
+    def _run(self, job: jobs.Claim) -> None:
+        began = time.monotonic()
+        planned = plan(self._store, job.id, job.kind)
+        tasks = planned.tasks()
         with self._store.database.writing() as connection:
-            jobs.release(connection, job, self._name, excused=excused)
+            finished = jobs.begin(connection, job.id, len(tasks))
+        rest = _REST_PER_PLANNING * (time.monotonic() - began)
+        if finished - tasks.keys():
+            self._store.restart_job(job.id)
+        elif self._run_tasks(job, (task for task in tasks.items() if task[0] not in finished)):
+            self._finish(job, planned, rest)
+        else:
+            self._release(job)
 
-    def _current_executor(self) -> Executor:
-        with self._lock:
-            self._executor = self._executor or self._make_executor()
-            return self._executor
+    def _run_tasks(self, job: jobs.Claim, waiting: Iterator[tuple[str, Work]]) -> bool:
+        """False if the job was taken away, or the runner is stopping."""
+        running: set[Future[None]] = set()
+        url = self._store.database.url
+        with self._workers.borrow() as executor:
+            try:
+                while not self._stopping.is_set() and self._holds(job):
+                    room = max(self._workers.size(executor) - len(running), 0)
+                    for name, work in islice(waiting, room):
+                        running.add(executor.submit(run_task, url, job.id, name, work))
+                    if not running:
+                        return True
+                    done, running = wait(running, _POLL_SECONDS, FIRST_COMPLETED)
+                    for future in done:
+                        future.result()
+            finally:
+                for future in running:
+                    future.cancel()
+        return False
 
-    def _forget_executor(self, broken: Executor) -> None:
-        with self._lock:
-            if self._executor is broken:
-                self._executor = None
-        broken.shutdown(wait=False)
+    def _finish(self, job: jobs.Claim, planned: Plan, rest: float) -> None:
+        with self._store.database.reading() as connection:
+            summaries = jobs.summaries(connection, job.id)
+        names = planned.tasks().keys()
+        if summaries.keys() != names:  # it was cancelled or restarted just now
+            self._release(job)
+            return
+        write = planned.reduce([summaries[name] for name in names])
+        with self._store.database.writing() as connection:
+            if jobs.complete(connection, job, self._name, rest):
+                write(connection)
+        took = {"job": job.id, "kind": job.kind.value, "seconds": round(time.time() - job.at, 3)}
+        _log.info("A job is done", extra=took)
+
+    def _fail(self, job: jobs.Claim, error: Exception) -> None:
+        if not self._holds(job):  # its run was deleted under it, or another runner has it
+            return
+        is_bug = not isinstance(error, ProbeboardError)
+        _log.warning("A job failed: %s", error, exc_info=is_bug, extra={"job": job.id})
+        reason = f"Internal error: {error!r}" if is_bug else str(error)
+        self._store.end_job(job.id, jobs.JobStatus.FAILED, printable(reason))
+
+    def _holds(self, job: jobs.Claim) -> bool:
+        with self._store.database.reading() as connection:
+            return jobs.is_held(connection, job.id, self._name)
+
+    def _release(
+        self, job: jobs.Claim, *, excused: bool = True, pause: float = 0, note: str | None = None
+    ) -> None:
+        """Outlasts an outage, since a lease that lapsed would count as a death."""
+        while True:
+            try:
+                with self._store.database.writing() as connection:
+                    jobs.release(
+                        connection, job.id, self._name, excused=excused, pause=pause, note=note
+                    )
+                return
+            except UnavailableError:
+                if self._stopping.wait(_POLL_SECONDS):
+                    return

@@ -4,7 +4,7 @@ A task's rows and its summary are committed together, and only while its job is 
 So a task may be run twice, or be cut short at any point, and leave nothing half done.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import TypeAlias
@@ -21,18 +21,29 @@ Work: TypeAlias = Callable[[], tuple[bytes, Write | None]]  # gives a summary as
 
 @dataclass(frozen=True)
 class Plan:
-    """Planning a job again must give the same tasks in the same order, for it to resume."""
+    """A job resumes from the tasks whose names are not yet recorded as finished.
+
+    If a finished task is no longer in the plan, the input has changed and the job starts again.
+    Tasks without names go by their place and number, so any growth of the input does that.
+    """
 
     work: list[Work]
     reduce: Callable[[list[str]], Write]
+    names: Sequence[str] = ()
+
+    def tasks(self) -> dict[str, Work]:
+        names = self.names or [f"{place} of {len(self.work)}" for place in range(len(self.work))]
+        return dict(zip(names, self.work, strict=True))
 
 
-def run_task(database_url: str, job: int, number: int, work: Work) -> None:
+def run_task(database_url: str, job: int, name: str, work: Work) -> None:
     with collection_paused():
         summary, write = work()
         with _database(database_url).writing() as connection:
-            if jobs.record_task(connection, job, number, summary.decode()) and write:
-                write(connection)
+            if jobs.record_task(connection, job, name, summary.decode()):
+                if write:
+                    write(connection)
+                jobs.count_task(connection, job)
 
 
 @cache

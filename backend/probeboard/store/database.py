@@ -1,4 +1,4 @@
-"""Connections and transactions."""
+"""Connections and transactions, which behave alike on SQLite and Postgres."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -6,40 +6,101 @@ from itertools import islice, repeat
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Connection, Table, create_engine, event
-from sqlalchemy.exc import ArgumentError
+from sqlalchemy import URL, Connection, Table, create_engine, event, func, make_url, select
+from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from probeboard.core.errors import ProbeboardError
+from probeboard.store.errors import NoRoomError, UnavailableError
 from probeboard.trace.arrays import Array
 
-_BATCH_ROWS = 50_000
+BATCH_ROWS = 50_000
+
 _BUSY_SECONDS = 300  # a worker holds SQLite's one write lock while it stores a whole step
+_KEPT_CONNECTIONS = 16
+_WRITERS_LOCK = 0x50524F42  # any number, as long as every process uses the same one
+_POSTGRES_FULL = "53100"
+# Classes of SQLSTATE: connection, rolled back, out of resources, shut down.
+_POSTGRES_OUTAGES = ("08", "40", "53", "57")
+_SQLITE_FULL = "database or disk is full"
+_SQLITE_OUTAGES = ("database is locked", "disk I/O error", "unable to open database file")
 
 
 class Database:
-    """Safe to share between threads. Any number of processes may open the same URL."""
+    """Safe to share between threads. Any number of processes may open the same URL.
+
+    A transaction raises UnavailableError where trying again later may help.
+    """
 
     def __init__(self, url: str) -> None:
         self.url = url
-        options = {"timeout": _BUSY_SECONDS} if url.startswith("sqlite") else {}
         try:
-            self.engine = create_engine(url, connect_args=options, max_overflow=-1)
-        except (ArgumentError, ImportError, TypeError) as error:
+            address = _with_driver(make_url(url))
+            self._is_sqlite = address.get_backend_name() == "sqlite"
+            self.engine = create_engine(
+                address,
+                connect_args={"timeout": _BUSY_SECONDS} if self._is_sqlite else {},
+                pool_size=_KEPT_CONNECTIONS,
+                max_overflow=-1,
+                pool_pre_ping=not self._is_sqlite,
+            )
+        except (ArgumentError, TypeError, ValueError) as error:
             raise ProbeboardError(f"The database URL cannot be used: {error}") from None
-        if self.engine.dialect.name == "sqlite":
+        except ImportError:
+            raise ProbeboardError("Postgres needs: pip install 'probeboard[postgres]'") from None
+        if self._is_sqlite:
             event.listen(self.engine, "connect", _configure_sqlite)
             event.listen(self.engine, "begin", _begin_sqlite)
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        with self.engine.connect() as connection:
+        """Sees the database as it was at the first query."""
+        with _naming_outages(), self.engine.connect() as connection:
+            if not self._is_sqlite:
+                connection.execution_options(isolation_level="REPEATABLE READ")
             yield connection
 
     @contextmanager
-    def writing(self) -> Iterator[Connection]:
-        """A transaction that commits unless the block raises."""
-        with self.engine.connect().execution_options(writes=True) as connection, connection.begin():
+    def writing(self, *, alone: bool = False) -> Iterator[Connection]:
+        """A transaction that commits unless the block raises.
+
+        With `alone`, no other is under way, as is always so in SQLite. Deleting needs that.
+        """
+        with (
+            _naming_outages(),
+            self.engine.connect().execution_options(writes=True) as connection,
+            connection.begin(),
+        ):
+            if not self._is_sqlite:
+                lock = func.pg_advisory_xact_lock if alone else func.pg_advisory_xact_lock_shared
+                connection.execute(select(lock(_WRITERS_LOCK)))
             yield connection
+
+
+def _with_driver(address: URL) -> URL:
+    if address.drivername == "sqlite":
+        return address
+    if address.get_backend_name() not in ("postgres", "postgresql"):
+        raise ValueError("it must begin with postgresql:// or sqlite://")
+    query = {"connect_timeout": "10", **address.query}
+    return address.set(drivername="postgresql+psycopg", query=query)
+
+
+@contextmanager
+def _naming_outages() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        cause = error.orig if isinstance(error, DBAPIError) else error  # COPY's is not wrapped
+        message = str(cause).partition("\n")[0]
+        driver, state = type(cause).__module__.partition(".")[0], getattr(cause, "sqlstate", None)
+        if state == _POSTGRES_FULL or (driver, message) == ("sqlite3", _SQLITE_FULL):
+            raise NoRoomError("The database's disk is full.") from error
+        is_disconnected = (driver, type(cause).__name__) == ("psycopg", "OperationalError")
+        if (state.startswith(_POSTGRES_OUTAGES) if state else is_disconnected) or (
+            driver == "sqlite3" and message in _SQLITE_OUTAGES
+        ):
+            raise UnavailableError(f"The database does not answer ({message}).") from error
+        raise
 
 
 def _configure_sqlite(connection: Any, _: object) -> None:
@@ -64,17 +125,25 @@ def insert_columns(
     owner_key, index_key = (column.name for column in table.primary_key)
     count = len(next(iter(columns.values())))
     columns = {index_key: np.arange(count), **columns}
-    names = [owner_key, *columns]
-    for start in range(0, count, _BATCH_ROWS):
-        batch = [_plain(column[start : start + _BATCH_ROWS]) for column in columns.values()]
+    for start in range(0, count, BATCH_ROWS):
+        batch = [_plain(column[start : start + BATCH_ROWS]) for column in columns.values()]
         rows = list(zip(islice(repeat(owner), len(batch[0])), *batch, strict=True))
-        if connection.dialect.name == "sqlite":  # five times faster than through dicts
-            quoted, marks = ", ".join(f'"{name}"' for name in names), ", ".join("?" * len(names))
-            connection.exec_driver_sql(
-                f"INSERT INTO {table.name} ({quoted}) VALUES ({marks})", rows
-            )
-        else:
-            connection.execute(table.insert(), [dict(zip(names, row, strict=True)) for row in rows])
+        insert_rows(connection, table.name, [owner_key, *columns], rows)
+
+
+def insert_rows(
+    connection: Connection, table: str, names: list[str], rows: list[tuple[Any, ...]]
+) -> None:
+    """By the driver's quickest way, which is five times quicker than through dicts."""
+    target = f'"{table}" (' + ", ".join(f'"{name}"' for name in names) + ")"
+    if connection.dialect.name == "sqlite":
+        marks = ", ".join("?" * len(names))
+        connection.exec_driver_sql(f"INSERT INTO {target} VALUES ({marks})", rows)
+        return
+    driver: Any = connection.connection.driver_connection
+    with driver.cursor() as cursor, cursor.copy(f"COPY {target} FROM STDIN") as copy:
+        for row in rows:
+            copy.write_row(row)
 
 
 def _plain(column: Array | list[Any]) -> list[Any]:

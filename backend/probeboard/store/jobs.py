@@ -1,4 +1,4 @@
-"""The jobs table. `done`, `failed` and `cancelled` are final."""
+"""The jobs table. `done`, `failed` and `cancelled` are final, until a job's input grows."""
 
 import time
 from collections.abc import Collection
@@ -7,7 +7,19 @@ from datetime import datetime, timezone
 from enum import Enum
 from typing import Any, NamedTuple, TypedDict
 
-from sqlalchemy import Connection, delete, exists, func, insert, or_, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    case,
+    delete,
+    exists,
+    func,
+    insert,
+    or_,
+    select,
+    update,
+)
+from sqlalchemy.exc import IntegrityError
 
 from probeboard.store.database import Database
 from probeboard.store.schema import analyses, jobs, runs, task_summaries
@@ -17,6 +29,7 @@ class JobKind(str, Enum):
     IMPORT = "import"
     COMPARISON = "comparison"
     OVERFLOW = "overflow"
+    ANALYSIS = "analysis"
 
 
 class JobStatus(str, Enum):
@@ -28,7 +41,10 @@ class JobStatus(str, Enum):
 
 
 ACTIVE = (JobStatus.QUEUED.value, JobStatus.RUNNING.value)
-STATE_COLUMNS = jobs.c["status", "error", "tasks_done", "tasks_total", "created_at"]
+STATE_COLUMNS = jobs.c["status", "error", "tasks_done", "tasks_total", "created_at", "live_until"]
+
+_QUEUED = {"status": JobStatus.QUEUED.value, "lease_owner": None}
+_LIVE_SECONDS = 100.0  # a collector that is heard from less often has died
 
 
 @dataclass(frozen=True)
@@ -49,7 +65,7 @@ class JobState:
     """What a run or an analysis shows of the job that makes it."""
 
     status: JobStatus
-    error: str | None
+    error: str | None  # why it failed, or what it is waiting for
     progress: Progress
     created_at: datetime
 
@@ -63,32 +79,36 @@ class JobState:
         }
 
 
+def is_live(row: Any) -> bool:
+    """Whether a collector is still sending steps to the run that this job imports."""
+    return bool(row.live_until > time.time())
+
+
 class Claim(NamedTuple):
     id: int
     kind: JobKind
     attempts: int  # this one included
+    at: float
 
 
 def create(connection: Connection, kind: JobKind) -> int:
     counters = {"tasks_done": 0, "tasks_total": 0, "attempts": 0, "lease_until": 0}
-    new = insert(jobs).values(kind=kind.value, status=ACTIVE[0], created_at=time.time(), **counters)
+    new = insert(jobs).values(kind=kind.value, created_at=time.time(), **_QUEUED, **counters)
     job: int = connection.execute(new.returning(jobs.c.id)).scalar_one()
     return job
 
 
-def claim(database: Database, owner: str, seconds: float, held: Collection[int]) -> Claim | None:
-    """Lease the oldest job that nobody holds and that waits for no import."""
-    imports = jobs.alias("imports")
-    waits = exists().where(
-        analyses.c.job_id == jobs.c.id,
-        or_(runs.c.id == analyses.c.target_id, runs.c.id == analyses.c.golden_id),
-        imports.c.id == runs.c.job_id,
-        imports.c.status.in_(ACTIVE),
-    )
-    is_free = jobs.c.status.in_(ACTIVE) & (jobs.c.lease_until < time.time())
-    oldest = select(jobs.c.id).where(is_free, jobs.c.id.not_in(list(held)), ~waits)
+def claim(
+    database: Database, owner: str, seconds: float, held: Collection[int], *, retries: bool
+) -> Claim | None:
+    """Lease the job that has been free longest. Without `retries`, none that has died before."""
+    now = time.time()
+    is_free = jobs.c.status.in_(ACTIVE) & (jobs.c.lease_until < now)
+    wanted = select(jobs.c.id).where(is_free, jobs.c.id.not_in(list(held)), ~_waits_for_import())
+    if not retries:
+        wanted = wanted.where(jobs.c.attempts == 0)
     with database.reading() as connection:
-        job = connection.scalar(oldest.order_by(jobs.c.id).limit(1))
+        job = connection.scalar(wanted.order_by(jobs.c.lease_until, jobs.c.id).limit(1))
     if job is None:
         return None
     lease = update(jobs).where(jobs.c.id == job, is_free)
@@ -96,12 +116,27 @@ def claim(database: Database, owner: str, seconds: float, held: Collection[int])
         won = connection.execute(
             lease.values(
                 status=JobStatus.RUNNING.value,
+                error=None,
+                again=False,
                 lease_owner=owner,
                 lease_until=time.time() + seconds,
                 attempts=jobs.c.attempts + 1,
             ).returning(jobs.c.kind, jobs.c.attempts)
         ).first()
-    return None if won is None else Claim(job, JobKind(won.kind), won.attempts)
+    return None if won is None else Claim(job, JobKind(won.kind), won.attempts, now)
+
+
+def _waits_for_import() -> ColumnElement[bool]:
+    """An analysis waits for what had arrived when it was asked for, and for nothing later."""
+    imports = jobs.alias("imports")
+    inputs = (key.parent for key in analyses.foreign_keys if key.references(runs))
+    return exists().where(
+        analyses.c.job_id == jobs.c.id,
+        or_(*(runs.c.id == column for column in inputs)),
+        imports.c.id == runs.c.job_id,
+        imports.c.status.in_(ACTIVE),
+        imports.c.covered_at < jobs.c.created_at,
+    )
 
 
 def renew(connection: Connection, held: Collection[int], owner: str, seconds: float) -> None:
@@ -109,12 +144,20 @@ def renew(connection: Connection, held: Collection[int], owner: str, seconds: fl
     connection.execute(ours.values(lease_until=time.time() + seconds))
 
 
-def release(connection: Connection, job: int, owner: str, *, excused: bool) -> None:
+def release(
+    connection: Connection,
+    job: int,
+    owner: str,
+    *,
+    excused: bool,
+    pause: float = 0.0,
+    note: str | None = None,
+) -> None:
     """Put a job back in the queue. An excused attempt does not count against it."""
     ours = update(jobs).where(jobs.c.id == job, jobs.c.lease_owner == owner)
     attempts = jobs.c.attempts - int(excused)
     connection.execute(
-        ours.values(status=ACTIVE[0], lease_owner=None, lease_until=0, attempts=attempts)
+        ours.values(**_QUEUED, lease_until=time.time() + pause, attempts=attempts, error=note)
     )
 
 
@@ -123,48 +166,103 @@ def is_held(connection: Connection, job: int, owner: str) -> bool:
     return holder == owner
 
 
-def begin(connection: Connection, job: int, tasks: int) -> set[int]:
-    """Note how many tasks there are, and return those that an earlier attempt finished."""
+def begin(connection: Connection, job: int, tasks: int) -> set[str]:
+    """Note how many tasks there are, and return those that are already finished."""
     connection.execute(update(jobs).where(jobs.c.id == job).values(tasks_total=tasks))
-    return set(
-        connection.scalars(select(task_summaries.c.task).where(task_summaries.c.job_id == job))
-    )
+    return set(connection.scalars(select(task_summaries.c.task).filter_by(job_id=job)))
 
 
-def record_task(connection: Connection, job: int, task: int, summary: str) -> bool:
+def record_task(connection: Connection, job: int, task: str, summary: str) -> bool:
     """False, with nothing changed, if the task is already done or its job has ended."""
-    state = select(jobs.c.status).where(jobs.c.id == job).with_for_update()
-    if connection.scalar(state) not in ACTIVE:
+    if connection.scalar(select(jobs.c.status).where(jobs.c.id == job)) not in ACTIVE:
         return False
-    if (
-        connection.scalar(select(task_summaries.c.task).filter_by(job_id=job, task=task))
-        is not None
-    ):
+    try:
+        with connection.begin_nested():
+            new = insert(task_summaries).values(job_id=job, task=task, summary=summary)
+            connection.execute(new)
+    except IntegrityError:
         return False
-    connection.execute(insert(task_summaries).values(job_id=job, task=task, summary=summary))
-    progress = update(jobs).where(jobs.c.id == job)
-    # A job that gets somewhere is not the kind that kills every worker.
-    connection.execute(progress.values(tasks_done=jobs.c.tasks_done + 1, attempts=1))
     return True
 
 
-def summaries(connection: Connection, job: int) -> list[str]:
-    query = select(task_summaries.c.summary).where(task_summaries.c.job_id == job)
-    return list(connection.scalars(query.order_by(task_summaries.c.task)))
+def count_task(connection: Connection, job: int) -> None:
+    """This locks the job's row, so it comes last in a task's transaction."""
+    # A job that gets somewhere is not the kind that kills every worker.
+    attempts = case((jobs.c.attempts > 1, 1), else_=jobs.c.attempts)
+    progress = update(jobs).where(jobs.c.id == job)
+    connection.execute(progress.values(tasks_done=jobs.c.tasks_done + 1, attempts=attempts))
+
+
+def summaries(connection: Connection, job: int) -> dict[str, str]:
+    query = select(task_summaries.c["task", "summary"]).filter_by(job_id=job)
+    return {row.task: row.summary for row in connection.execute(query)}
+
+
+def complete(connection: Connection, job: Claim, owner: str, pause: float) -> bool:
+    """False if the job is no longer the owner's. A growing run's import rests for `pause`."""
+    ours = update(jobs).where(jobs.c.id == job.id, jobs.c.lease_owner == owner)
+    completed = connection.execute(
+        ours.values(
+            status=case((jobs.c.again, JobStatus.QUEUED.value), else_=JobStatus.DONE.value),
+            attempts=0,
+            covered_at=job.at,
+            lease_owner=None,
+            lease_until=time.time() + pause,
+        ).returning(jobs.c.grown_at)
+    ).first()
+    if completed and completed.grown_at is None:
+        forget_tasks(connection, job.id)
+    return completed is not None
 
 
 def end(connection: Connection, job: int, status: JobStatus, error: str | None = None) -> bool:
-    """False, with nothing changed, if it had already ended."""
+    """Fail or cancel a job. False, with nothing changed, if it had already ended."""
     active = update(jobs).where(jobs.c.id == job, jobs.c.status.in_(ACTIVE))
-    ended = connection.execute(active.values(status=status.value, error=error, lease_owner=None))
-    connection.execute(delete(task_summaries).where(task_summaries.c.job_id == job))
-    return ended.rowcount > 0
+    ended = active.values(status=status.value, error=error, lease_owner=None, lease_until=0)
+    return connection.execute(ended).rowcount > 0
+
+
+def grow(connection: Connection, job: int, *, live: bool) -> None:
+    """Queue an import again, or have it run again if it is running."""
+    this = update(jobs).where(jobs.c.id == job)
+    connection.execute(this.values(grown_at=time.time(), again=True))
+    connection.execute(
+        this.where(jobs.c.status.not_in(ACTIVE)).values(**_QUEUED, error=None, attempts=0)
+    )
+    set_live(connection, job, live)
+
+
+def set_live(connection: Connection, job: int, live: bool) -> None:
+    growing = update(jobs).where(jobs.c.id == job, jobs.c.grown_at.is_not(None))
+    connection.execute(growing.values(live_until=time.time() + _LIVE_SECONDS if live else 0))
+
+
+def is_growing(connection: Connection, job: int) -> bool:
+    return connection.scalar(select(jobs.c.grown_at).where(jobs.c.id == job)) is not None
+
+
+def restart(connection: Connection, job: int) -> None:
+    """Queue a job to be done from its first task, unless it was cancelled."""
+    forget_tasks(connection, job)
+    wanted = update(jobs).where(jobs.c.id == job, jobs.c.status != JobStatus.CANCELLED.value)
+    counters = {"tasks_done": 0, "attempts": 0, "lease_until": 0, "covered_at": 0}
+    connection.execute(wanted.values(**_QUEUED, **counters, error=None))
+
+
+def forget_tasks(connection: Connection, job: int) -> None:
+    connection.execute(delete(task_summaries).filter_by(job_id=job))
 
 
 def remove(connection: Connection, job: int) -> None:
-    connection.execute(delete(task_summaries).where(task_summaries.c.job_id == job))
+    forget_tasks(connection, job)
     connection.execute(delete(jobs).where(jobs.c.id == job))
 
 
 def count_active(connection: Connection) -> int:
     return connection.execute(select(func.count()).where(jobs.c.status.in_(ACTIVE))).scalar_one()
+
+
+def census(connection: Connection) -> list[tuple[str, str, int]]:
+    """How many jobs there are of each kind and status."""
+    groups = jobs.c.kind, jobs.c.status
+    return [(*row,) for row in connection.execute(select(*groups, func.count()).group_by(*groups))]

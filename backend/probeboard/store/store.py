@@ -1,8 +1,10 @@
 """The operations that change the database and the data folder together."""
 
+import uuid
+from dataclasses import replace
 from pathlib import Path
 
-from sqlalchemy import Connection, delete, select, update
+from sqlalchemy import Connection, delete, insert, null, select, update
 from sqlalchemy.exc import DBAPIError
 
 from probeboard import migrations
@@ -10,92 +12,110 @@ from probeboard.core.errors import InputError, ProbeboardError
 from probeboard.readers import find_dump
 from probeboard.store import analyses, jobs, runs, schema
 from probeboard.store.database import Database
-from probeboard.store.errors import ConflictError
+from probeboard.store.errors import UnavailableError
 from probeboard.store.files import DataFolder
+from probeboard.store.intake import Intake
 from probeboard.store.jobs import JobKind, JobStatus
 from probeboard.store.pairings import delete_pairings
+from probeboard.store.schema import installation
 from probeboard.store.traces import delete_traces
-from probeboard.store.uploads import Uploads
 from probeboard.trace import Dump
+
+DATABASE_FILE = "probeboard.db"
 
 
 class Store:
     """Opening a store brings its database up to date. Threads and processes may share one."""
 
-    def __init__(self, data: Path, database_url: str | None = None) -> None:
+    def __init__(
+        self, data: Path, database_url: str | None = None, quota: int | None = None
+    ) -> None:
         try:
             self.files = DataFolder(data)
         except OSError as error:
             raise InputError(data, f"it cannot be the data folder ({error.strerror})") from None
-        self.files.sweep_scratch()
-        self.uploads = Uploads(self.files.uploads)
-        self.database = Database(database_url or f"sqlite:///{self.files.root / 'probeboard.db'}")
+        self.database = Database(database_url or f"sqlite:///{self.files.root / DATABASE_FILE}")
+        self.intake = Intake(self.database, self.files, quota)
         try:
-            with self.database.writing() as connection:
+            with self.files.lock("opening"), self.database.writing(alone=True) as connection:
                 migrations.upgrade(connection)
-        except DBAPIError as error:
-            where = self.database.engine.url.render_as_string()
-            raise ProbeboardError(
-                f"{where}: the database cannot be opened ({error.orig})"
-            ) from None
+                self.files.pair_with(installation_of(connection))
+        except (DBAPIError, UnavailableError) as error:
+            where = self.database.engine.url.set(query={}).render_as_string()
+            cause = error.orig if isinstance(error, DBAPIError) else error
+            raise ProbeboardError(f"{where}: it cannot be opened. {cause}") from None
 
     def add_files(self, name: str, label: str, folder: Path) -> int:
-        """Queue the import of a folder in the scratch space, which the run takes over."""
-        with self.database.writing() as connection:
-            run = runs.create(connection, name, label, None, None)
-            self.files.adopt(run, folder)
-        return run
+        return self.intake.add_files(name, label, folder)
 
     def add_in_place(self, name: str, path: Path) -> int:
         with self.database.writing() as connection:
             return runs.create(connection, name, str(path), path, None)
 
-    def commit_upload(self, upload: str) -> int:
-        """Queue the import of a finished upload. Doing so again gives the same run."""
-        with self.database.writing() as connection:
-            run = runs.of_upload(connection, upload)
-            if run is None:
-                manifest = self.uploads.manifest(upload)
-                if gaps := self.uploads.gaps(upload):
-                    first = manifest.files[gaps[0].file].path
-                    raise ConflictError(
-                        f"{len(gaps):,} files have not arrived whole, such as {first}."
-                    )
-                run = runs.create(connection, manifest.name, manifest.label, None, upload)
-                self.files.adopt(run, self.uploads.folder(upload))
-        self.uploads.remove(upload)
-        return run
-
     def open_dump(self, run: int) -> Dump:
+        """The run's dump. Of a growing run, it lists only the snapshots that are imported."""
+        dump = self.open_arrived(run)
+        if not self.files.growing(run).is_dir():
+            return dump
+        with self.database.reading() as connection:
+            query = select(schema.snapshots.c["step", "rank"]).filter_by(run_id=run)
+            imported = {(row.step, row.rank) for row in connection.execute(query)}
+        listed = [one for one in dump.snapshots if (one.step, one.rank) in imported]
+        return replace(dump, snapshots=listed)
+
+    def open_arrived(self, run: int) -> Dump:
+        """The run's dump, with all that has arrived of it."""
         with self.database.reading() as connection:
             origin = runs.origin(connection, run)
         if origin.path:
             return find_dump(origin.path, origin.label, confined=True)
-        return find_dump(self.files.dump_path(run, origin.label), origin.label)
+        path = self.files.dump_path(run, origin.label)
+        with self.files.lock_run(run):  # so that no step is listed while it is half appended
+            return find_dump(path, origin.label)
 
     def end_job(self, job: int, status: JobStatus, error: str | None = None) -> bool:
-        """Fail or cancel a job, and drop what it had stored. False if it had already ended."""
-        with self.database.writing() as connection:
+        """Fail or cancel a job, and drop what it had stored. False if it had already ended.
+
+        A growing run whose import fails keeps everything, and is tried again when it grows.
+        """
+        with self.database.writing(alone=True) as connection:
             if not jobs.end(connection, job, status, error):
                 return False
-            if connection.scalar(select(schema.jobs.c.kind).filter_by(id=job)) != JobKind.IMPORT:
+            if status is JobStatus.FAILED and jobs.is_growing(connection, job):
+                return True
+            jobs.forget_tasks(connection, job)
+            if not _is_import(connection, job):
                 delete_pairings(connection, analyses.of_job(connection, job)[0])
                 return True
             run = runs.of_job(connection, job)
+            for reader in analyses.jobs_reading(connection, run):
+                _restart_analysis(connection, reader)  # each then fails, and says why
             delete_traces(connection, run)
+            jobs.set_live(connection, job, False)
             connection.execute(update(schema.runs).filter_by(id=run).values(upload_id=None))
         self.files.remove(run)
         return True
 
+    def restart_job(self, job: int) -> None:
+        """Its input changed, so drop what it had stored. A run's analyses are redone with it."""
+        with self.database.writing(alone=True) as connection:
+            if not _is_import(connection, job):
+                _restart_analysis(connection, job)
+                return
+            run = runs.of_job(connection, job)
+            for reader in analyses.jobs_reading(connection, run):
+                _restart_analysis(connection, reader)
+            delete_traces(connection, run)
+            jobs.restart(connection, job)
+
     def delete_analysis(self, kind: JobKind, analysis: int) -> None:
-        with self.database.writing() as connection:
+        with self.database.writing(alone=True) as connection:
             _delete_analysis(connection, analyses.job_of(connection, kind, analysis))
 
     def delete_run(self, run: int) -> None:
         """With every analysis of it. The files of a dump registered in place are left alone."""
-        with self.database.writing() as connection:
+        with self.database.writing(alone=True) as connection:
             job = runs.job_of(connection, run)
-            jobs.end(connection, job, JobStatus.CANCELLED)
             for reader in analyses.jobs_reading(connection, run):
                 _delete_analysis(connection, reader)
             delete_traces(connection, run)
@@ -104,8 +124,25 @@ class Store:
         self.files.remove(run)
 
 
+def installation_of(connection: Connection) -> str:
+    name: str | None = connection.scalar(select(installation.c.name))
+    if name is None:
+        name = uuid.uuid4().hex
+        connection.execute(insert(installation).values(name=name))
+    return name
+
+
+def _is_import(connection: Connection, job: int) -> bool:
+    return bool(connection.scalar(select(schema.jobs.c.kind).filter_by(id=job)) == JobKind.IMPORT)
+
+
+def _restart_analysis(connection: Connection, job: int) -> None:
+    delete_pairings(connection, analyses.of_job(connection, job)[0])
+    connection.execute(update(schema.analyses).filter_by(job_id=job).values(result=null()))
+    jobs.restart(connection, job)
+
+
 def _delete_analysis(connection: Connection, job: int) -> None:
-    jobs.end(connection, job, JobStatus.CANCELLED)
     delete_pairings(connection, analyses.of_job(connection, job)[0])
     connection.execute(delete(schema.analyses).filter_by(job_id=job))
     jobs.remove(connection, job)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from probeboard.client.files import gather
 from probeboard.client.transport import Transport
 from probeboard.client.upload import upload
 from probeboard.core.errors import ProbeboardError
@@ -27,7 +28,6 @@ class Client:
     def __init__(
         self, server: str, token: str | None = None, *, timeout: float = 120, retries: int = 5
     ) -> None:
-        token = token or os.environ.get("PROBEBOARD_TOKEN")
         self._transport = Transport(server, token, timeout, retries)
 
     def upload(
@@ -39,13 +39,15 @@ class Client:
         wait: bool = True,
         progress: Callable[[int, int], None] | None = None,
     ) -> Json:
-        """Upload a dump, or finish an upload of it that was cut short.
+        """Upload a dump, or finish an upload of it, live or not, that was cut short.
 
         `progress` is called with the bytes that the server has and the bytes in all.
         """
-        return self._follow(
-            "runs", upload(self._transport, Path(path), name, tensors, progress), wait
-        )
+        header, files = gather(Path(path), name, tensors)
+        run = upload(self._transport, header, files, progress)
+        if name and "key" in header:  # a live upload may have named it already
+            run = self.rename_run(run, name)
+        return self._follow("runs", run, wait)
 
     def register(self, path: str, name: str | None = None, *, wait: bool = True) -> Json:
         """Import a dump that lies on the server, in a folder that its operator allowed."""
@@ -64,6 +66,10 @@ class Client:
     def delete_run(self, run: Json | int) -> None:
         """Delete a run, and every analysis of it."""
         self._transport.request("DELETE", f"/runs/{_id(run)}")
+
+    def export_run(self, run: Json | int, path: str | os.PathLike[str]) -> None:
+        """Save a run's files as a tar archive, which `upload` takes."""
+        self._transport.download(f"/runs/{_id(run)}/export.tar", Path(path))
 
     def compare(self, target: Json | int, golden: Json | int, *, wait: bool = True) -> Json:
         """The comparison. Its verdict and suspects are under `result`."""
@@ -93,7 +99,7 @@ class Client:
 
     def _follow(self, collection: str, subject: Json, wait: bool) -> Json:
         pause = 0.02
-        while wait and subject["status"] in ("queued", "running"):
+        while wait and subject["status"] in ("queued", "running") and not subject.get("live"):
             time.sleep(pause)
             pause = min(1.3 * pause, 1.0)
             subject = self.get(f"/{collection}/{subject['id']}")

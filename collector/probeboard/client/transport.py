@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import json
+import os
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from http.client import HTTPException
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
-from probeboard.core.errors import ProbeboardError
+from probeboard.core.errors import InputError, ProbeboardError
 
 _PASSING_TROUBLE = (502, 503, 504)
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -38,6 +41,8 @@ class Transport:
             is_usable = False
         if not is_usable:
             raise ServerError(f"{server}: it is not an http or https address")
+        self.answered_at = 0.0  # by the monotonic clock
+        token = (token or os.environ.get("PROBEBOARD_TOKEN", "")).strip()
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._timeout, self._retries = timeout, retries
         # Clusters often set a proxy for everything, which cannot reach this machine's own ports.
@@ -71,16 +76,41 @@ class Transport:
             time.sleep(min(0.25 * 2**attempt, _MAX_PAUSE_SECONDS))
         return self._send(request)
 
-    def _send(self, request: urllib.request.Request) -> Any:
+    def download(self, path: str, destination: Path) -> None:
+        """The file appears only once it is whole."""
+        request = urllib.request.Request(f"{self.server}/api/v1{path}", headers=self._headers)
+        partial = destination.with_name(f"{destination.name}.partial")
+        try:
+            with partial.open("wb") as file:
+                for chunk in self._chunks(request):
+                    file.write(chunk)
+            partial.replace(destination)
+        except OSError as error:
+            raise InputError(destination, f"it cannot be written ({error.strerror})") from None
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def _chunks(self, request: urllib.request.Request) -> Iterator[bytes]:
+        with self._open(request) as response:
+            while chunk := response.read(1 << 20):
+                yield chunk
+
+    @contextmanager
+    def _open(self, request: urllib.request.Request) -> Iterator[Any]:
         try:
             with self._opener.open(request, timeout=self._timeout) as response:
-                content, status = response.read(), response.status
+                yield response
         except urllib.error.HTTPError as error:
             with error:
                 raise ServerError(self._detail(error), error.code) from None
         except (OSError, HTTPException) as error:
             cause = getattr(error, "reason", error)
             raise ServerError(f"{self.server}: the server cannot be reached ({cause})") from None
+        self.answered_at = time.monotonic()
+
+    def _send(self, request: urllib.request.Request) -> Any:
+        with self._open(request) as response:
+            content, status = response.read(), response.status
         try:
             return json.loads(content) if content else None
         except ValueError:

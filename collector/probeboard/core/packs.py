@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 PACK_BYTES = 16 << 20  # of data; what clients aim for
 MAX_PACK_BYTES = 64 << 20  # what a server accepts
+OVERLAP_BYTES = 1024  # of a growing file are compared, to see that it is still the same file
 CHECKSUM_HEADER = "X-Pack-CRC32"
 
 _LENGTH = struct.Struct("<I")

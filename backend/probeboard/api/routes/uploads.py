@@ -5,19 +5,21 @@ from fastapi import APIRouter, Header, Path, Request
 from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 
-from probeboard.api.dependencies import App, Name, Reader, Services
+from probeboard.api.dependencies import App, IdField, Name, Services
 from probeboard.core import packs
 from probeboard.core.errors import ProbeboardError
 from probeboard.readers import archives
 from probeboard.readers.limits import MAX_FILES
 from probeboard.store import runs
 from probeboard.store.errors import TooLargeError
+from probeboard.store.manifests import Manifest, ManifestFile
 from probeboard.store.runs import Run
-from probeboard.store.uploads import Gap, Manifest, ManifestFile
+from probeboard.store.uploads import Gap
 
 router = APIRouter(prefix="/uploads", tags=["uploads"])
 
-UploadId = Annotated[str, Path(pattern="^[0-9a-f]{32}$")]
+_HEX = "^[0-9a-f]{32}$"
+UploadId = Annotated[str, Path(pattern=_HEX)]
 _BINARY_BODY = {
     "requestBody": {
         "required": True,
@@ -30,6 +32,8 @@ class UploadRequest(BaseModel):
     name: Name | None = Field(None, description="The run's name; by default from `label`.")
     label: Name = Field(description="The name of the folder or archive, for messages.")
     files: list[ManifestFile] = Field(min_length=1, max_length=MAX_FILES)
+    key: str | None = Field(None, pattern=_HEX, description="Uploads with one key grow one run.")
+    run: IdField | None = Field(None, description="That run, once known, to learn of its deletion.")
 
 
 class UploadState(BaseModel):
@@ -38,14 +42,14 @@ class UploadState(BaseModel):
 
 
 @router.post("")
-def begin_upload(app: App, connection: Reader, request: UploadRequest) -> UploadState:
+def begin_upload(app: App, request: UploadRequest) -> UploadState:
     """Begin or resume an upload. The answer lists what the server still lacks."""
-    manifest = Manifest(request.name or archives.stem(request.label), request.label, request.files)
-    if sum(file.size for file in manifest.files) > (limit := app.settings.max_upload_bytes):
+    name = request.name or archives.stem(request.label)
+    manifest = Manifest(name, request.label, request.files, request.key)
+    if manifest.size > (limit := app.settings.max_upload_bytes):
         raise TooLargeError(f"{manifest.label}: it is larger than the limit of {limit:,} bytes.")
-    upload = manifest.id
-    is_committed = runs.of_upload(connection, upload) is not None
-    return UploadState(id=upload, missing=[] if is_committed else app.store.uploads.begin(manifest))
+    upload, missing = app.store.intake.begin(manifest, request.run)
+    return UploadState(id=upload, missing=missing)
 
 
 @router.put("/{id}/packs", status_code=204, openapi_extra=_BINARY_BODY)
@@ -71,13 +75,13 @@ def _store_pack(app: Services, upload: str, pack: bytes, checksum: str, is_gzipp
         raise TooLargeError(f"The pack is larger than the limit of {packs.MAX_PACK_BYTES:,} bytes.")
     if packs.checksum(pack) != checksum.lower():
         raise ProbeboardError("The pack does not match its checksum. Send it again.")
-    app.store.uploads.write_pack(upload, pack)
+    app.store.intake.uploads.write_pack(upload, pack)
 
 
 @router.post("/{id}/commit", status_code=202)
-def commit_upload(app: App, id: UploadId) -> Run:
-    """Queue the import of a finished upload. Committing again gives the same run."""
-    run = app.store.commit_upload(id)
+def commit_upload(app: App, id: UploadId, live: bool = False) -> Run:
+    """Queue the import of a finished upload. `live` says that more will follow under its key."""
+    run = app.store.intake.commit(id, live=live)
     app.runner.wake()
     with app.store.database.reading() as connection:
         return runs.get(connection, run)

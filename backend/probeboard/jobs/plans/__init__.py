@@ -9,6 +9,7 @@ _PLANNERS = {
     JobKind.IMPORT: imports.plan,
     JobKind.COMPARISON: comparisons.plan,
     JobKind.OVERFLOW: overflow.plan,
+    JobKind.ANALYSIS: overflow.plan,
 }
 
 

@@ -5,7 +5,7 @@ from functools import partial
 from pydantic import TypeAdapter
 
 from probeboard.analysis.results import abridge
-from probeboard.jobs.tasks import Plan, Write
+from probeboard.jobs.tasks import Plan, Work, Write
 from probeboard.store import Store, runs
 from probeboard.store.traces import write_trace
 from probeboard.trace import Snapshot
@@ -16,13 +16,14 @@ _WARNINGS = TypeAdapter(list[str])
 def plan(store: Store, job: int) -> Plan:
     with store.database.reading() as connection:
         run = runs.of_job(connection, job)
-    dump = store.open_dump(run)
+    dump = store.open_arrived(run)
 
     def reduce(summaries: list[str]) -> Write:
         found = [text for summary in summaries for text in _WARNINGS.validate_json(summary)]
         return partial(runs.describe, run=run, dump=dump, warnings=abridge(dump.warnings + found))
 
-    return Plan([partial(_import, run, snapshot) for snapshot in dump.snapshots], reduce)
+    work: list[Work] = [partial(_import, run, snapshot) for snapshot in dump.snapshots]
+    return Plan(work, reduce, [f"{one.step} {one.rank} {one.size}" for one in dump.snapshots])
 
 
 def _import(run: int, snapshot: Snapshot) -> tuple[bytes, Write]:

@@ -4,6 +4,7 @@ Tables with a row for each call or slot have no foreign keys, which would be che
 times for each step. The functions that delete their owners delete them too.
 """
 
+from probeboard.store.schema.access_tables import installation, sessions, tokens
 from probeboard.store.schema.analysis_tables import analyses, cells, nodes, pair_rows, pairings
 from probeboard.store.schema.base import metadata
 from probeboard.store.schema.job_tables import jobs, task_summaries
@@ -23,16 +24,19 @@ __all__ = [
     "calls",
     "cells",
     "forms",
+    "installation",
     "jobs",
     "metadata",
     "nodes",
     "pair_rows",
     "pairings",
     "runs",
+    "sessions",
     "slot_values",
     "slots",
     "snapshots",
     "stacks",
     "structures",
     "task_summaries",
+    "tokens",
 ]

@@ -1,13 +1,8 @@
 """Jobs, and what their finished tasks left."""
 
-from sqlalchemy import (
-    Column,
-    Double,
-    Integer,
-    Text,
-)
+from sqlalchemy import Boolean, Column, Double, Integer, Table, Text, false
 
-from probeboard.store.schema.base import bulk, entity, required
+from probeboard.store.schema.base import entity, metadata, required
 
 jobs = entity(
     "jobs",
@@ -20,5 +15,16 @@ jobs = entity(
     Column("lease_owner", Text),
     required("lease_until", Double),  # times are seconds since the epoch
     required("created_at", Double),
+    # The import of a growing run is queued again whenever more arrives.
+    Column("grown_at", Double),  # NULL for every other job
+    required("again", Boolean, server_default=false()),  # more arrived while it ran
+    required("covered_at", Double, server_default="0"),  # what came before then is imported
+    required("live_until", Double, server_default="0"),  # a collector is expected to send more
 )
-task_summaries = bulk("task_summaries", "job_id", "task", required("summary", Text))
+task_summaries = Table(
+    "task_summaries",
+    metadata,
+    Column("job_id", Integer, primary_key=True, autoincrement=False),
+    Column("task", Text, primary_key=True),
+    required("summary", Text),
+)

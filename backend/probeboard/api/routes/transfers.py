@@ -1,0 +1,70 @@
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import quote
+
+from fastapi import APIRouter
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel
+
+from probeboard.api.dependencies import App, Id
+from probeboard.core.paths import files_below
+from probeboard.store import jobs, runs
+from probeboard.store.errors import ConflictError, GoneError, NotFoundError
+
+router = APIRouter(prefix="/runs", tags=["runs"])
+
+_TAR = "application/x-tar"
+_CHUNK_BYTES = 1 << 20
+
+
+class Liveness(BaseModel):
+    live: bool
+
+
+@router.put("/{id}/live", status_code=204)
+def set_live(app: App, id: Id, request: Liveness) -> None:
+    """Say that a growing run has a collector, which holds for 100 seconds, or that it has none."""
+    try:
+        with app.store.database.writing() as connection:
+            jobs.set_live(connection, runs.job_of(connection, id), request.live)
+    except NotFoundError:
+        raise GoneError(f"Run {id} was deleted on the server.") from None
+
+
+@router.get(
+    "/{id}/export.tar", response_class=StreamingResponse, responses={200: {"content": {_TAR: {}}}}
+)
+def export_run(app: App, id: Id) -> StreamingResponse:
+    """The run's files, as an archive that any Probeboard imports."""
+    with app.store.database.reading() as connection:
+        name, origin = runs.get(connection, id).name, runs.origin(connection, id)
+    path = origin.path or app.store.files.dump_path(id, origin.label)
+    with app.store.files.lock_run(id):
+        members = _members(path)
+    if not members:
+        raise ConflictError(f"The files of run {id} are missing.")
+    disposition = f"attachment; filename*=utf-8''{quote(name, safe='')}.tar"
+    return StreamingResponse(_tar(members), 200, {"Content-Disposition": disposition}, _TAR)
+
+
+def _members(path: Path) -> dict[Path, tarfile.TarInfo]:
+    """Sizes are taken now, so a run that grows meanwhile is exported as it was."""
+    root, files = (path.parent, [path]) if path.is_file() else (path, files_below(path))
+    members = {}
+    for file in files:
+        if file.is_file() and file.resolve().is_relative_to(root.resolve()):
+            member = members[file] = tarfile.TarInfo(file.relative_to(root).as_posix())
+            member.size, member.mtime = file.stat().st_size, int(file.stat().st_mtime)
+    return members
+
+
+def _tar(members: dict[Path, tarfile.TarInfo]) -> Iterator[bytes]:
+    """`tarfile` writes to a file, where a response has to be handed its chunks."""
+    for path, member in members.items():
+        yield member.tobuf()
+        with path.open("rb") as file:
+            for offset in range(0, member.size, _CHUNK_BYTES):
+                yield file.read(min(_CHUNK_BYTES, member.size - offset))
+        yield bytes(-member.size % tarfile.BLOCKSIZE)
+    yield bytes(2 * tarfile.BLOCKSIZE)

@@ -1,0 +1,46 @@
+"""Makes flags of the server's settings, and settings of the flags."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+import click
+from pydantic import ValidationError
+
+from probeboard.api.settings import Settings
+from probeboard.core.errors import ProbeboardError
+
+_Command = TypeVar("_Command", bound=Callable[..., None])
+
+
+def setting_flags(*names: str) -> Callable[[_Command], _Command]:
+    """A flag for each named setting, or for all."""
+
+    def decorate(command: _Command) -> _Command:
+        for name in reversed(names or tuple(Settings.model_fields)):
+            command = _flag(name)(command)
+        return command
+
+    return decorate
+
+
+def load_settings(flags: Mapping[str, Any]) -> Settings:
+    """A flag that was given wins over the environment."""
+    try:
+        return Settings(**{name: value for name, value in flags.items() if value not in (None, ())})
+    except ValidationError as error:
+        faults = (f"{fault['loc'][0]}: {fault['msg']}" for fault in error.errors())
+        raise ProbeboardError("; ".join(faults)) from None
+
+
+def _flag(name: str) -> Callable[[_Command], _Command]:
+    field, flag = Settings.model_fields[name], name.replace("_", "-")
+    text = (field.description or "").replace("`", "")
+    if field.annotation == bool | None:
+        return click.option(f"--{flag}/--no-{flag}", default=None, help=text)
+    if get_origin(field.annotation) is list:
+        return click.option(f"--{flag}", multiple=True, help=f"{text} May be repeated.")
+    if field.default_factory is None and field.default:
+        text += f"  [default: {field.default}]"
+    is_choice = get_origin(field.annotation) is Literal
+    kind = click.Choice(get_args(field.annotation)) if is_choice else None
+    return click.option(f"--{flag}", type=kind, help=text)

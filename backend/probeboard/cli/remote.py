@@ -1,0 +1,46 @@
+"""The commands that talk to a server."""
+
+import json
+from pathlib import Path
+
+import click
+
+from probeboard.cli.output import json_option, progress_bar
+from probeboard.client import Client
+
+server_option = click.option(
+    "--server",
+    metavar="URL",
+    required=True,
+    envvar="PROBEBOARD_SERVER",
+    help="The server. Its token, if it needs one, comes from PROBEBOARD_TOKEN.",
+)
+
+
+@click.command()
+@click.argument("path", type=click.Path(path_type=Path))
+@server_option
+@click.option("--name", help="The run's name.  [default: the folder's]")
+@click.option("--no-tensors", is_flag=True, help="Leave saved tensors out.")
+@json_option
+def upload(path: Path, server: str, name: str | None, no_tensors: bool, as_json: bool) -> None:
+    """Upload the dump at PATH, and wait until it is ready.
+
+    If an upload of it was cut short, live or not, this sends only what is missing.
+    """
+    with progress_bar("Uploading", "B") as progress:
+        run = Client(server).upload(path, name, tensors=not no_tensors, progress=progress)
+    for warning in run["warnings"]:
+        click.echo(f"warning: {warning}", err=True)
+    click.echo(json.dumps(run, indent=2) if as_json else f"Run {run['id']} is ready: {run['name']}")
+
+
+@click.command()
+@click.argument("run", type=int)
+@click.argument("archive", type=click.Path(path_type=Path, dir_okay=False))
+@server_option
+def export(run: int, archive: Path, server: str) -> None:
+    """Save the files of the RUN with that id as a tar ARCHIVE, which `upload` takes."""
+    if archive.suffix != ".tar":
+        raise click.BadParameter("its name must end in .tar", param_hint="ARCHIVE")
+    Client(server).export_run(run, archive)

@@ -1,0 +1,82 @@
+"""Workers of a Dask cluster, behind the interface of a process pool."""
+
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from probeboard.core.errors import ProbeboardError
+from probeboard.store.errors import UnavailableError
+
+NEEDS_DASK = "--scheduler needs: pip install 'probeboard[dask]'"
+
+_T = TypeVar("_T")
+
+_CONNECT_SECONDS = 10
+
+
+class WorkerDiedError(BrokenExecutor, ProbeboardError):
+    pass
+
+
+class SchedulerLostError(UnavailableError):
+    def __init__(self, scheduler: str) -> None:
+        super().__init__(f"{scheduler}: the Dask scheduler cannot be reached.")
+
+
+class Cluster(Executor):
+    """Tasks name files by path, so every worker must see them where this process does."""
+
+    def __init__(self, scheduler: str) -> None:
+        try:
+            from distributed import Client
+        except ImportError:
+            raise ProbeboardError(NEEDS_DASK) from None
+        self._scheduler = scheduler
+        try:
+            self._client: Any = Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except ValueError as error:
+            raise ProbeboardError(f"{scheduler}: it is no scheduler's address ({error})") from None
+        except OSError:
+            raise SchedulerLostError(self._scheduler) from None
+
+    @property
+    def size(self) -> int:
+        """How many tasks its workers can run at once. They may come and go."""
+        self._require_connection()
+        try:
+            return int(sum(self._client.nthreads().values()))
+        except OSError:
+            raise SchedulerLostError(self._scheduler) from None
+
+    def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> Future[_T]:
+        self._require_connection()
+        # Dask would look inside the arguments, and takes some tuples and lists for its own.
+        remote = self._client.submit(partial(fn, *args, **kwargs), pure=False)
+        future: Future[_T] = Future()
+        future.add_done_callback(lambda _: remote.release())
+        remote.add_done_callback(partial(self._relay, future))
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        with suppress(OSError):
+            self._client.close()
+
+    def _require_connection(self) -> None:
+        if self._client.status != "running":
+            raise SchedulerLostError(self._scheduler)
+
+    def _relay(self, future: Future[Any], remote: Any) -> None:
+        from distributed import KilledWorker
+
+        if not future.set_running_or_notify_cancel():
+            return
+        try:
+            future.set_result(remote.result())
+        except KilledWorker:
+            future.set_exception(WorkerDiedError("A Dask worker died. It may be out of memory."))
+        except CancelledError:
+            future.set_exception(SchedulerLostError(self._scheduler))
+        except Exception as error:  # noqa: BLE001  (it is raised where the result is taken)
+            future.set_exception(error)

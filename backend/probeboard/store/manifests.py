@@ -1,0 +1,72 @@
+"""What an upload says that it will send."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from probeboard.core.errors import InputError
+from probeboard.core.paths import relative_parts
+
+_MAX_PATH_BYTES = 2048  # with the data folder before it, a path must stay within PATH_MAX
+
+
+@dataclass(frozen=True)
+class ManifestFile:
+    path: str
+    size: int
+    stamp: str = ""  # anything that changes when the content does, such as a time
+
+    def below(self, folder: Path) -> Path:
+        return folder.joinpath(*relative_parts(self.path))
+
+
+@dataclass(frozen=True)
+class Manifest:
+    name: str
+    label: str  # the name of the folder or file that the user chose
+    files: Sequence[ManifestFile]
+    key: str | None = None  # uploads with one key add to one growing run
+    starts: Sequence[int] = ()  # by file, the offset up to which that run needs nothing
+
+    @property
+    def id(self) -> str:
+        """The same files under the same name are the same upload, which is how one resumes."""
+        return hashlib.sha256(self.to_json().encode()).hexdigest()[:32]
+
+    @property
+    def size(self) -> int:
+        """The bytes to send."""
+        return sum(file.size for file in self.files) - sum(self.starts)
+
+    def start(self, file: int) -> int:
+        return self.starts[file] if self.starts else 0
+
+    def to_json(self) -> str:
+        return json.dumps(self, default=vars)
+
+    @staticmethod
+    def from_json(text: str) -> "Manifest":
+        fields = json.loads(text)
+        return Manifest(**{**fields, "files": [ManifestFile(**one) for one in fields["files"]]})
+
+    def check(self) -> None:
+        files: set[tuple[str, ...]] = set()
+        folders: set[tuple[str, ...]] = {()}
+        for file in self.files:
+            try:
+                parts = relative_parts(file.path)
+            except ValueError as error:
+                raise InputError(ascii(file.path), str(error)) from None
+            above = [parts[:depth] for depth in range(1, len(parts))]
+            if parts in files or parts in folders or not files.isdisjoint(above):
+                raise InputError(
+                    ascii(file.path), "the manifest lists it twice, or as a folder too"
+                )
+            if file.size < 0:
+                raise InputError(ascii(file.path), "its size is negative")
+            if len(file.path.encode(errors="replace")) > _MAX_PATH_BYTES:
+                raise InputError(ascii(file.path), f"the path is over {_MAX_PATH_BYTES:,} bytes")
+            files.add(parts)
+            folders.update(above)
