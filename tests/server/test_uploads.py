@@ -1,6 +1,8 @@
 """The resumable protocol."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
 
 import pytest
 
@@ -8,6 +10,7 @@ from probeboard.client import upload
 from probeboard.core.packs import CHECKSUM_HEADER, Piece, build_pack, checksum
 from tests.support.cli import error_of, run
 from tests.support.dumps import only
+from tests.support.faults import STEPS, write_steps
 
 
 def begin(server, label, sizes):
@@ -71,3 +74,31 @@ def test_tensors_may_be_left_out(server, corpus):
     runs = [server.client.upload(case / side, tensors=False) for side in ("target", "golden")]
     result = server.client.compare(*runs)["result"]
     assert result["suspects"][0]["module"] == "encoder.norm"
+
+
+def test_two_uploads_of_one_dump_at_once_make_one_run(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(upload, "PACK_BYTES", 500)
+    dump = write_steps(tmp_path / "twice")
+    with ThreadPoolExecutor(4) as pool:
+        runs = list(pool.map(server.client.upload, [dump] * 4))
+    assert {(run["id"], run["values"]) for run in runs} == {(runs[0]["id"], 2 * len(STEPS))}
+
+
+def test_a_request_that_is_dropped_halfway_stores_nothing(server):
+    state = begin(server, "dropped", {"dump.json": 8}).json()
+    pack = build_pack([Piece(0, 0, 8)], [b"12345678"])
+    connection = HTTPConnection(server.url.removeprefix("http://"))
+    headers = {CHECKSUM_HEADER: checksum(pack), "Content-Length": len(pack)}
+    connection.request("PUT", f"/api/v1/uploads/{state['id']}/packs", pack[:-3], headers)
+    connection.close()
+    assert begin(server, "dropped", {"dump.json": 8}).json() == state
+
+
+def test_an_exported_run_imports_as_the_same(server, corpus, tmp_path):
+    first = server.client.upload(corpus("ms26-tensor") / "golden")
+    run("export", first["id"], tmp_path / "copy.tar", "--server", server.url)
+    second = server.client.upload(tmp_path / "copy.tar")
+    assert (second["values"], second["content"]) == (first["values"], first["content"])
+    assert server.client.compare(second, first)["result"]["verdict"] == "identical"
+    assert "no run 9999" in error_of("export", 9999, tmp_path / "x.tar", "--server", server.url)
+    assert [path.name for path in tmp_path.iterdir()] == ["copy.tar"]
