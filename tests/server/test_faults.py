@@ -99,7 +99,9 @@ def test_a_full_disk_refuses_uploads_and_holds_jobs_until_there_is_room(faults, 
         pytest.skip("this system lets no process mount a small disk of its own")
     refused = write_steps(tmp_path / "refused", range(3))
 
-    with running_server(data, "--workers", 1, launcher=small_disk, env=faults.environment) as server:
+    with running_server(
+        data, "--workers", 1, launcher=small_disk, env=faults.environment
+    ) as server:
         filler = Path(f"/proc/{server.process.pid}/root{data}/filler")
         with faults.holding() as held:
             run = server.client.upload(write_steps(tmp_path / "run"), wait=False)

@@ -51,7 +51,7 @@ class LiveUpload:
         self._changed = threading.Condition()
         self._closing = threading.Event()
         self._run: int | None = None
-        self._is_healthy = self._has_warned = self._has_given_up = False
+        self._is_failing = self._has_warned = self._has_given_up = False
         try:
             mark_folder(self._folder, key, name)
         except OSError as error:
@@ -83,7 +83,8 @@ class LiveUpload:
         while self._thread.is_alive() and not self._has_given_up:
             self._thread.join(0.05)
             answered = self._transport.answered_at
-            patience = _PATIENCE_SECONDS if self._is_healthy else _SHORT_PATIENCE_SECONDS
+            is_healthy = answered and not self._is_failing
+            patience = _PATIENCE_SECONDS if is_healthy else _SHORT_PATIENCE_SECONDS
             if time.monotonic() - max(began, answered) > patience:
                 self._give_up(f"{self._transport.server}: the server does not answer")
 
@@ -95,10 +96,10 @@ class LiveUpload:
                     lambda: self._waiting or self._closing.is_set(), _HEARTBEAT_SECONDS
                 )
                 batch, is_last = dict(self._waiting), self._closing.is_set()
-            self._is_healthy = self._attempt(batch, is_last)
+            self._is_failing = not self._attempt(batch, is_last)
             if is_last:
                 return
-            pause = _GATHER_SECONDS if self._is_healthy else min(2 * pause, _MAX_PAUSE_SECONDS)
+            pause = min(2 * pause, _MAX_PAUSE_SECONDS) if self._is_failing else _GATHER_SECONDS
             self._closing.wait(pause)
 
     def _attempt(self, batch: dict[Path, int], is_last: bool) -> bool:

@@ -1,6 +1,6 @@
 """Jobs, and what their finished tasks left."""
 
-from sqlalchemy import Boolean, Column, Double, Integer, Table, Text, false
+from sqlalchemy import Boolean, Column, Double, Integer, Table, Text
 
 from probeboard.store.schema.base import entity, metadata, required
 
@@ -17,7 +17,7 @@ jobs = entity(
     required("created_at", Double),
     # The import of a growing run is queued again whenever more arrives.
     Column("grown_at", Double),  # NULL for every other job
-    required("again", Boolean, server_default=false()),  # more arrived while it ran
+    required("again", Boolean, server_default="0"),  # more arrived while it ran
     required("covered_at", Double, server_default="0"),  # what came before then is imported
     required("live_until", Double, server_default="0"),  # a collector is expected to send more
 )
