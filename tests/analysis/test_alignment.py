@@ -24,7 +24,8 @@ def test_every_call_stands_once_and_pairs_keep_their_order(tmp_path_factory, our
     nodes = list(zip(alignment.target_call, alignment.golden_call, strict=True))
     assert [left for left, _ in nodes if left >= 0] == list(range(len(ours)))
     assert [right for _, right in nodes if right >= 0] == list(range(len(theirs)))
-    assert all(ours[left] == theirs[right] for left, right in nodes if min(left, right) >= 0)
+    pairs = [{ours[left], theirs[right]} for left, right in nodes if min(left, right) >= 0]
+    assert all(len(names) == 1 or names == {"linear", "add"} for names in pairs)  # fused, unfused
 
 
 @given(OPERATORS, st.integers(0, 25))

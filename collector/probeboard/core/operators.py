@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import cache
 
 _ARITHMETIC = ("add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow", "matmul")
@@ -22,7 +23,15 @@ _ALIASES = {
     "concat": "cat",
     "concatenate": "cat",
     "clip": "clamp",
+    # MindSpore's primitives
+    **{f"reduce_{name}": name for name in ("sum", "mean", "max", "min", "prod")},
+    "mat_mul": "matmul",
+    "batch_mat_mul": "bmm",
+    "real_div": "div",
+    "dense": "linear",
+    "muls": "mul",
 }
+_WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z][a-z])")  # not within `ReLU` or `Conv2D`
 
 # Their outputs are whatever the allocator left there.
 ALLOCATORS = frozenset(
@@ -51,6 +60,10 @@ def is_in_place(operator: str) -> bool:
 
 @cache
 def canonical_name(operator: str) -> str:
-    """`Tensor.__imul__`, `Tensor.mul_` and `Torch.multiply` all give `mul`."""
-    name = bare_name(operator).strip("_").lower()
+    """`Tensor.__imul__`, `Tensor.mul_` and `Torch.multiply` all give `mul`.
+
+    MindSpore's `RmsNorm` and `LayerNormExt` and Ascend's `npu_rms_norm` give torch's names.
+    """
+    name = _WORD_START.sub("_", bare_name(operator)).strip("_").lower()
+    name = name.removeprefix("npu_").removesuffix("_ext")
     return _ALIASES.get(name, name)

@@ -1,13 +1,18 @@
 """Two traces side by side: a node for each call or pair of calls, a row for each slot or pair."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from probeboard.analysis.align.calls import pair_calls
+from probeboard.analysis.align.likeness import same_order
 from probeboard.analysis.align.mappings import NO_MAPPINGS, Mappings
+from probeboard.analysis.align.pins import resolve
+from probeboard.analysis.align.rewrites import Rewrites
+from probeboard.analysis.align.sides import Sides
+from probeboard.analysis.align.slots import pair_slots
 from probeboard.trace import Role, SlotForm, Trace
 from probeboard.trace.arrays import ABSENT, Array, Bools, Ints, take
 
@@ -23,7 +28,9 @@ class Alignment:
     node: Ints  # by row, ascending
     target_slot: Ints
     golden_slot: Ints
-    misses: dict[str, str] = field(default_factory=dict)  # a warning for each idle mapping line
+    reworded: Bools  # by node: the two calls are of other classes or operators, or conventions
+    bridged: Bools  # by node: in code that the sides write differently, and whose result agrees
+    misses: dict[str, str]  # a warning for each idle mapping line
 
     def __len__(self) -> int:
         return len(self.node)
@@ -32,6 +39,14 @@ class Alignment:
     def paired(self) -> Bools:
         paired: Bools = (self.target_slot != ABSENT) & (self.golden_slot != ABSENT)
         return paired
+
+    @cached_property
+    def regrouped(self) -> Bools:
+        """Rows where one side has merged axes, as [B * T, H] for [B, T, H]. They compare flat."""
+        ours, theirs = self.slot_columns("shape", None)
+        found: Bools = self.paired & (self.reworded | self.bridged)[self.node] & (ours != theirs)
+        found[found] = list(map(same_order, ours[found], theirs[found]))
+        return found
 
     def slot_columns(self, name: str, missing: object) -> tuple[Array, Array]:
         """A column of `Slots` by row, from the target and from the golden run."""
@@ -79,26 +94,49 @@ def invert(indices: Ints, size: int) -> Ints:
 
 
 def align(target: Trace, golden: Trace, mappings: Mappings = NO_MAPPINGS) -> Alignment:
-    target_call, golden_call = _merge(pair_calls(target, golden), len(golden.calls))
-    our_nodes = invert(target_call, len(target.calls))[target.slots.call]
-    their_nodes = invert(golden_call, len(golden.calls))[golden.slots.call]
+    pins = resolve(mappings, target, golden)
+    sides = Sides(target, golden)
+    bodies = pair_calls(sides, pins)
+    partner, reworded = pair_slots(sides, pins)
+    rewrites = Rewrites(sides, partner, reworded, pins)
+    rewrites.settle(bodies)
+    _pin_slots(partner, pins.slots)
 
-    partner = _pair_slots(target, golden, our_nodes, their_nodes)
+    target_call, golden_call = _merge(np.array(sides.ours.partner, np.int64), len(golden.calls))
+    our_nodes = invert(target_call, len(target.calls))
+    their_nodes = invert(golden_call, len(golden.calls))
     golden_only = np.flatnonzero(invert(partner, len(golden.slots)) == ABSENT)
-    node = np.concatenate([our_nodes, their_nodes[golden_only]])
-    role = np.concatenate([target.slots.role, golden.slots.role[golden_only]])
+    node = np.append(our_nodes[target.slots.call], their_nodes[golden.slots.call[golden_only]])
+    role = np.append(target.slots.role, golden.slots.role[golden_only])
     order = np.argsort(node * len(Role) + role, kind="stable")
-    target_slot = np.concatenate([np.arange(len(partner)), np.full(len(golden_only), ABSENT)])
-    golden_slot = np.concatenate([partner, golden_only])
     return Alignment(
         target,
         golden,
         target_call,
         golden_call,
-        node[order],
-        target_slot[order],
-        golden_slot[order],
+        node=node[order],
+        target_slot=np.append(np.arange(len(partner)), np.full(len(golden_only), ABSENT))[order],
+        golden_slot=np.append(partner, golden_only)[order],
+        reworded=take(reworded, target_call, False),
+        bridged=take(_with_twins(target, rewrites.bridged[0]), target_call, False)
+        | take(_with_twins(golden, rewrites.bridged[1]), golden_call, False),
+        misses=pins.misses.warnings,
     )
+
+
+def _pin_slots(partner: Ints, pinned: dict[int, int]) -> None:
+    """A golden slot has one partner, so the last line that names it has it."""
+    owners = {theirs: ours for ours, theirs in pinned.items() if theirs != ABSENT}
+    partner[np.isin(partner, list(owners))] = ABSENT
+    partner[list(pinned)] = ABSENT
+    partner[list(owners.values())] = list(owners)
+
+
+def _with_twins(trace: Trace, calls: list[int]) -> Bools:
+    chosen = np.zeros(len(trace.calls), bool)
+    chosen[calls] = True
+    chosen |= take(chosen, trace.calls.twin, False)
+    return chosen
 
 
 def _merge(partner: Ints, golden_count: int) -> tuple[Ints, Ints]:
@@ -110,23 +148,3 @@ def _merge(partner: Ints, golden_count: int) -> tuple[Ints, Ints]:
     order = np.argsort(times, kind="stable")
     target_call = np.concatenate([np.arange(len(partner)), np.full(len(alone), ABSENT)])
     return target_call[order], np.concatenate([partner, alone])[order]
-
-
-def _pair_slots(target: Trace, golden: Trace, our_nodes: Ints, their_nodes: Ints) -> Ints:
-    """For each target slot, the golden slot with the same node, role and key."""
-    numbers: dict[tuple[Role, str], int] = {}
-
-    def number(form: SlotForm) -> int:
-        return numbers.setdefault((form.role, form.key), len(numbers))
-
-    def places(trace: Trace, nodes: Ints) -> Ints:
-        # The outputs of a partial record are comparable only with those of another.
-        partial = trace.calls.partial[trace.slots.call] & (trace.slots.role == Role.OUTPUT)
-        place: Ints = nodes << 32 | trace.slots.by_form(number, np.int64) << 1 | partial
-        return place
-
-    ours, theirs = places(target, our_nodes), places(golden, their_nodes)
-    _, our_slots, their_slots = np.intersect1d(ours, theirs, return_indices=True)
-    partner = np.full(len(ours), ABSENT)
-    partner[our_slots] = their_slots
-    return partner

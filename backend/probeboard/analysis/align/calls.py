@@ -1,154 +1,117 @@
-"""Pairs calls: modules by path, the operators within each by sequence, backward by forward."""
+"""Pairs calls: modules by occurrence, their operators by sequence, backward by forward."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
-from functools import cached_property
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
 import numpy as np
 
-from probeboard.analysis.align.sequences import pair_in_order
-from probeboard.core.operators import canonical_name
-from probeboard.trace import CallKind, Phase, Role, Trace, ValueKind
-from probeboard.trace.arrays import ABSENT, Bools, Ints
+from probeboard.analysis.align.conventions import job_of, value_name
+from probeboard.analysis.align.operators import Body, OperatorPairing, argument_digests
+from probeboard.analysis.align.paths import pair_modules
+from probeboard.analysis.align.pins import Pins
+from probeboard.analysis.align.sides import Side, Sides, indices
+from probeboard.trace import CallKind, Phase, Role
+from probeboard.trace.arrays import ABSENT
+
+_Keyed = Iterable[tuple[int, Hashable]]
 
 
-def pair_calls(target: Trace, golden: Trace) -> Ints:
-    """For each call of the target, the golden call that does the same work, or ABSENT."""
-    ours, theirs = _Side(target, is_target=True), _Side(golden, is_target=False)
-    _pair_by_occurrence(ours, theirs, _Side.named_calls)
-    _pair_operators(ours, theirs)
-    _pair_by_occurrence(ours, theirs, _Side.derived_calls)
-    _pair_by_occurrence(ours, theirs, _Side.gradient_calls)
-    _pair_leftover_backward(ours, theirs)
-    return np.array(ours.partner, np.int64)
+def pair_calls(sides: Sides, pins: Pins) -> list[Body]:
+    """Fill in each side's partners. Return what each pair of modules ran."""
+    ours, theirs = sides.ours, sides.theirs
+    if not pins.pair_calls and _run_the_same_program(ours, theirs):
+        ours.partner, theirs.partner = list(range(len(ours.calls))), list(range(len(ours.calls)))
+        return []
+    ours.barred = {call for call, other in pins.calls.items() if other == ABSENT}
+    sides.join((call, other) for call, other in reversed(pins.calls.items()) if other != ABSENT)
+    for call, operator in pins.operators.items():
+        ours.job[call] = job_of(operator)
+
+    paths = pair_modules(sides, pins)
+
+    def by_occurrence(keyed: Callable[[Side, Callable[[int], str | None]], _Keyed]) -> None:
+        our_keys = keyed(ours, lambda call: paths.get(ours.calls.module[call] or ""))
+        _pair_by_occurrence(sides, our_keys, keyed(theirs, lambda c: theirs.calls.module[c] or ""))
+
+    by_occurrence(_module_calls)
+    _pair_saved(sides, pins)
+    operators = OperatorPairing(sides, paths)
+    bodies = operators.pair_forward()
+    _pair_by_occurrence(sides, _derived_calls(sides, ours), _derived_calls(sides, theirs))
+    by_occurrence(_gradient_calls)
+    by_occurrence(_update_calls)
+    operators.pair_leftover_backward()
+    return bodies
 
 
-class _Side:
-    def __init__(self, trace: Trace, is_target: bool) -> None:
-        self.trace = trace
-        self.calls = calls = trace.calls
-        self.partner = [ABSENT] * len(calls)
-        self._is_target = is_target
-        self._kind, self._phase = calls.kind.tolist(), calls.phase.tolist()
-        self.is_original: Bools = (calls.twin == ABSENT) & (calls.repeats == ABSENT)
-        self.is_operator: Bools = calls.kind == CallKind.OPERATOR
-
-    def pair_id(self, call: int) -> int:
-        """The same number on both sides for a paired call; ABSENT for any other."""
-        partner = self.partner[call]
-        return call if self._is_target and partner != ABSENT else partner
-
-    def named_calls(self) -> Iterable[tuple[int, Hashable]]:
-        is_module = (self.calls.kind == CallKind.MODULE) & (self.calls.phase != Phase.BACKWARD)
-        for call in _indices(self.is_original & is_module):
-            yield call, self.calls.module[call]
-        for call in _indices(self.calls.kind == CallKind.SAVED):
-            yield call, (self.calls.name[call],)
-
-    def derived_calls(self) -> Iterable[tuple[int, Hashable]]:
-        for link, column in enumerate((self.calls.twin, self.calls.repeats)):
-            originals = column.tolist()
-            for call in _indices(column != ABSENT):
-                if (pair := self.pair_id(originals[call])) != ABSENT:
-                    yield call, (link, pair)
-
-    def gradient_calls(self) -> Iterable[tuple[int, Hashable]]:
-        """Last first: a writer that keeps one record for each module keeps the last."""
-        for call in reversed(_indices(self.calls.kind == CallKind.GRADIENTS)):
-            yield call, self.calls.module[call]
-
-    @property
-    def nests_operators(self) -> bool:
-        return bool((self.is_operator & (self.calls.parent != ABSENT)).any())
-
-    def sequences(self, nested: bool) -> dict[int, list[int]]:
-        """What each paired module ran: operators, and paired modules as landmarks among them.
-
-        An unpaired module is see-through: its operators count as its parent's.
-        """
-        parents = self.calls.parent.tolist()
-        sequences: dict[int, list[int]] = defaultdict(list)
-        members = self.is_operator & ~self.calls.partial
-        if nested:
-            members |= (self.calls.kind == CallKind.MODULE) & (np.array(self.partner) != ABSENT)
-        for call in _indices(members & self.is_original):
-            outer = parents[call] if nested else ABSENT
-            while outer != ABSENT and self.partner[outer] == ABSENT:
-                outer = parents[outer]
-            sequences[ABSENT if outer == ABSENT else self.pair_id(outer)].append(call)
-        return sequences
-
-    def name_key(self, call: int) -> Hashable:
-        if self._kind[call] == CallKind.OPERATOR:
-            return canonical_name(self.calls.operator[call]), self._phase[call]
-        return self.calls.module[call]
-
-    def shape_key(self, call: int) -> Hashable:
-        return self.name_key(call), self._digests[0][call]
-
-    def exact_key(self, call: int) -> Hashable:
-        return self.name_key(call), self._digests[1][call]
-
-    @cached_property
-    def _digests(self) -> tuple[list[int], list[int]]:
-        """For each operator call, a hash of its input shapes, and one with its numbers too."""
-        slots = self.trace.slots
-        counted = (slots.role == Role.INPUT) & self.is_operator[slots.call]
-        shapes = slots.by_form(
-            lambda form: hash(form.shape) if form.kind is ValueKind.TENSOR else 0, np.int64
-        )
-        is_plain_number = (slots.kind == ValueKind.NUMBER) & ~slots.masked
-        numbers = np.where(is_plain_number, slots.statistics[:, 0], 0.0).view(np.int64)
-        digests = np.zeros((2, len(self.calls)), np.int64)
-        for digest, column in zip(digests, (shapes, shapes + (numbers >> 11)), strict=True):
-            np.add.at(digest, slots.call[counted], column[counted])
-        return digests[0].tolist(), digests[1].tolist()
+def _run_the_same_program(ours: Side, theirs: Side) -> bool:
+    """The usual case, which needs no search."""
+    return (
+        ours.calls.name == theirs.calls.name
+        and np.array_equal(ours.calls.parent, theirs.calls.parent)
+        and np.array_equal(argument_digests(ours)[1], argument_digests(theirs)[1])
+    )
 
 
-def _indices(mask: Bools) -> list[int]:
-    return np.flatnonzero(mask).tolist()
-
-
-def _join(ours: _Side, theirs: _Side, pairs: Iterable[tuple[int, int]]) -> None:
-    for our_call, their_call in pairs:
-        ours.partner[our_call], theirs.partner[their_call] = their_call, our_call
-
-
-def _pair_by_occurrence(
-    ours: _Side, theirs: _Side, keyed: Callable[[_Side], Iterable[tuple[int, Hashable]]]
-) -> None:
+def _pair_by_occurrence(sides: Sides, ours: _Keyed, theirs: _Keyed) -> None:
     """The nth call with a key pairs with the other side's nth."""
     waiting: dict[Hashable, list[int]] = defaultdict(list)
-    for call, key in reversed(list(keyed(theirs))):
-        waiting[key].append(call)
-    _join(ours, theirs, [(call, waiting[key].pop()) for call, key in keyed(ours) if waiting[key]])
+    for call, key in reversed(list(theirs)):
+        if sides.theirs.is_free(call):
+            waiting[key].append(call)
+    # A call that a mapping leaves unpaired gives up its turn only if it is one too many.
+    keyed = [(call, key) for call, key in ours if sides.ours.partner[call] == ABSENT]
+    if sides.ours.barred:
+        keyed = list(_without_surplus(keyed, waiting, sides.ours.barred))
+    sides.join([(call, waiting[key].pop()) for call, key in keyed if waiting[key]])
 
 
-def _pair_sequences(ours: _Side, theirs: _Side, left: list[int], right: list[int]) -> None:
-    keys = [
-        (ours.exact_key, theirs.exact_key),
-        (ours.shape_key, theirs.shape_key),
-        (ours.name_key, theirs.name_key),
-    ]
-    pairs = pair_in_order(left, right, keys)
-    _join(ours, theirs, [pair for pair in pairs if ours.partner[pair[0]] == ABSENT])
+def _without_surplus(
+    keyed: list[tuple[int, Hashable]], waiting: dict[Hashable, list[int]], barred: set[int]
+) -> Iterator[tuple[int, Hashable]]:
+    surplus = Counter(key for _, key in keyed)
+    for call, key in keyed:
+        if call in barred and surplus[key] > len(waiting[key]):
+            surplus[key] -= 1
+        else:
+            yield call, key
 
 
-def _pair_operators(ours: _Side, theirs: _Side) -> None:
-    nested = ours.nests_operators and theirs.nests_operators
-    their_sequences = theirs.sequences(nested)
-    for owner, sequence in ours.sequences(nested).items():
-        _pair_sequences(ours, theirs, sequence, their_sequences.get(owner, []))
+def _module_calls(side: Side, path_of: Callable[[int], str | None]) -> _Keyed:
+    is_module = (side.calls.kind == CallKind.MODULE) & (side.calls.phase != Phase.BACKWARD)
+    return ((call, path_of(call)) for call in indices(side.is_original & is_module))
 
 
-def _pair_leftover_backward(ours: _Side, theirs: _Side) -> None:
-    """Where either side lacks the forward records, backward calls pair by their own sequence."""
-    sides = (ours, theirs)
-    free = [
-        (side.calls.phase == Phase.BACKWARD)
-        & (side.calls.partial | (side.calls.kind == CallKind.MODULE))
-        & (np.array(side.partner, np.int64) == ABSENT)
-        for side in sides
-    ]
-    if any((mask & side.is_original).any() for mask, side in zip(free, sides, strict=True)):
-        _pair_sequences(ours, theirs, *map(_indices, free))
+def _gradient_calls(side: Side, path_of: Callable[[int], str | None]) -> _Keyed:
+    """Last first: a writer that keeps one record for each module keeps the last."""
+    for call in reversed(indices(side.calls.kind == CallKind.GRADIENTS)):
+        yield call, path_of(call)
+
+
+def _update_calls(side: Side, path_of: Callable[[int], str | None]) -> _Keyed:
+    for call in indices(side.calls.kind == CallKind.UPDATE):
+        forms = map(side.slots.form_of, side.trace.slots_of(call))
+        name = next((form.key for form in forms if form.role is Role.PARAMETER), "")
+        yield call, (path_of(call), value_name(name))
+
+
+def _derived_calls(sides: Sides, side: Side) -> _Keyed:
+    for link, column in enumerate((side.calls.twin, side.calls.repeats)):
+        originals = column.tolist()
+        for call in indices(column != ABSENT):
+            if (pair := sides.pair_id(side, originals[call])) != ABSENT:
+                yield call, (link, pair)
+
+
+def _pair_saved(sides: Sides, pins: Pins) -> None:
+    """By name. Those that a mapping renames, and any left over, go by key and occurrence."""
+    ours, theirs = sides.ours.calls, sides.theirs.calls
+    left, right = (np.flatnonzero(c.kind == CallKind.SAVED).tolist() for c in (ours, theirs))
+    keys = {call: pins.saved.get(ours.operator[call], ours.operator[call]) for call in left}
+    names = {
+        call: key.join(ours.name[call].rsplit(ours.operator[call], 1))
+        for call, key in keys.items()
+        if key is not None
+    }
+    _pair_by_occurrence(sides, names.items(), ((call, theirs.name[call]) for call in right))
+    _pair_by_occurrence(sides, keys.items(), ((call, theirs.operator[call]) for call in right))

@@ -67,10 +67,10 @@ NO_MAPPINGS = Mappings()
 
 def parse_mapping(text: str, label: str) -> list[NameRule | LayerRule | OperatorRule]:
     """Read a mapping file of any kind. Raises InputError, naming `label`."""
-    rules = [rule for document in _documents(text, label) for rule in _rules(document, label)]
-    if not rules:
+    documents = _documents(text, label)
+    if not documents:
         raise InputError(label, "it holds no mapping. Write lines of `target name: golden name`")
-    return rules
+    return [rule for document in documents for rule in _rules(document, label)]
 
 
 def mapping_text(names: Mapping[str, str | None]) -> str:
@@ -89,7 +89,7 @@ def _documents(text: str, label: str) -> list[Any]:
     if text.lstrip().startswith(("{", "[")):
         text = text.replace("\t", " ")  # JSON may be indented with tabs, and YAML may not
     try:
-        return [document for document in yaml.load_all(text, loader) if document]
+        return [document for document in yaml.load_all(text, loader) if document != ""]
     except yaml.MarkedYAMLError as error:
         where = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(label, f"it is not valid YAML{where}: {error.problem}") from None

@@ -1,6 +1,22 @@
 """Reports the lines of a mapping that match nothing."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+
+from probeboard.analysis.align.names import nearest_hint
+
+_SUGGESTIONS = 50  # each takes a search of every name, and no more warnings are shown
+
+
+class Misses:
+    def __init__(self) -> None:
+        self.warnings: dict[str, str] = {}  # by line
+
+    def add(self, file: str, line: str, name: str, run: str, names: Collection[str]) -> None:
+        """`line` is idle, since `name` is not among the `names` of the target or golden `run`."""
+        warning = f"{file}: `{line}` matches nothing, since the {run} run has no {name}."
+        if len(self.warnings) < _SUGGESTIONS:
+            warning += nearest_hint(name, names)
+        self.warnings[f"{file}: {line}"] = warning
 
 
 def common_misses(misses: Iterable[Mapping[str, str]]) -> list[str]:

@@ -1,0 +1,33 @@
+"""An alignment as the lines of a mapping file."""
+
+from probeboard.analysis.align.alignment import Alignment
+from probeboard.analysis.align.conventions import job_of
+from probeboard.trace import CallKind, Role
+from probeboard.trace.arrays import ABSENT
+
+
+def export_mapping(alignment: Alignment) -> dict[str, str]:
+    """Golden names by target name, for `mapping_text`: each module, and what else was renamed.
+
+    Operators of one name are left out, since their numbers change from step to step.
+    """
+    ours, theirs = alignment.target.calls, alignment.golden.calls
+    is_input = alignment.slot_column("role") == Role.INPUT
+    compared = set(alignment.node[alignment.paired & ~is_input].tolist())
+    has_values = set(alignment.node[~is_input].tolist())
+    lines: dict[str, str] = {}
+    pairs = zip(alignment.target_call.tolist(), alignment.golden_call.tolist(), strict=True)
+    for node, (call, other) in enumerate(pairs):
+        if ABSENT in (call, other) or (node in has_values and node not in compared):
+            continue
+        if ours.twin[call] != ABSENT or ours.repeats[call] != ABSENT:
+            continue
+        kind, name, its_name = ours.kind[call], ours.operator[call], theirs.operator[other]
+        if kind == CallKind.MODULE and ours.module[call] and theirs.module[other]:
+            cell = f"{ours.module[call]}.{name}".rstrip(".")
+            lines.setdefault(cell, f"{theirs.module[other]}.{its_name}".rstrip("."))
+        elif kind == CallKind.SAVED:
+            lines.setdefault(name, its_name)
+        elif kind == CallKind.OPERATOR and job_of(name) != job_of(its_name):
+            lines[ours.name[call]] = theirs.name[other]
+    return lines

@@ -1,0 +1,105 @@
+"""The two traces while their calls are being paired."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+
+from probeboard.analysis.align.conventions import job_of
+from probeboard.analysis.align.likeness import Likeness
+from probeboard.trace import CallKind, Role, Trace, ValueKind
+from probeboard.trace.arrays import ABSENT, Bools, Ints
+
+
+def indices(mask: Bools) -> list[int]:
+    return np.flatnonzero(mask).tolist()
+
+
+class Side:
+    """One trace, with columns as lists, which are quicker to read one item at a time."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace, self.calls, self.slots = trace, trace.calls, trace.slots
+        self.partner = [ABSENT] * len(trace.calls)
+        self.barred: set[int] = set()  # calls that a mapping leaves unpaired
+        self.is_original: Bools = (self.calls.twin == ABSENT) & (self.calls.repeats == ABSENT)
+        self.is_operator: Bools = self.calls.kind == CallKind.OPERATOR
+
+    def is_free(self, call: int) -> bool:
+        return self.partner[call] == ABSENT and call not in self.barred
+
+    @cached_property
+    def kind(self) -> list[int]:
+        kind: list[int] = self.calls.kind.tolist()
+        return kind
+
+    @cached_property
+    def phase(self) -> list[int]:
+        phase: list[int] = self.calls.phase.tolist()
+        return phase
+
+    @cached_property
+    def job(self) -> list[str]:
+        """By call: what an operator does, whatever it is called. Empty for other calls."""
+        named = zip(self.calls.operator, self.is_operator.tolist(), strict=True)
+        return [job_of(name) if is_operator else "" for name, is_operator in named]
+
+    @cached_property
+    def main_input(self) -> list[int]:
+        """By call: the slot of its first tensor input, or ABSENT."""
+        return self._first_tensor(Role.INPUT)
+
+    @cached_property
+    def main_output(self) -> list[int]:
+        return self._first_tensor(Role.OUTPUT)
+
+    @cached_property
+    def holders(self) -> set[int]:
+        """The calls that hold a module's call."""
+        return set(self.calls.parent[self.calls.kind == CallKind.MODULE].tolist())
+
+    def size(self, slot: int) -> float:
+        return ABSENT if slot == ABSENT else float(self.slots.size[slot])
+
+    def sum_by_call(self, column: Ints) -> Ints:
+        """The sum over each call's slots. It wraps around, as a hash should."""
+        sums: Ints = np.diff(np.append(0, np.cumsum(column))[self.trace.first_slot])
+        return sums
+
+    def _first_tensor(self, role: Role) -> list[int]:
+        slots = self.slots
+        last_first = np.flatnonzero((slots.role == role) & (slots.kind == ValueKind.TENSOR))[::-1]
+        first = np.full(len(self.calls), ABSENT)
+        first[slots.call[last_first]] = last_first
+        found: list[int] = first.tolist()
+        return found
+
+
+class Sides:
+    def __init__(self, target: Trace, golden: Trace) -> None:
+        self.ours, self.theirs = Side(target), Side(golden)
+        self.likeness = Likeness(target, golden)
+
+    def join(self, pairs: Iterable[tuple[int, int]]) -> None:
+        """Pair those of these calls that are still free."""
+        ours, theirs = self.ours, self.theirs
+        for our_call, their_call in pairs:
+            if ours.is_free(our_call) and theirs.is_free(their_call):
+                ours.partner[our_call], theirs.partner[their_call] = their_call, our_call
+
+    def part(self, our_call: int) -> None:
+        self.theirs.partner[self.ours.partner[our_call]] = ABSENT
+        self.ours.partner[our_call] = ABSENT
+
+    def pair_id(self, side: Side, call: int) -> int:
+        """The same number on both sides for a paired call; ABSENT for any other."""
+        partner = side.partner[call]
+        return call if side is self.ours and partner != ABSENT else partner
+
+    def input_distance(self, our_call: int, their_call: int) -> float:
+        ours, theirs = self.ours.main_input[our_call], self.theirs.main_input[their_call]
+        return self.likeness.distance(ours, theirs)
+
+    def output_distance(self, our_call: int, their_call: int) -> float:
+        ours, theirs = self.ours.main_output[our_call], self.theirs.main_output[their_call]
+        return self.likeness.distance(ours, theirs)
