@@ -1,10 +1,11 @@
 """What a user may say about a comparison, beyond which runs to compare."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from probeboard.analysis.align.mappings import NO_MAPPINGS, Mappings, parse_mapping
+from probeboard.analysis.rules import Rules, parse_rules
 
 
 class OptionFile(NamedTuple):
@@ -19,6 +20,7 @@ class CompareOptions:
     mapping_files: tuple[OptionFile, ...] = ()
     rules_file: OptionFile | None = None
     mappings: Mappings = NO_MAPPINGS
+    rules: Rules = field(default_factory=Rules)
 
     @classmethod
     def parse(
@@ -27,7 +29,7 @@ class CompareOptions:
         """Raises InputError for a file that cannot be used."""
         files = tuple(mappings)
         parsed = Mappings.of(rule for label, text in files for rule in parse_mapping(text, label))
-        return cls(files, rules, parsed)
+        return cls(files, rules, parsed, parse_rules(rules.text, rules.label) if rules else Rules())
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "CompareOptions":

@@ -34,13 +34,13 @@ def pair_snapshots(target: Dump, golden: Dump, baseline: Dump | None = None) -> 
     if not pairs:
         raise InputError(
             target.label,
-            f"it has {_listing(target.snapshots)}, while {golden.label} has "
-            f"{_listing(golden.snapshots)}. Give two step folders or two rank folders to "
+            f"it has {listing(target.snapshots)}, while {golden.label} has "
+            f"{listing(golden.snapshots)}. Give two step folders or two rank folders to "
             "compare them regardless",
         )
     for lacking, absent in ((golden, target_only), (target, list(unpaired.values()))):
         if absent:
-            warnings.append(f"{lacking.label}: it lacks {_listing(absent)}, so these are left out.")
+            warnings.append(f"{lacking.label}: it lacks {listing(absent)}, so these are left out.")
     enough = 2 * len(pairs) >= max(len(target.snapshots), len(golden.snapshots))
     complete = enough and target.complete and golden.complete
     baselines = _baselines([theirs for _, theirs in pairs], golden, baseline, warnings)
@@ -58,7 +58,7 @@ def _baselines(
     warnings += baseline.warnings
     if absent := [one for one in compared if (one.step, one.rank) not in known]:
         warnings.append(
-            f"{baseline.label}: it lacks {_listing(absent)}, so these are judged with no baseline."
+            f"{baseline.label}: it lacks {listing(absent)}, so these are judged with no baseline."
         )
     return [known.get((one.step, one.rank)) for one in compared]
 
@@ -74,7 +74,7 @@ def _renumbering(axis: str, target: Dump, golden: Dump, warnings: list[str]) -> 
     return {min(ours): min(theirs)}
 
 
-def _listing(snapshots: Iterable[Snapshot]) -> str:
+def listing(snapshots: Iterable[Snapshot]) -> str:
     names = [f"step {snapshot.step} rank {snapshot.rank}" for snapshot in snapshots]
     more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
     return ", ".join(names[:_LISTED]) + more

@@ -1,42 +1,108 @@
 """The commands that need no server."""
 
+import math
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from probeboard.cli.output import finish, json_option, progress_bar
 
-DUMP = click.Path(path_type=Path)
+if TYPE_CHECKING:
+    from probeboard.analysis.options import CompareOptions, OptionFile
+
+SOURCE = click.Path(path_type=Path)
 REPORT = click.Path(path_type=Path, dir_okay=False, readable=False)
 
 
+def _tolerance(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not 0 <= value < math.inf:
+        raise click.BadParameter("it must be a finite number, 0 or more.")
+    return value
+
+
 @click.command()
-@click.argument("target", type=DUMP)
-@click.argument("golden", type=DUMP)
+@click.argument("target", type=SOURCE)
+@click.argument("golden", type=SOURCE)
+@click.option(
+    "--mapping",
+    "mappings",
+    type=SOURCE,
+    metavar="FILE",
+    multiple=True,
+    help="A YAML file of names to pair, of any of msprobe's kinds. May be repeated.",
+)
+@click.option("--baseline", type=SOURCE, help="A known-good run at the target's precision.")
+@click.option("--rules", type=SOURCE, metavar="FILE", help="Tolerances and ignore rules.")
+@click.option("--atol", type=float, callback=_tolerance, help="Absolute, for two tensor files.")
+@click.option("--rtol", type=float, callback=_tolerance, help="Relative, for two tensor files.")
 @click.option("--csv", type=REPORT, help="Write every row to this CSV file.")
 @click.option("--xlsx", type=REPORT, help="Write every row to this workbook.")
+@click.option("--export-mapping", type=REPORT, help="Write the names that were paired, as YAML.")
+@click.option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster.")
 @json_option
-def compare(target: Path, golden: Path, csv: Path | None, xlsx: Path | None, as_json: bool) -> None:
+def compare(
+    target: Path,
+    golden: Path,
+    mappings: tuple[Path, ...],
+    baseline: Path | None,
+    rules: Path | None,
+    atol: float | None,
+    rtol: float | None,
+    csv: Path | None,
+    xlsx: Path | None,
+    export_mapping: Path | None,
+    scheduler: str | None,
+    as_json: bool,
+) -> None:
     """Find where the TARGET run parts from the trusted GOLDEN run.
 
-    Each is a dump's root, a step or rank folder, a dump.json, or an archive of one.
+    Each is a dump's root, a step or rank folder, a dump.json or an archive of one; a checkpoint;
+    a tensor file, or a folder of them.
     """
-    from probeboard.jobs.local import compare_dumps
+    from probeboard.jobs import local
     from probeboard.readers import open_dump
-    from probeboard.reports.files import open_writer
+    from probeboard.reports.files import open_writer, replacing
 
+    options = _read_options(mappings, rules)
     with ExitStack() as stack:
-        dumps = [stack.enter_context(open_dump(path)) for path in (target, golden)]
+        ours, theirs, *known_good = (
+            stack.enter_context(open_dump(path.absolute() if scheduler else path))
+            for path in (target, golden, baseline)
+            if path
+        )
+        are_tensors = ours.format == theirs.format == "tensor"
+        if not are_tensors and (atol, rtol) != (None, None):
+            raise click.UsageError("--atol and --rtol are for two tensor files. Use --rules.")
+        if export_mapping:
+            with replacing(export_mapping) as draft:
+                draft.write_text(local.export_alignment(ours, theirs, options), encoding="utf-8")
         reports = {"csv": csv, "xlsx": xlsx}
-        writers = [stack.enter_context(open_writer(f, path)) for f, path in reports.items() if path]
-        progress = stack.enter_context(progress_bar("Comparing", "dump"))
-        result = compare_dumps(dumps[0], dumps[1], writers, progress)
-    finish(result, as_json)
+        result = local.compare_dumps(
+            ours,
+            theirs,
+            [stack.enter_context(open_writer(f, path)) for f, path in reports.items() if path],
+            stack.enter_context(progress_bar("Comparing", "dump")),
+            options=options,
+            baseline=known_good[0] if known_good else None,
+            scheduler=scheduler,
+        )
+        if are_tensors:
+            from probeboard.analysis.elements import Tolerances, compare_tensors
+            from probeboard.reports.tensors import describe_elements
+
+            given = None if (atol, rtol) == (None, None) else Tolerances(atol or 0.0, rtol or 0.0)
+            result = compare_tensors(
+                result, *(d.snapshots[0].read() for d in (ours, theirs)), given
+            )
+            details = list(describe_elements(result.elements)) if result.elements else []
+    finish(result, as_json, details if are_tensors else ())
 
 
 @click.command()
-@click.argument("path", type=DUMP)
+@click.argument("path", type=SOURCE)
 @json_option
 def overflow(path: Path, as_json: bool) -> None:
     """Find where NaN or Inf was born in the dump at PATH."""
@@ -46,3 +112,17 @@ def overflow(path: Path, as_json: bool) -> None:
     with open_dump(path) as dump, progress_bar("Scanning", "dump") as progress:
         result = find_overflow(dump, progress)
     finish(result, as_json)
+
+
+def _read_options(mappings: Sequence[Path], rules: Path | None) -> "CompareOptions":
+    from probeboard.analysis.options import CompareOptions
+
+    return CompareOptions.parse(map(_read_file, mappings), _read_file(rules) if rules else None)
+
+
+def _read_file(path: Path) -> "OptionFile":
+    from probeboard.analysis.options import OptionFile
+    from probeboard.readers.places import Place
+    from probeboard.readers.text import read_text
+
+    return OptionFile(str(path), read_text(Place(path, str(path))))

@@ -3,7 +3,7 @@
 import json
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -59,13 +59,16 @@ def progress_bar(action: str, unit: str) -> Iterator[Callable[[int, int], None] 
         yield advance
 
 
-def finish(result: "Result", as_json: bool) -> NoReturn:
+def finish(result: "Result", as_json: bool, details: Sequence[str] = ()) -> NoReturn:
+    """Print the result, with `details` after it unless it is JSON, and exit."""
     from probeboard.analysis.results import Verdict
     from probeboard.reports.terminal import describe
 
     click.echo(
         json.dumps(asdict(result), indent=2, allow_nan=False) if as_json else describe(result)
     )
+    if details and not as_json:
+        click.echo("\n".join(details))
     if result.verdict is Verdict.INCONCLUSIVE:
         sys.exit(INCONCLUSIVE)
     sys.exit(FINDING if result.suspects else NOTHING_WRONG)

@@ -3,15 +3,23 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 
 from probeboard.analysis import compare, overflow
+from probeboard.analysis.align import align, export_mapping, mapping_text
+from probeboard.analysis.options import NO_OPTIONS, CompareOptions
 from probeboard.analysis.results import ComparisonResult, OverflowResult
 from probeboard.analysis.snapshots import pair_snapshots
+from probeboard.core.errors import ProbeboardError
 from probeboard.reports.table import Table, TableWriter, build_table, shared_content
 from probeboard.trace import Content, Dump, Snapshot, Trace
 from probeboard.trace.garbage import collection_paused
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 Progress: TypeAlias = Callable[[int, int], None]  # done, total
 _T = TypeVar("_T")
@@ -20,56 +28,98 @@ _PARALLEL_FROM_BYTES = 4 << 20  # less is parsed before a second process has sta
 _MAX_WORKERS = 8
 
 
+class Observer(Protocol):
+    """Keeps a little of each step and rank's comparison, as a report does."""
+
+    @staticmethod
+    def digest(comparison: compare.TraceComparison) -> Any:
+        """Runs in a worker, so what it returns must pickle."""
+
+    def collect(self, digest: Any) -> None:
+        """Runs in the calling process, in order of step and rank."""
+
+
 def compare_dumps(
     target: Dump,
     golden: Dump,
     writers: Sequence[TableWriter] = (),
     progress: Progress | None = None,
     *,
+    options: CompareOptions = NO_OPTIONS,
+    baseline: Dump | None = None,
+    observer: Observer | None = None,
     parallel: bool = True,
+    scheduler: str | None = None,
 ) -> ComparisonResult:
     """Compare two dumps, and give every row to each of the writers."""
-    paired = pair_snapshots(target, golden)
-    content = shared_content(target, golden) if writers else None
+    paired = pair_snapshots(target, golden, baseline)
     parallel = parallel and _is_worth_processes([one for pair in paired.pairs for one in pair])
     alone = len(paired.pairs) == 1
-    tasks = [partial(_compare, *pair, content, parallel and alone) for pair in paired.pairs]
+    task = _CompareTask(
+        options,
+        content=shared_content(target, golden) if writers else None,
+        digest=observer.digest if observer else None,
+        reads_in_parallel=parallel and alone and not scheduler,
+    )
+    snapshots = zip(paired.pairs, paired.baselines, strict=True)
+    tasks = [partial(task, *pair, known_good) for pair, known_good in snapshots]
     summaries = []
-    for summary, table in _run(tasks, parallel and not alone, progress):
+    for summary, table, digest in _run(tasks, progress, parallel and not alone, scheduler):
         summaries.append(summary)
         with collection_paused():
             for writer in writers:
                 writer.write(table)
+        if observer:
+            observer.collect(digest)
     return compare.conclude(paired, summaries)
+
+
+def export_alignment(target: Dump, golden: Dump, options: CompareOptions = NO_OPTIONS) -> str:
+    """A mapping file with the names that are paired in the first step, on any rank."""
+    pairs = pair_snapshots(target, golden).pairs
+    lines: dict[str, str] = {}
+    for ours, theirs in pairs:
+        if ours.step == pairs[0][0].step:
+            with collection_paused():
+                lines |= export_mapping(align(ours.read(), theirs.read(), options.mappings))
+    return mapping_text(lines)
 
 
 def find_overflow(dump: Dump, progress: Progress | None = None) -> OverflowResult:
     tasks = [partial(_scan, snapshot) for snapshot in dump.snapshots]
     parallel = len(tasks) > 1 and _is_worth_processes(dump.snapshots)
-    return overflow.conclude(dump, list(_run(tasks, parallel, progress)))
+    return overflow.conclude(dump, list(_run(tasks, progress, parallel)))
 
 
-def _compare(
-    target: Snapshot, golden: Snapshot, content: Content | None, read_in_parallel: bool
-) -> tuple[compare.ComparisonSummary, Table]:
-    with collection_paused():
-        traces = (
-            _read_together(target, golden) if read_in_parallel else (target.read(), golden.read())
-        )
-        comparison = compare.compare_traces(*traces)
-        return comparison.summary(), build_table(comparison, content) if content else {}
+@dataclass(frozen=True)
+class _CompareTask:
+    options: CompareOptions
+    content: Content | None  # of the table; None if no table is wanted
+    digest: Callable[[compare.TraceComparison], Any] | None
+    reads_in_parallel: bool
+
+    def __call__(
+        self, target: Snapshot, golden: Snapshot, baseline: Snapshot | None
+    ) -> tuple[compare.ComparisonSummary, Table, Any]:
+        with collection_paused():
+            ours, theirs = self._read(target, golden)
+            known_good = baseline.read() if baseline else None
+            comparison = compare.compare_traces(ours, theirs, self.options, known_good)
+            table = build_table(comparison, self.content) if self.content else {}
+            return comparison.summary(), table, self.digest(comparison) if self.digest else None
+
+    def _read(self, target: Snapshot, golden: Snapshot) -> tuple[Trace, Trace]:
+        if not self.reads_in_parallel:
+            return target.read(), golden.read()
+        from probeboard.jobs.pools import process_pool
+
+        with process_pool(1) as pool:
+            pending = pool.submit(golden.read)
+            return target.read(), pending.result()
 
 
 def _scan(snapshot: Snapshot) -> overflow.OverflowSummary:
     return overflow.scan_trace(snapshot.read())
-
-
-def _read_together(target: Snapshot, golden: Snapshot) -> tuple[Trace, Trace]:
-    from probeboard.jobs.pools import process_pool
-
-    with process_pool(1) as pool:
-        pending = pool.submit(golden.read)
-        return target.read(), pending.result()
 
 
 def _is_worth_processes(snapshots: Sequence[Snapshot]) -> bool:
@@ -77,24 +127,41 @@ def _is_worth_processes(snapshots: Sequence[Snapshot]) -> bool:
 
 
 def _run(
-    tasks: Sequence[Callable[[], _T]], parallel: bool, progress: Progress | None
+    tasks: Sequence[Callable[[], _T]],
+    progress: Progress | None,
+    parallel: bool,
+    scheduler: str | None = None,
 ) -> Iterator[_T]:
-    outcomes = _in_processes(tasks) if parallel else (task() for task in tasks)
+    outcomes = _in_workers(tasks, scheduler) if parallel or scheduler else (t() for t in tasks)
     for done, outcome in enumerate(outcomes, 1):
         yield outcome
         if progress:
             progress(done, len(tasks))
 
 
-def _in_processes(tasks: Sequence[Callable[[], _T]]) -> Iterator[_T]:
+def _in_workers(tasks: Sequence[Callable[[], _T]], scheduler: str | None) -> Iterator[_T]:
     """In order, and only a little ahead of the consumer, so that memory stays bounded."""
-    from probeboard.jobs.pools import process_pool
-
-    workers = min(os.cpu_count() or 1, _MAX_WORKERS, len(tasks))
-    with process_pool(workers) as pool:
-        pending = deque(pool.submit(task) for task in tasks[: workers + 1])
-        for task in tasks[workers + 1 :]:
+    with _workers(len(tasks), scheduler) as (pool, size):
+        pending = deque(pool.submit(task) for task in tasks[: size + 1])
+        for task in tasks[size + 1 :]:
             yield pending.popleft().result()
             pending.append(pool.submit(task))
         while pending:
             yield pending.popleft().result()
+
+
+@contextmanager
+def _workers(tasks: int, scheduler: str | None) -> Iterator[tuple["Executor", int]]:
+    if scheduler is None:
+        from probeboard.jobs.pools import process_pool
+
+        size = min(os.cpu_count() or 1, _MAX_WORKERS, tasks)
+        with process_pool(size) as pool:
+            yield pool, size
+    else:
+        from probeboard.jobs.cluster import Cluster
+
+        with Cluster(scheduler) as cluster:
+            if not (size := cluster.size):
+                raise ProbeboardError(f"{scheduler}: the Dask cluster has no workers.")
+            yield cluster, size
