@@ -1,27 +1,16 @@
-"""Pairs the operators that each pair of modules ran, fused against unfused included."""
+"""Pairs the operators that each pair of modules ran, by name, shapes and arguments."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
-from probeboard.analysis.align.conventions import REARRANGING, UNFUSED_ENDINGS, WEIGHTED
+from probeboard.analysis.align.by_result import pair_by_result
 from probeboard.analysis.align.sequences import pair_in_order
-from probeboard.analysis.align.sides import Side, Sides, indices
+from probeboard.analysis.align.sides import Body, Side, Sides, indices
 from probeboard.trace import CallKind, Phase, Role, ValueKind
 from probeboard.trace.arrays import ABSENT, Ints
-
-_REACH = 64  # how many unpaired operators are tried as the counterpart of one
-
-
-class Body(NamedTuple):
-    """What a pair of modules ran: operators, and paired modules as landmarks among them."""
-
-    owner: int  # the target's call; ABSENT outside any paired module
-    ours: list[int]
-    theirs: list[int]
 
 
 def argument_digests(side: Side) -> tuple[Ints, Ints]:
@@ -85,7 +74,7 @@ class OperatorPairing:
             pairs = list(pair_in_order(body.ours, body.theirs, self._keys))
             sides.join(pairs)
             if len(pairs) < max(len(body.ours), len(body.theirs)):
-                self._pair_rewritten(body)
+                pair_by_result(sides, body)
         return bodies
 
     def pair_leftover_backward(self) -> None:
@@ -114,83 +103,6 @@ class OperatorPairing:
             owner = ABSENT if outer == ABSENT else self._sides.pair_id(side, outer)
             bodies[owner, side.phase[call]].append(call)
         return bodies
-
-    def _pair_rewritten(self, body: Body) -> None:
-        """Names have said all that they can, so results decide."""
-        sides = self._sides
-        for ours, theirs in list(self._gaps(body)):
-            self._pair_fused(ours, theirs, in_module=body.owner != ABSENT)
-        for ours, theirs in list(self._gaps(body)):
-            for call in ours:
-                same = (o for o in theirs[:_REACH] if self._gives_the_same(call, o))
-                if (other := next(same, None)) is not None:
-                    sides.join([(call, other)])
-                    del theirs[: theirs.index(other) + 1]
-
-    def _gaps(self, body: Body) -> Iterator[tuple[list[int], list[int]]]:
-        """The free operators of each side that lie between two neighbouring pairs."""
-        ours, theirs = self._sides.ours, self._sides.theirs
-        before: dict[int, list[int]] = {}
-        gap: list[int] = []
-        for call in body.theirs:
-            if theirs.partner[call] == ABSENT:
-                gap.append(call)
-            else:
-                before[theirs.partner[call]], gap = gap, []
-        before[ABSENT], gap = gap, []
-        for call in [*body.ours, ABSENT]:
-            if call != ABSENT and ours.partner[call] == ABSENT:
-                gap.append(call)
-            else:
-                if gap and before.get(call):
-                    yield gap, before[call]
-                gap = []
-
-    def _pair_fused(self, ours: list[int], theirs: list[int], in_module: bool) -> None:
-        """A fused operator pairs with the last of those that it stands for."""
-        left, right = self._sides.ours.job, self._sides.theirs.job
-        for call in ours:
-            if endings := UNFUSED_ENDINGS.get(left[call]):
-                candidates = [(call, other) for other in theirs if right[other] in endings]
-                self._join_nearest(candidates, must_agree=in_module and left[call] in WEIGHTED)
-        for other in theirs:
-            if endings := UNFUSED_ENDINGS.get(right[other]):
-                candidates = [(call, other) for call in ours if left[call] in endings]
-                self._join_nearest(candidates, must_agree=in_module and right[other] in WEIGHTED)
-
-    def _join_nearest(self, candidates: list[tuple[int, int]], must_agree: bool) -> None:
-        """If no result agrees, the fault may be in here, and the last that fits is the result.
-
-        With weights it must agree: these two show none to compare, and their module does.
-        """
-        sides = self._sides
-        free = [p for p in candidates if sides.ours.is_free(p[0]) and sides.theirs.is_free(p[1])]
-        distances = {pair: sides.output_distance(*pair) for pair in free[:_REACH]}
-        fitting = [pair for pair, distance in distances.items() if distance < np.inf]
-        if not fitting:
-            return
-        nearest = min(reversed(fitting), key=distances.__getitem__)
-        if distances[nearest] <= sides.likeness.tolerance():
-            sides.join([nearest])
-        elif not must_agree:
-            sides.join([fitting[-1]])
-
-    def _gives_the_same(self, call: int, other: int) -> bool:
-        """Statistics cannot tell what only moves elements from what made them, so that is out."""
-        sides = self._sides
-        return (
-            sides.ours.job[call] not in REARRANGING
-            and sides.theirs.job[other] not in REARRANGING
-            and sides.output_distance(call, other) <= sides.likeness.tolerance()
-            and not (_passes_on(sides.ours, call) or _passes_on(sides.theirs, other))
-        )
-
-
-def _passes_on(side: Side, call: int) -> bool:
-    """Whether its result is its input, as that of a dropout which is off."""
-    taken, given = side.main_input[call], side.main_output[call]
-    statistics = side.slots.statistics
-    return taken != ABSENT and statistics[taken].tobytes() == statistics[given].tobytes()
 
 
 def _nests_operators(side: Side) -> bool:

@@ -12,9 +12,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from probeboard.analysis.align.conventions import REARRANGING, WEIGHTED, value_name
-from probeboard.analysis.align.operators import Body
 from probeboard.analysis.align.pins import Pins
-from probeboard.analysis.align.sides import Sides, indices
+from probeboard.analysis.align.sides import Body, Sides, indices
 from probeboard.trace import CallKind, Phase, Role, ValueKind
 from probeboard.trace.arrays import ABSENT, Bools, Ints
 

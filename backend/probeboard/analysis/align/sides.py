@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +10,14 @@ from probeboard.analysis.align.conventions import job_of
 from probeboard.analysis.align.likeness import Likeness
 from probeboard.trace import CallKind, Role, Trace, ValueKind
 from probeboard.trace.arrays import ABSENT, Bools, Ints
+
+
+class Body(NamedTuple):
+    """What a pair of modules ran: operators, and paired modules as landmarks among them."""
+
+    owner: int  # the target's call; ABSENT outside any paired module
+    ours: list[int]
+    theirs: list[int]
 
 
 def indices(mask: Bools) -> list[int]:
