@@ -11,7 +11,7 @@ from probeboard.analysis.align.paths import pair_modules
 from probeboard.analysis.align.pins import Pins
 from probeboard.analysis.align.sides import Body, Side, Sides, indices
 from probeboard.trace import CallKind, Phase, Role
-from probeboard.trace.arrays import ABSENT
+from probeboard.trace.arrays import ABSENT, take
 
 _Keyed = Iterable[tuple[int, Hashable]]
 
@@ -22,7 +22,7 @@ def pair_calls(sides: Sides, pins: Pins) -> list[Body]:
     if not pins.pair_calls and _run_the_same_program(ours, theirs):
         ours.partner, theirs.partner = list(range(len(ours.calls))), list(range(len(ours.calls)))
         return []
-    ours.barred = {call for call, other in pins.calls.items() if other == ABSENT}
+    sides.barred = {call for call, other in pins.calls.items() if other == ABSENT}
     sides.join((call, other) for call, other in reversed(pins.calls.items()) if other != ABSENT)
     for call, operator in pins.operators.items():
         ours.job[call] = job_of(operator)
@@ -57,22 +57,23 @@ def _pair_by_occurrence(sides: Sides, ours: _Keyed, theirs: _Keyed) -> None:
     """The nth call with a key pairs with the other side's nth."""
     waiting: dict[Hashable, list[int]] = defaultdict(list)
     for call, key in reversed(list(theirs)):
-        if sides.theirs.is_free(call):
+        if sides.theirs.partner[call] == ABSENT:
             waiting[key].append(call)
-    # A call that a mapping leaves unpaired gives up its turn only if it is one too many.
-    keyed = [(call, key) for call, key in ours if sides.ours.partner[call] == ABSENT]
-    if sides.ours.barred:
-        keyed = list(_without_surplus(keyed, waiting, sides.ours.barred))
-    sides.join([(call, waiting[key].pop()) for call, key in keyed if waiting[key]])
+    partner = sides.ours.partner
+    keyed = [(call, key) for call, key in ours if partner[call] == ABSENT]
+    if sides.barred:
+        keyed = list(_without_surplus(keyed, waiting, sides.barred))
+    sides.join((call, waiting[key].pop()) for call, key in keyed if waiting[key])
 
 
 def _without_surplus(
     keyed: list[tuple[int, Hashable]], waiting: dict[Hashable, list[int]], barred: set[int]
 ) -> Iterator[tuple[int, Hashable]]:
-    surplus = Counter(key for _, key in keyed)
+    """A call that a mapping leaves unpaired gives up its turn only if it is one too many."""
+    count = Counter(key for _, key in keyed)
     for call, key in keyed:
-        if call in barred and surplus[key] > len(waiting[key]):
-            surplus[key] -= 1
+        if call in barred and count[key] > len(waiting[key]):
+            count[key] -= 1
         else:
             yield call, key
 
@@ -96,11 +97,12 @@ def _update_calls(side: Side, path_of: Callable[[int], str | None]) -> _Keyed:
 
 
 def _derived_calls(sides: Sides, side: Side) -> _Keyed:
-    for link, column in enumerate((side.calls.twin, side.calls.repeats)):
-        originals = column.tolist()
-        for call in indices(column != ABSENT):
-            if (pair := sides.pair_id(side, originals[call])) != ABSENT:
-                yield call, (link, pair)
+    """Backward and recomputed calls, keyed by the pair of the call that they come from."""
+    calls = side.calls
+    is_backward = calls.twin != ABSENT
+    pair = take(sides.pair_ids(side), np.where(is_backward, calls.twin, calls.repeats), ABSENT)
+    derived = pair != ABSENT
+    return zip(indices(derived), (2 * pair + is_backward)[derived].tolist(), strict=True)
 
 
 def _pair_saved(sides: Sides, pins: Pins) -> None:

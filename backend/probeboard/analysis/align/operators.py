@@ -1,8 +1,6 @@
 """Pairs the operators that each pair of modules ran, by name, shapes and arguments."""
 
 from collections import defaultdict
-from collections.abc import Hashable
-from functools import cached_property
 
 import numpy as np
 
@@ -28,38 +26,23 @@ def argument_digests(side: Side) -> tuple[Ints, Ints]:
     )
 
 
-class _Keys:
-    """Ever looser descriptions of a call. One that is paired already matches only its partner."""
-
-    def __init__(self, sides: Sides, side: Side, paths: dict[str, str] | None) -> None:
-        self._sides, self._side, self._paths = sides, side, paths
-
-    @cached_property
-    def _digests(self) -> list[list[int]]:
-        return [digest.tolist() for digest in argument_digests(self._side)]
-
-    def name(self, call: int) -> Hashable:
-        side = self._side
-        if not side.is_free(call):
-            return self._sides.pair_id(side, call)
-        if side.kind[call] == CallKind.OPERATOR:
-            return side.job[call], side.phase[call]
-        path = side.calls.module[call] or ""
-        return path if self._paths is None else self._paths.get(path)
-
-    def shapes(self, call: int) -> Hashable:
-        return self.name(call), self._side.is_free(call) and self._digests[0][call]
-
-    def exact(self, call: int) -> Hashable:
-        return self.name(call), self._side.is_free(call) and self._digests[1][call]
+def _descriptions(sides: Sides, side: Side, paths: dict[str, str] | None) -> list[list[int]]:
+    """Ever looser hashes of each call. One that is paired already matches only its partner."""
+    calls = side.calls
+    modules = calls.module if paths is None else [paths.get(path or "") for path in calls.module]
+    names = [hash(job or path or "") for job, path in zip(side.job, modules, strict=True)]
+    free = np.array(names, np.int64) + calls.phase
+    shapes, exact = argument_digests(side)
+    pair = sides.pair_ids(side)
+    return [np.where(pair == ABSENT, free + detail, pair).tolist() for detail in (exact, shapes, 0)]
 
 
 class OperatorPairing:
     def __init__(self, sides: Sides, paths: dict[str, str]) -> None:
         self._sides = sides
-        ours, theirs = _Keys(sides, sides.ours, paths), _Keys(sides, sides.theirs, None)
-        self._keys = [(ours.exact, theirs.exact), (ours.shapes, theirs.shapes)]
-        self._keys.append((ours.name, theirs.name))
+        ours = _descriptions(sides, sides.ours, paths)
+        theirs = _descriptions(sides, sides.theirs, None)
+        self._keys = [(a.__getitem__, b.__getitem__) for a, b in zip(ours, theirs, strict=True)]
 
     def pair_forward(self) -> list[Body]:
         sides = self._sides
@@ -96,12 +79,12 @@ class OperatorPairing:
         members = side.is_operator & ~calls.partial
         if nested:
             members |= (calls.kind == CallKind.MODULE) & (np.array(side.partner) != ABSENT)
+        pair, phase = self._sides.pair_ids(side).tolist(), side.phase
         for call in indices(members & side.is_original):
             outer = parents[call] if nested else ABSENT
-            while outer != ABSENT and side.partner[outer] == ABSENT:
+            while outer != ABSENT and pair[outer] == ABSENT:
                 outer = parents[outer]
-            owner = ABSENT if outer == ABSENT else self._sides.pair_id(side, outer)
-            bodies[owner, side.phase[call]].append(call)
+            bodies[ABSENT if outer == ABSENT else pair[outer], phase[call]].append(call)
         return bodies
 
 

@@ -32,7 +32,7 @@ class Rewrites:
         for body in bodies:
             if touched := self._touched(body):
                 self._settle_body(body, touched)
-            if body.owner != ABSENT:
+            if body.owner != ABSENT and body.owner in self._ours.holders:
                 self._settle_children(body)
         for call in indices(np.array(self._reworded, bool) & self._ours.is_original):
             if self._ours.partner[call] != ABSENT and self._ours.phase[call] == Phase.FORWARD:

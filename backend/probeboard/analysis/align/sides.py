@@ -30,12 +30,11 @@ class Side:
     def __init__(self, trace: Trace) -> None:
         self.trace, self.calls, self.slots = trace, trace.calls, trace.slots
         self.partner = [ABSENT] * len(trace.calls)
-        self.barred: set[int] = set()  # calls that a mapping leaves unpaired
         self.is_original: Bools = (self.calls.twin == ABSENT) & (self.calls.repeats == ABSENT)
         self.is_operator: Bools = self.calls.kind == CallKind.OPERATOR
 
     def is_free(self, call: int) -> bool:
-        return self.partner[call] == ABSENT and call not in self.barred
+        return self.partner[call] == ABSENT
 
     @cached_property
     def kind(self) -> list[int]:
@@ -88,22 +87,25 @@ class Sides:
     def __init__(self, target: Trace, golden: Trace) -> None:
         self.ours, self.theirs = Side(target), Side(golden)
         self.likeness = Likeness(target, golden)
+        self.barred: set[int] = set()  # the target's calls that a mapping leaves unpaired
 
     def join(self, pairs: Iterable[tuple[int, int]]) -> None:
         """Pair those of these calls that are still free."""
-        ours, theirs = self.ours, self.theirs
+        ours, theirs, barred = self.ours.partner, self.theirs.partner, self.barred
         for our_call, their_call in pairs:
-            if ours.is_free(our_call) and theirs.is_free(their_call):
-                ours.partner[our_call], theirs.partner[their_call] = their_call, our_call
+            if ours[our_call] == ABSENT == theirs[their_call] and our_call not in barred:
+                ours[our_call], theirs[their_call] = their_call, our_call
 
     def part(self, our_call: int) -> None:
         self.theirs.partner[self.ours.partner[our_call]] = ABSENT
         self.ours.partner[our_call] = ABSENT
 
-    def pair_id(self, side: Side, call: int) -> int:
-        """The same number on both sides for a paired call; ABSENT for any other."""
-        partner = side.partner[call]
-        return call if side is self.ours and partner != ABSENT else partner
+    def pair_ids(self, side: Side) -> Ints:
+        """By call: the same number on both sides if it is paired, and ABSENT if not."""
+        partner = np.array(side.partner, np.int64)
+        if side is self.theirs:
+            return partner
+        return np.where(partner == ABSENT, ABSENT, np.arange(len(partner)))
 
     def input_distance(self, our_call: int, their_call: int) -> float:
         ours, theirs = self.ours.main_input[our_call], self.theirs.main_input[their_call]
