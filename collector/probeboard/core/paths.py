@@ -11,11 +11,15 @@ MAX_PATH_DEPTH = 32
 MAX_NAME_BYTES = 255
 
 _DRIVE = re.compile(r"[A-Za-z]:(/|$)")
-_CLUTTER = frozenset({"__MACOSX", ".DS_Store", "Thumbs.db", ".git", ".ipynb_checkpoints"})
+EARLIER_RUNS = ".earlier-runs"  # where the collector moves what it finds in a used folder
+
+_CLUTTER = frozenset(
+    {"__MACOSX", ".DS_Store", "Thumbs.db", ".git", ".ipynb_checkpoints", EARLIER_RUNS}
+)
 
 
 def is_clutter(name: str) -> bool:
-    """Whether a file or folder of this name was left by a desktop or an editor."""
+    """Whether a file or folder of this name is no part of a dump, such as a desktop leaves."""
     return name.startswith("._") or name in _CLUTTER
 
 

@@ -1,10 +1,11 @@
 """Links calls into a tree, and backward and recomputed calls to their forward calls."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 
 from probeboard.readers.limits import MAX_TREE_DEPTH
 from probeboard.readers.msprobe.names import forward_name, parse_name
 from probeboard.readers.msprobe.side_files import Construct, Stacks
+from probeboard.readers.recomputation import link_recomputation
 from probeboard.trace import Call, CallKind, Phase, Stack
 from probeboard.trace.arrays import ABSENT
 from probeboard.trace.builder import TraceBuilder
@@ -28,7 +29,8 @@ def link_calls(
         call.stack = stacks.of_call.get(call.name, ABSENT)
         call.micro_step = construct.micro_step.get(call.name, ABSENT)
     _inherit_from_parents(calls, top_down, has_tree=bool(construct.parent))
-    _link_recomputation(builder, flagged | _run_by_backward(calls, top_down, stacks.distinct))
+    candidates = flagged | _run_by_backward(calls, top_down, stacks.distinct)
+    link_recomputation(calls, candidates, builder.first_value, range(len(calls)))
     _link_backward(calls)
     _link_gradients(calls)
     return _causal_order(calls, recorded, top_down)
@@ -111,41 +113,6 @@ def _is_inside_autograd(stack: Stack) -> bool:
         or (frame.function == "backward" and "/autograd/" in frame.file)
         for frame in stack
     )
-
-
-def _link_recomputation(builder: TraceBuilder, candidates: set[int]) -> None:
-    """A recomputed call takes the same value as its original, or follows one that did."""
-    if not candidates:
-        return
-    calls = builder.calls
-    originals: dict[tuple[object, ...], deque[int]] = defaultdict(deque)
-    repeated: set[int] = set()
-    expected = ABSENT
-
-    def identity(call: Call) -> tuple[object, ...]:
-        return call.operator, call.module if call.kind is CallKind.MODULE else None
-
-    for number, call in enumerate(calls):
-        if call.phase is not Phase.FORWARD:
-            expected = ABSENT
-            continue
-        same_value = originals[(*identity(call), builder.first_value(number))]
-        if number not in candidates:
-            same_value.append(number)
-            continue
-        while same_value and same_value[0] in repeated:
-            same_value.popleft()
-        follows = expected != ABSENT and expected not in candidates and expected not in repeated
-        if follows and identity(calls[expected]) == identity(call):
-            call.repeats = expected
-        elif same_value:
-            call.repeats = same_value[0]
-        else:
-            call.phase = Phase.BACKWARD
-            continue
-        repeated.add(call.repeats)
-        call.module = calls[call.repeats].module
-        expected = call.repeats + 1
 
 
 def _link_backward(calls: list[Call]) -> None:

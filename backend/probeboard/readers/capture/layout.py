@@ -1,0 +1,117 @@
+"""Finds the steps and ranks of one capture, and what each rank said about its run."""
+
+import json
+import re
+from functools import partial
+from typing import Any
+
+from probeboard.core import capture
+from probeboard.core.errors import InputError
+from probeboard.core.paths import is_clutter
+from probeboard.readers.capture.records import check_version, notices, read_header
+from probeboard.readers.capture.snapshot import read_trace
+from probeboard.readers.limits import MAX_HEADER_BYTES, MAX_SEARCH_DEPTH
+from probeboard.readers.places import Place
+from probeboard.readers.text import printable
+from probeboard.trace import Content, Dump, Snapshot
+
+_STEP, _RANK = re.compile(r"step(\d{1,9})"), re.compile(r"rank(\d{1,9})")
+_START = re.compile(r"rank(\d{1,9})\.start\.json")
+
+
+def recognise(place: Place) -> Dump | None:
+    if place.path.is_file():
+        return _dump(place, [place], []) if place.path.suffix == ".probe" else None
+    files: list[Place] = []
+    starts: list[Place] = []
+    _search(place, files, starts, MAX_SEARCH_DEPTH)
+    roots = {start.path.parents[1] for start in starts}
+    roots |= {file.path.absolute().parents[2] for file in files if _numbers_in_path(file)}
+    if len({root.absolute() for root in roots}) > 1:
+        first, second = sorted({root.name for root in roots} | {""})[-2:]
+        raise InputError(
+            place, f"it holds several captures, such as {first} and {second}. Give one at a time"
+        )
+    return _dump(place, files, starts) if files or starts else None
+
+
+def _search(folder: Place, files: list[Place], starts: list[Place], depth: int) -> None:
+    with folder.reading() as path:
+        names = sorted(entry.name for entry in path.iterdir() if not is_clutter(entry.name))
+    if capture.CALLS_FILE in names:
+        files.append(folder / capture.CALLS_FILE)
+    elif found := [folder / name for name in names if _START.fullmatch(name)]:
+        starts += found
+    elif depth and "dump.json" not in names:  # spares listing the tensors of an msprobe dump
+        for name in names:
+            if (folder.path / name).is_dir():
+                _search(folder / name, files, starts, depth - 1)
+
+
+def _dump(place: Place, files: list[Place], starts: list[Place]) -> Dump | None:
+    starts = sorted(starts, key=lambda start: (len(start.path.name), start.path.name))
+    warnings: list[str] = []
+    headers = [header for start in starts if (header := _read_json(start, warnings))]
+    header = headers[0] if headers else next(filter(None, map(read_header, files)), {})
+    check_version(starts[0] if headers else place, header)
+    if header.get("kind", "calls") != "calls":
+        return None
+    gaps = [_read_end(start, warnings) for start in starts]
+    snapshots = sorted(map(_snapshot, files), key=lambda one: (one.step, one.rank))
+    if not snapshots and not any(gaps):
+        warnings.append(f"{place}: it holds no step.")
+    content, environment = header.get("content"), header.get("environment")
+    return Dump(
+        place.label,
+        "probeboard",
+        printable(str(header["framework"])) if "framework" in header else None,
+        frozenset(one for one in Content if isinstance(content, list) and one.value in content),
+        snapshots,
+        warnings,
+        complete=bool(snapshots) and not any(gaps),
+        environment={
+            printable(name): printable(str(value))
+            for name, value in (environment.items() if isinstance(environment, dict) else ())
+        },
+    )
+
+
+def _numbers_in_path(file: Place) -> tuple[int, int] | None:
+    folder = file.path.absolute().parent
+    step, rank = _STEP.fullmatch(folder.parent.name), _RANK.fullmatch(folder.name)
+    return (int(step[1]), int(rank[1])) if step and rank else None
+
+
+def _snapshot(file: Place) -> Snapshot:
+    """A folder that was uploaded or packed alone has lost its name, so the file is asked."""
+    numbers = _numbers_in_path(file)
+    if numbers is None:
+        header = read_header(file)
+        numbers = header.get("step", 0), header.get("rank", 0)
+        if not all(type(number) is int and 0 <= number < 1 << 31 for number in numbers):
+            raise InputError(file, "its step or rank is not a number")
+    return Snapshot(*numbers, file.path.stat().st_size, partial(read_trace, file, *numbers))
+
+
+def _read_end(start: Place, warnings: list[str]) -> bool:
+    """Return whether the rank told of a gap."""
+    end = start.parent / start.path.name.replace(".start.", ".end.")
+    if not end.path.exists():
+        warnings.append(f"{start}: this rank's run has not ended, or was killed.")
+        return False
+    found = notices(_read_json(end, warnings).get("warnings"))
+    warnings += [f"{end}: {text}" for text, _ in found]
+    return any(is_gap for _, is_gap in found)
+
+
+def _read_json(place: Place, warnings: list[str]) -> dict[str, Any]:
+    with place.reading() as path, path.open("rb") as file:
+        text = file.read(MAX_HEADER_BYTES)
+    try:
+        content = json.loads(text)
+    except (ValueError, RecursionError):
+        content = None
+    if not isinstance(content, dict):
+        warnings.append(f"{place}: it is not a JSON object, and was left out.")
+        return {}
+    return content

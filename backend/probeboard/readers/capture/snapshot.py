@@ -1,0 +1,48 @@
+"""Reads one step's file into a trace."""
+
+from typing import Any
+
+from probeboard.core.errors import InputError
+from probeboard.readers.capture.calls import read_calls
+from probeboard.readers.capture.records import notices, read_records
+from probeboard.readers.capture.slots import SlotRows
+from probeboard.readers.capture.tensors import TensorFile
+from probeboard.readers.places import Place
+from probeboard.readers.text import printable
+from probeboard.trace import Frame, Stack, Trace
+from probeboard.trace.arrays import ABSENT
+from probeboard.trace.garbage import collection_paused
+
+_MAX_FRAMES = 256
+
+
+def read_trace(file: Place, step: int, rank: int) -> Trace:
+    try:
+        with collection_paused():
+            records = read_records(file)
+            rows = SlotRows(records)
+            stacks = _stacks(records.lists["stacks"])
+            calls, new_index = read_calls(records, len(stacks), rows.first_value)
+            slots = rows.build(new_index)
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
+        cause = printable(f"{type(error).__name__}: {error}")
+        raise InputError(file, f"its records do not fit together ({cause})") from None
+    found = notices(records.lists["warnings"])
+    if records.damage:
+        found.insert(0, (f"{records.damage}. Its {len(calls):,} calls so far were used.", True))
+    warnings = [f"{file}: {text}" for text, _ in found]
+    is_complete = not any(is_gap for _, is_gap in found)
+    tensors = TensorFile.beside(file)
+    return Trace(file.label, step, rank, calls, slots, stacks, tensors, warnings, is_complete)
+
+
+def _stacks(rows: list[Any]) -> list[Stack]:
+    """A row holds its innermost frames, and names an earlier row for the rest."""
+    stacks: list[Stack] = []
+    for outer, frames, *_ in rows:
+        inner = tuple(
+            Frame(printable(file), int(line), printable(function), printable(code))
+            for file, line, function, code, *_ in frames
+        )
+        stacks.append((inner + (() if outer == ABSENT else stacks[outer]))[:_MAX_FRAMES])
+    return stacks

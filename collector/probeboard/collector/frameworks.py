@@ -1,0 +1,61 @@
+"""What the recording core asks of a framework, and which adapter answers."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Protocol
+
+from probeboard.collector.errors import OptionError
+
+if TYPE_CHECKING:
+    from probeboard.collector.recording.recorder import Recorder
+    from probeboard.collector.recording.values import TensorReader
+    from probeboard.collector.run import Process
+
+# By the framework's module: the adapter's package, which has `Adapter` and `seeds.seed`.
+_ADAPTERS = {"torch": "probeboard.collector.pytorch"}
+
+
+class Session(Protocol):
+    """The hooks that feed one recorder."""
+
+    def attach(self) -> None: ...
+
+    def detach(self) -> None:
+        """Remove every hook, even after `attach` failed halfway."""
+
+    def save(self, name: str, value: object, gradient: bool) -> None: ...
+
+
+class Adapter(Protocol):
+    name: str
+    model_type: type
+
+    def process(self) -> Process: ...
+
+    def environment(self, models: Sequence[Any]) -> Mapping[str, object]: ...
+
+    def reader(self) -> TensorReader: ...
+
+    def session(self, models: Sequence[Any], recorder: Recorder) -> Session: ...
+
+
+def imported_frameworks() -> list[str]:
+    return [package for framework, package in _ADAPTERS.items() if framework in sys.modules]
+
+
+def adapter_for(models: Sequence[object]) -> Adapter:
+    for package in imported_frameworks():
+        adapter: Adapter = import_module(package).Adapter()
+        if all(isinstance(model, adapter.model_type) for model in models):
+            return adapter
+    given = ", ".join(sorted({type(model).__name__ for model in models}))
+    raise OptionError(f"model is of type {given}. It must be a Module or a Cell, or a list of them.")
+
+
+def as_models(model: object) -> list[Any]:
+    if model is None:
+        return []
+    return list(model) if isinstance(model, (list, tuple)) else [model]

@@ -1,0 +1,145 @@
+"""`Probe`, which a training script wraps around its loop."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from probeboard.collector.capture import Capture
+from probeboard.collector.errors import OptionError
+from probeboard.collector.frameworks import adapter_for, as_models
+from probeboard.collector.options import PHASES, ROLES, Numbers, Options, Patterns, check_count
+from probeboard.collector.run import Destination
+
+_Value = TypeVar("_Value")
+
+
+class Probe:
+    """Records what a model computes in each `step()`, into the folder `path`.
+
+    Args:
+        model: A torch Module or a MindSpore Cell, or a list of them.
+        level: "module"; "op", which adds operators; or "kernel", the dispatcher's operators.
+        tensors: Whether to keep whole tensors, or the name patterns of the calls to keep them for.
+        statistics: False records only the structure: calls, dtypes and shapes.
+        checksums: Adds a CRC-32 of each tensor.
+        steps, ranks: Numbers, ranges, or text such as "4-6". None means all.
+        first_step: The number of the first step, for a run that resumes.
+        scope: The name patterns of the first and the last call to record in each step.
+        include, exclude: Name patterns. A module brings what it holds.
+        phases: Any of "forward", "backward" and "optimizer".
+        roles: Any of "input", "parameter" and "output".
+        overflow: Keeps the tensors around this many harmful births of NaN or Inf.
+        stop_on_overflow: Raises NonFiniteError after the step in which they are all found.
+        reference: A capture with checksums. Keeps the tensors of the first calls that differ.
+        differences: How many such calls.
+        server, name: Where to upload each finished step, and what to call the run there.
+        config: Settings of your own, to be stored with the run.
+
+    A wrong option raises OptionError here. No later failure of the probe reaches the script.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        path: str | os.PathLike[str],
+        *,
+        level: str = "op",
+        tensors: bool | str | Iterable[str] = False,
+        statistics: bool = True,
+        checksums: bool = False,
+        steps: int | str | Iterable[int | str | range] | None = None,
+        ranks: int | str | Iterable[int | str | range] | None = None,
+        first_step: int = 0,
+        scope: Iterable[str] | None = None,
+        include: str | Iterable[str] | None = None,
+        exclude: str | Iterable[str] | None = None,
+        phases: str | Iterable[str] = PHASES,
+        roles: str | Iterable[str] = ROLES,
+        overflow: int = 0,
+        stop_on_overflow: bool = False,
+        reference: str | os.PathLike[str] | None = None,
+        differences: int = 1,
+        server: str | None = None,
+        name: str | None = None,
+        config: Mapping[str, Any] | None = None,
+    ) -> None:
+        options = Options(
+            level=level,
+            statistics=statistics,
+            checksums=checksums,
+            tensors=tensors if isinstance(tensors, bool) else Patterns("tensors", tensors),
+            steps=None if steps is None else Numbers("steps", steps),
+            ranks=None if ranks is None else Numbers("ranks", ranks),
+            scope=None if scope is None else Patterns("scope", scope),
+            include=None if include is None else Patterns("include", include),
+            exclude=None if exclude is None else Patterns("exclude", exclude),
+            phases=(phases,) if isinstance(phases, str) else tuple(phases),
+            roles=(roles,) if isinstance(roles, str) else tuple(roles),
+            overflow=overflow,
+            stop_on_overflow=stop_on_overflow,
+            reference=None if reference is None else Path(reference).absolute(),
+            differences=differences,
+        )
+        check_count("first_step", first_step)
+        if config is not None and not isinstance(config, Mapping):
+            raise OptionError(f"config is of type {type(config).__name__}. It must be a mapping.")
+        self._models = as_models(model)
+        destination = Destination.checked(path, server, name)
+        self._capture = Capture(adapter_for(self._models), destination, options, config)
+        self._capture.step = first_step
+        self._enabled = True
+        self._is_stepping = False
+
+    def __enter__(self) -> Probe:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """End the capture, and give its upload a few seconds to finish."""
+        self._capture.close()
+
+    @property
+    def enabled(self) -> bool:
+        """Set it at any time. A step that begins while it is False is not recorded at all."""
+        return self._enabled
+
+    @enabled.setter
+    def enabled(self, enabled: bool) -> None:
+        self._enabled = bool(enabled)
+        if self._capture.recorder is not None:
+            self._capture.recorder.selection.is_paused = not enabled
+
+    @contextmanager
+    def step(self) -> Iterator[None]:
+        """One training step: forward, backward and the optimizer's step."""
+        if self._is_stepping:
+            self._capture.notices.warn("A step was begun inside another. They count as one.")
+            yield
+            return
+        self._is_stepping = True
+        try:
+            if self._enabled:
+                self._capture.resume(self._models)
+            yield
+        except BaseException as error:
+            self._capture.suspend(error)
+            self._capture.next_step(may_stop=False)
+            raise
+        else:
+            self._capture.next_step()
+        finally:
+            self._is_stepping = False
+
+    def save(self, name: str, value: _Value, *, gradient: bool = True) -> _Value:
+        """Record a value under a name of your own, and later its gradient. Returns the value."""
+        if self._capture.session is not None:
+            self._capture.session.save(str(name), value, gradient)
+        elif not self._is_stepping:
+            self._capture.notices.warn(f"{name!r} was not saved, as no step was running.")
+        return value

@@ -1,0 +1,148 @@
+"""Records module calls by wrapping `Module.__call__`, as torch.fx does.
+
+Hooks would be copied and pickled with the model, would turn off `TransformerEncoderLayer`'s fast
+path, and would miss the end of a call that checkpointing cuts short.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+import torch
+
+from probeboard.collector.pytorch import compiler
+from probeboard.collector.pytorch.backward import Backward, Start
+from probeboard.collector.pytorch.context import Context
+from probeboard.collector.pytorch.operators import Operators
+from probeboard.collector.pytorch.parameters import Gradients, state_of
+from probeboard.collector.pytorch.zones import Zone
+from probeboard.collector.recording import values
+from probeboard.collector.recording.calls import FORWARD, INPUT, MODULE, OUTPUT, PARAMETER, Call
+
+# In inference they take a fused path, with other bits, unless a function mode is in force.
+_FUSED_IN_INFERENCE = (
+    torch.nn.MultiheadAttention,
+    torch.nn.TransformerEncoderLayer,
+    torch.nn.TransformerEncoder,
+)
+
+_attached: list[Modules] = []
+_plain_call: Any = torch.nn.Module.__call__
+
+
+def call_module(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    """One function for all sessions and steps, or torch.compile would recompile for each."""
+    if not (compiler.is_tracing() or compiler.is_intercepting()):
+        for modules in _attached:
+            if id(module) in modules.known:
+                return modules.run(module, args, kwargs)
+    return _plain_call(module, *args, **kwargs)
+
+
+class _Running(NamedTuple):
+    call: Call
+    start: Start | None
+    hides_operators: bool
+
+
+class Modules:
+    def __init__(
+        self,
+        context: Context,
+        backward: Backward,
+        gradients: Gradients,
+        operators: Operators | None,
+    ) -> None:
+        self.known = context.modules
+        self._context = context
+        self._recorder = context.recorder
+        self._backward = backward
+        self._gradients = gradients
+        self._operators = operators
+        inner = {id(child) for _, module in self.known.values() for child in module.children()}
+        self._roots = self.known.keys() - inner
+        self._root_calls: Counter[int] = Counter()
+        self.was_called = False
+
+    def attach(self) -> None:
+        global _plain_call
+        if not _attached and torch.nn.Module.__call__ is not call_module:
+            _plain_call = torch.nn.Module.__call__
+            torch.nn.Module.__call__ = call_module  # type: ignore[method-assign]
+        _attached.append(self)
+
+    def detach(self) -> None:
+        if self in _attached:
+            _attached.remove(self)
+        if not _attached and torch.nn.Module.__call__ is call_module:
+            torch.nn.Module.__call__ = _plain_call  # type: ignore[method-assign]
+
+    def run(self, module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        context, thread, operators = self._context, self._context.thread, self._operators
+        was_updating, thread.is_updating = thread.is_updating, False  # as in an optimizer's closure
+        running = context.observe(self._begin, module, args, kwargs)
+        if running is None:
+            thread.is_updating = was_updating
+            return _plain_call(module, *args, **kwargs)
+        was_hiding, thread.hides_operators = thread.hides_operators, running.hides_operators
+        thread.open.append(running.call)
+        thread.modules.append(module)
+        # Modes are per thread, so ours may be missing here.
+        was_on = operators is not None and operators.switch(not running.hides_operators)
+        try:
+            result = _plain_call(module, *args, **kwargs)
+        except BaseException:
+            context.observe(self._recorder.end, running.call)
+            raise
+        finally:
+            if operators is not None and was_on == running.hides_operators:
+                operators.switch(was_on)
+            thread.open.pop()
+            thread.modules.pop()
+            thread.hides_operators, thread.is_updating = was_hiding, was_updating
+        context.observe(self._end, running, result)
+        return result
+
+    def _begin(
+        self, module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> _Running | None:
+        recorder, path = self._recorder, self.known[id(module)][0]
+        call = Call(MODULE, type(module).__name__, module=path)
+        if self._context.situate(call) is Zone.COMPILED:
+            return None
+        self.was_called = True
+        if id(module) in self._roots and call.phase == FORWARD and not call.recomputed:
+            call.micro_step = self._context.micro_step = self._root_calls[id(module)]
+            self._root_calls[id(module)] += 1
+        inputs = recorder.add(recorder.begin(call), INPUT, [*enumerate(args), *kwargs.items()])
+        recorder.add(call, INPUT, values.settings(module))
+        recorder.add(call, PARAMETER, state_of(module))
+        self._gradients.watch(path, module)
+        return _Running(call, self._backward.before(inputs), self._must_hide_operators(module))
+
+    def _end(self, running: _Running, result: object) -> None:
+        outputs = self._recorder.add(running.call, OUTPUT, values.results(result))
+        self._backward.after(running.call, running.start, outputs)
+        self._recorder.end(running.call)
+
+    def _must_hide_operators(self, module: torch.nn.Module) -> bool:
+        warn = self._recorder.notices.warn
+        if self._context.thread.hides_operators:
+            return True
+        if compiler.is_compiled(module):
+            warn(compiler.UNSEEN)
+            return True
+        if isinstance(module, torch.jit.ScriptModule):
+            warn("Calls inside TorchScript were not recorded.")
+        if self._recorder.options.level != "op" or module.training:
+            return False
+        if not isinstance(module, _FUSED_IN_INFERENCE) or (
+            torch.is_grad_enabled() and any(one.requires_grad for one in module.parameters())
+        ):
+            return False
+        warn(
+            f"Operators inside {type(module).__name__} were not recorded in inference, "
+            'as that would turn off its fused path. level="kernel" sees them.'
+        )
+        return True

@@ -1,0 +1,114 @@
+"""Puts every hook in place for one recorded stretch, and takes them all away again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch.nn.parallel import DistributedDataParallel
+
+from probeboard.collector.patches import Patches
+from probeboard.collector.pytorch import compiler, modules, operators
+from probeboard.collector.pytorch.backward import Backward
+from probeboard.collector.pytorch.collectives import Collectives
+from probeboard.collector.pytorch.context import Context, is_in_backward
+from probeboard.collector.pytorch.parameters import Gradients, Updates
+from probeboard.collector.pytorch.replicas import Averaging
+from probeboard.collector.recording.calls import BACKWARD, OUTPUT, SAVED, Call
+from probeboard.collector.recording.recorder import Recorder
+
+
+class Session:
+    def __init__(self, models: Sequence[torch.nn.Module], recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._context = context = Context(models, recorder, modules.call_module.__code__)
+        self._backward = Backward(context)
+        self._gradients = Gradients(context, self._backward)
+        sees_operators = recorder.options.level != "module"
+        self._operators = operators.Operators(context, self._backward) if sees_operators else None
+        self._modules = modules.Modules(context, self._backward, self._gradients, self._operators)
+        self._collectives = Collectives(context)
+        self._averagings = [
+            Averaging(context, path, module)
+            for path, module in context.modules.values()
+            if isinstance(module, DistributedDataParallel)
+        ]
+        self._undo = ExitStack()
+        self._compiled_before = compiler.calls_captured()
+
+    def attach(self) -> None:
+        context, undo = self._context, self._undo
+        undo.callback(self._backward.detach)
+        undo.callback(self._gradients.detach)
+        for path, module in context.modules.values():
+            context.observe(self._gradients.watch, path, module)
+        parts: list[Any] = [self._modules, self._collectives, Updates(context), *self._averagings]
+        for part in parts:
+            undo.callback(part.detach)
+            part.attach()
+        patches = Patches()
+        undo.callback(patches.restore)
+        patches.wrap(torch.autograd, "_engine_run_backward", self._watching_passes)
+        compiler.exempt(modules.call_module, operators.HANDLER)
+        if self._operators is not None:
+            undo.callback(self._operators.switch, False)
+            self._operators.switch(True)
+
+    def detach(self) -> None:
+        with self._undo:
+            self._context.observe(self._finish)
+            self._context.is_live = False
+
+    def save(self, name: str, value: object, gradient: bool) -> None:
+        if not (compiler.is_tracing() or compiler.is_intercepting()):
+            self._context.observe(self._save, name, value, gradient)
+
+    def _watching_passes(self, run_backward: Callable[..., Any]) -> Callable[..., Any]:
+        """`backward()` reaches the engine with our mode off, which would hide recomputation."""
+
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            was_on = self._operators is not None and self._operators.switch(True)
+            try:
+                return run_backward(*args, **kwargs)
+            finally:
+                if self._operators is not None:
+                    self._operators.switch(was_on)
+                if not is_in_backward():  # reentrant checkpointing runs one pass within another
+                    self._context.observe(self._finish_pass)
+
+        return watched
+
+    def _finish_pass(self) -> None:
+        self._backward.finish_pass()
+        self._gradients.finish_pass()
+        for averaging in self._averagings:
+            averaging.finish_pass()
+
+    def _finish(self) -> None:
+        self._finish_pass()
+        self._collectives.finish()
+        notices = self._recorder.notices
+        if compiler.calls_captured() != self._compiled_before:
+            notices.warn(compiler.UNSEEN)
+        if self._context.modules and not self._modules.was_called:
+            notices.warn("No module of the model that the probe was given was seen to be called.")
+
+    def _save(self, name: str, value: object, gradient: bool) -> None:
+        call = Call(SAVED, name)
+        self._context.situate(call)
+        if call.recomputed:
+            return
+        tensors = self._recorder.add(self._recorder.begin(call), OUTPUT, [("", value)])
+        self._recorder.end(call)
+        for key, tensor in tensors if gradient else ():
+            if tensor.requires_grad:
+                hook = self._context.hook(self._save_gradient, call, key)
+                self._undo.callback(tensor.register_hook(hook).remove)
+
+    def _save_gradient(self, saved: Call, key: str, gradient: torch.Tensor) -> None:
+        call = Call(SAVED, f"{saved.operator}_grad", BACKWARD, saved.module)
+        call.stack, call.micro_step = saved.stack, saved.micro_step
+        self._recorder.add(self._recorder.begin(call), OUTPUT, [(key, gradient)])
+        self._recorder.end(call)

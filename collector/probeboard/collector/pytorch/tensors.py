@@ -1,0 +1,158 @@
+"""Reads torch's tensors of every kind, and leaves them as they were."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import sys
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from probeboard.collector.pytorch import shards
+from probeboard.collector.pytorch.device import DEVICE
+from probeboard.collector.pytorch.shards import Shard
+from probeboard.collector.recording.values import Constant, Traits, UnreadableError
+from probeboard.collector.summaries import HOST, Elements
+
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_NUMPY_TYPES: dict[str, np.dtype[Any]] = {
+    "bfloat16": np.dtype(np.uint16),
+    **{
+        name: np.dtype(name)
+        for name in (
+            *("bool", "float16", "float32", "float64", "complex64", "complex128"),
+            *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+        )
+    },
+}
+_MAX_DENSE_ELEMENTS = 1 << 27  # of a sparse tensor that is filled in to be read
+_NPU_PLAIN_FORMATS = (0, 2)  # NCHW and ND
+_Memory = ctypes.c_char * (1 << 46)  # one type for every size, as ctypes keeps each for ever
+_is_transformed = torch._C._functorch.is_functorch_wrapped_tensor
+
+
+class TorchReader:
+    """Use it with `__torch_function__` turned off."""
+
+    tensor_types: tuple[type, ...] = (torch.Tensor, Shard)
+
+    def traits(self, tensor: Any) -> Traits:
+        if type(tensor) not in _PLAIN_TYPES and (shard := shards.shard_of(tensor)):
+            local = self.traits(shard.local)
+            return local._replace(requires_grad=shard.requires_grad, sharding=shard.sharding)
+        dtype, device = _name(tensor.dtype), "cpu" if tensor.is_cpu else str(tensor.device)
+        if tensor.is_nested:
+            return Traits(dtype, (tensor.numel(),), tensor.requires_grad, None, device, "nested")
+        shape = tuple(tensor.shape)
+        if tensor.layout is not torch.strided:
+            return Traits(dtype, shape, tensor.requires_grad, None, device, _name(tensor.layout))
+        layout = _npu_format(tensor) if device.startswith("npu") else None
+        return Traits(dtype, shape, tensor.requires_grad, tensor.stride(), device, layout)
+
+    def elements(self, tensor: Any, traits: Traits) -> Elements | None:
+        if 0 in traits.shape:
+            return None
+        if type(tensor) in _PLAIN_TYPES and _is_plain_memory(tensor, traits):
+            return Elements(_host_view(tensor, traits), traits.dtype, HOST)
+        if traits.device == "meta":
+            raise UnreadableError("meta tensors")
+        if shard := shards.shard_of(tensor):
+            local = self.elements(shard.local, self.traits(shard.local))
+            return local and local._replace(within=shard.within)
+        dense = _dense(_unwrapped(tensor), traits)
+        if traits.device != "cpu":
+            return Elements(dense, traits.dtype, DEVICE)
+        return Elements(DEVICE.to_host(dense), traits.dtype, HOST)
+
+    def version(self, tensor: Any) -> int:
+        try:
+            return tensor._version  # type: ignore[no-any-return]
+        except (AttributeError, RuntimeError):  # inference tensors have none
+            return 0
+
+    def constant(self, value: object) -> Constant | None:
+        if isinstance(value, torch.Size):
+            return Constant("setting", "torch.Size", str(list(value)))
+        if isinstance(value, (torch.dtype, torch.device, torch.layout, torch.memory_format)):
+            return Constant("context", f"torch.{type(value).__name__}", str(value))
+        return None
+
+
+@cache
+def _name(constant: object) -> str:
+    return str(constant).rpartition(".")[2]
+
+
+def _is_plain_memory(tensor: torch.Tensor, traits: Traits) -> bool:
+    return (
+        traits.device == "cpu"
+        and traits.layout is None
+        and traits.dtype in _NUMPY_TYPES
+        and not (_is_transformed(tensor) or tensor.is_conj() or tensor.is_neg())
+    )
+
+
+def _host_view(tensor: torch.Tensor, traits: Traits) -> NDArray[Any]:
+    """`Tensor.numpy` would forbid resizing the storage for ever after, which FSDP relies on."""
+    dtype, strides = _NUMPY_TYPES[traits.dtype], traits.strides or ()
+    _check_storage(tensor, traits)
+    memory = _Memory.from_address(tensor.data_ptr())
+    if tensor.is_contiguous():
+        return np.ndarray(traits.shape, dtype, memory)
+    return np.ndarray(traits.shape, dtype, memory, 0, [n * dtype.itemsize for n in strides])
+
+
+def _check_storage(tensor: torch.Tensor, traits: Traits) -> None:
+    if tensor.is_contiguous():
+        extent = math.prod(traits.shape)
+    else:
+        extent = 1 + sum((n - 1) * step for n, step in zip(traits.shape, traits.strides or ()))
+    needed = (tensor.storage_offset() + extent) * tensor.element_size()
+    if tensor.untyped_storage().nbytes() < needed or not tensor.data_ptr():
+        raise UnreadableError("tensors whose storage was freed")
+
+
+def _unwrapped(tensor: torch.Tensor) -> torch.Tensor:
+    if _is_transformed(tensor) or torch._C._functorch.peek_interpreter_stack() is not None:
+        raise UnreadableError("tensors inside vmap, grad or another torch.func transform")
+    if tensor.is_nested and tensor.layout is not torch.strided:
+        return tensor._values  # type: ignore[attr-defined, no-any-return]
+    tensor = shards.arrived(tensor)
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise UnreadableError(f"tensors of the class {type(tensor).__name__}")
+    if tensor.device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+        raise UnreadableError("tensors inside a CUDA graph")
+    return tensor
+
+
+def _dense(tensor: torch.Tensor, traits: Traits) -> torch.Tensor:
+    """An ordinary tensor with the same values, of a dtype that NumPy or the device can reduce."""
+    tensor = tensor.detach()
+    if traits.layout == "nested":
+        parts = tensor.unbind() if tensor.is_nested else [tensor]
+        return torch.cat([part.reshape(-1) for part in parts])
+    if traits.strides is None:
+        if math.prod(traits.shape) > _MAX_DENSE_ELEMENTS:
+            raise UnreadableError(f"sparse tensors of over {_MAX_DENSE_ELEMENTS:,} elements")
+        tensor = tensor.to_dense()
+    elif tensor.is_quantized:
+        return tensor.dequantize()
+    elif traits.layout is None:
+        _check_storage(tensor, traits)
+    if traits.dtype.startswith("float8"):
+        return tensor.float()
+    if traits.dtype == "complex32":
+        return tensor.to(torch.complex64)
+    if traits.dtype not in _NUMPY_TYPES:
+        raise UnreadableError(f"{traits.dtype} tensors")
+    return tensor.resolve_conj().resolve_neg()
+
+
+def _npu_format(tensor: torch.Tensor) -> str | None:
+    """A copy to the host would lose it."""
+    number = int(sys.modules["torch_npu"].get_npu_format(tensor))
+    return None if number in _NPU_PLAIN_FORMATS else f"npu_format_{number}"

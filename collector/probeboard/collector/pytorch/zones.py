@@ -1,0 +1,51 @@
+"""Tells from the call stack whose work an operator is."""
+
+from __future__ import annotations
+
+from enum import Enum
+from pathlib import Path
+from types import CodeType, FrameType
+
+import torch
+
+from probeboard.collector.pytorch import compiler
+
+
+class Zone(Enum):
+    MODEL = "model"
+    OPTIMIZER = "optimizer"  # clipping and unscaling gradients
+    INTERNAL = "internal"  # torch's own bookkeeping, which differs from device to device
+    COMPILED = "compiled"
+
+
+_TORCH = Path(torch.__file__).parent
+
+
+def _under_torch(*paths: str) -> tuple[str, ...]:
+    return tuple(str(_TORCH / path) for path in paths)
+
+
+_PLUMBING = _under_torch("nn/modules/module.py", "overrides.py", "_ops.py", "utils/_contextlib.py")
+_GRADIENT_TOOLS = _under_torch("nn/utils/clip_grad.py", "amp/grad_scaler.py", "cuda/amp/grad_scaler.py")
+_OPTIMIZERS = _under_torch("optim")
+_BOOKKEEPING = _under_torch(
+    "autograd", "distributed", "nn/parallel", "utils/checkpoint.py", "utils/hooks.py", "random.py"
+)
+_DISPATCH = _under_torch("_compile.py", "_dynamo/eval_frame.py", "_tensor.py")
+
+
+def is_plumbing(code: CodeType) -> bool:
+    """Whether a frame of this code would only clutter a stack."""
+    return code.co_filename.startswith(_PLUMBING)
+
+
+def zone_of(frames: list[FrameType]) -> Zone:
+    """`frames` run from the innermost outwards, as far as the enclosing module's call."""
+    codes = [frame.f_code for frame in frames]
+    if any(map(compiler.runs_compiled_code, codes)):
+        return Zone.COMPILED
+    if any(code.co_filename in _GRADIENT_TOOLS and code.co_name != "scale" for code in codes):
+        return Zone.OPTIMIZER
+    files = [code.co_filename for code in codes]
+    caller = next((file for file in files if not file.startswith(_PLUMBING + _DISPATCH)), "")
+    return Zone.INTERNAL if caller.startswith(_BOOKKEEPING + _OPTIMIZERS) else Zone.MODEL

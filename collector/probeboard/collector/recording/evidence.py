@@ -1,0 +1,103 @@
+"""What needs a tensor's bytes on the host: checksums, and the tensors that are kept."""
+
+from __future__ import annotations
+
+import hashlib
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from probeboard.collector.files import AppendFile
+from probeboard.collector.notices import Notices
+from probeboard.collector.recording.calls import Call
+from probeboard.collector.recording.step_file import StepFile
+from probeboard.collector.summaries import Elements
+
+_ALIGNMENT = 64
+
+
+class Held(NamedTuple):
+    """A slot with a copy of its tensor, until a trigger decides whether to keep it."""
+
+    slot: int
+    role: str
+    key: str
+    source: int
+    dtype: str
+    array: NDArray[Any]
+    checksum: int
+
+
+class Step(NamedTuple):
+    number: int
+    rank: int
+    notices: Notices
+    keep: Callable[[Sequence[Held]], None]
+
+
+class Trigger(Protocol):
+    """Watches a whole run for the few calls whose tensors are worth keeping."""
+
+    @property
+    def is_done(self) -> bool: ...
+
+    def begin_step(self, step: Step) -> None: ...
+
+    def saw(self, call: Call, held: list[Held]) -> None:
+        """The last of `held` is new. The list grows until the call ends."""
+
+    def ended(self, call: Call, held: list[Held]) -> None: ...
+
+
+class Evidence:
+    def __init__(
+        self, rows: StepFile, file: AppendFile, checksums: bool, triggers: Sequence[Trigger]
+    ) -> None:
+        self.file = file
+        self._rows = rows
+        self._checksums = checksums
+        self._triggers = [trigger for trigger in triggers if not trigger.is_done]
+        self.wants_every_tensor = checksums or bool(self._triggers)
+        self._held: dict[Call, list[Held]] = {}
+        self._offsets: dict[bytes, int | None] = {}  # by the hash of a tensor's bytes
+
+    def take(
+        self, call: Call, slot: int, role: str, key: str, source: int, elements: Elements
+    ) -> None:
+        array = elements.backend.to_host(elements.array)
+        array = array.copy() if self._triggers else np.asarray(array, order="C")
+        held = Held(slot, role, key, source, elements.dtype, array, zlib.crc32(_bytes_of(array)))
+        if self._checksums:
+            self._rows.add("checksums", (slot, held.checksum))
+        if call.keeps_tensors:
+            self.keep([held])
+        if self._triggers:
+            self._held.setdefault(call, []).append(held)
+            for trigger in self._triggers:
+                trigger.saw(call, self._held[call])
+
+    def ended(self, call: Call) -> None:
+        if held := self._held.pop(call, None):
+            for trigger in self._triggers:
+                trigger.ended(call, held)
+
+    def keep(self, tensors: Sequence[Held]) -> None:
+        for held in tensors:
+            data = _bytes_of(held.array)
+            digest = hashlib.sha256(data).digest()
+            if digest not in self._offsets:
+                self.file.append(bytes(-self.file.size % _ALIGNMENT))
+                self._offsets[digest] = self.file.append(data)
+            if (offset := self._offsets[digest]) is not None:
+                is_bits = held.dtype == "bfloat16" and held.array.dtype == np.uint16
+                stored = held.dtype if is_bits else held.array.dtype.name
+                self._rows.add(
+                    "tensors", (held.slot, offset, stored, held.array.shape, held.checksum)
+                )
+
+
+def _bytes_of(dense: NDArray[Any]) -> memoryview:
+    return dense.reshape(-1).view(np.uint8).data

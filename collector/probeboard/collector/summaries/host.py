@@ -1,0 +1,129 @@
+"""Reduces arrays in host memory, where looking at a result costs no wait.
+
+So a block whose extremes are tame skips the passes that look for NaN, Inf and masks.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from probeboard.collector.summaries import sums
+from probeboard.core import sketch
+from probeboard.core.capture import SUMMARY_COLUMNS
+from probeboard.core.sketch import WIDTH
+
+_TAME = (1e-15, 1e15)  # the squares of such values, and their sums, fit float32
+_FINGERPRINT_WIDTH = 509  # a prime
+_ONES = np.ones(WIDTH, np.float32)
+
+
+def widen(raw: NDArray[Any], dtype: str) -> NDArray[Any]:
+    """As float32 where that is exact, else as float64."""
+    if dtype == "bfloat16" and raw.dtype == np.uint16:
+        bits = raw.astype(np.uint32)
+        bits <<= np.uint32(16)
+        return bits.view(np.float32)
+    is_narrow = raw.itemsize < 4 or raw.dtype == np.float32
+    return raw.astype(np.float32 if is_narrow else np.float64, copy=False)
+
+
+class _Host:
+    def reduce(self, array: NDArray[Any], dtype: str, start: int) -> list[NDArray[np.float64]]:
+        flat = array.reshape(-1)
+        with np.errstate(all="ignore"):
+            return [
+                _reduce_span(widen(flat[span.elements], dtype), dtype, span)
+                for span in sketch.spans(start, flat.size)
+            ]
+
+    def fetch(self, sums: Sequence[NDArray[np.float64]]) -> NDArray[np.float64]:
+        return np.array(sums)
+
+    def zeros(self, like: NDArray[Any], shape: Sequence[int]) -> NDArray[Any]:
+        return np.zeros(shape, like.dtype)
+
+    def split_complex(self, array: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        return np.asarray(np.abs(array)), np.stack([array.real, array.imag], axis=-1)
+
+    def to_host(self, array: NDArray[Any]) -> NDArray[Any]:
+        return array
+
+
+HOST = _Host()
+
+
+def _is_tame(highest: Any, lowest: Any, dtype: str) -> Any:
+    largest, mask_at = sums.limits(dtype)
+    below = min(largest, _TAME[1])
+    is_bounded = (highest < below) & (lowest > max(mask_at, -below))
+    is_zero = (highest == 0) & (lowest == 0)
+    return is_bounded & ((highest > _TAME[0]) | (lowest < -_TAME[0]) | is_zero)
+
+
+def _reduce_span(values: NDArray[Any], dtype: str, span: sketch.Span) -> NDArray[np.float64]:
+    result = np.zeros(sums.SUMS)
+    highest, lowest = float(values.max()), float(values.min())
+    if _is_tame(highest, lowest, dtype):
+        grid = _signed_grid(values, span)
+        # Sums along short rows, then across them in float64, keep float32's rounding small.
+        squares = np.matmul(grid[:, None, :], grid[:, :, None]).sum(dtype=np.float64)
+        whole = values.size - values.size % WIDTH
+        total = (values[:whole].reshape(-1, WIDTH) @ _ONES).sum(dtype=np.float64)
+        total += values[whole:].sum(dtype=np.float64)
+        result[: sums.MASK_TOTAL] = highest, lowest, 1, total, squares
+        result[sums.ZERO] = np.count_nonzero(values == 0) if lowest <= 0 <= highest else 0
+    else:
+        result[: sums.MOMENTS], plain = sums.guarded_moments(values, dtype, np, np.count_nonzero)
+        grid = _signed_grid(plain, span)
+    result[sums.COLUMNS] = _ONES[: span.rows] @ grid
+    sketch.add_row_sums(result[sums.ROWS], grid @ _ONES, span.first_row)
+    return result
+
+
+def _signed_grid(values: NDArray[Any], span: sketch.Span) -> NDArray[Any]:
+    grid = np.empty(span.rows * WIDTH, values.dtype)
+    end = span.lead + values.size
+    grid[: span.lead] = grid[end:] = 0
+    np.multiply(values, sketch.sign_table()[span.signs], out=grid[span.lead : end])
+    return grid.reshape(span.rows, WIDTH)
+
+
+def summarise_small(
+    raw: NDArray[Any], dtype: str
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """The summary and the sketch of each row: many small tensors of one size, at one go."""
+    values = widen(raw, dtype).astype(np.float64)
+    count, size = values.shape
+    table = np.zeros((count, len(SUMMARY_COLUMNS)))
+    highest, lowest = values.max(axis=1), values.min(axis=1)
+    norm = np.sqrt(np.einsum("ij,ij->i", values, values))
+    table[:, :5] = np.transpose([highest, lowest, values.mean(axis=1), norm, norm])
+    table[:, SUMMARY_COLUMNS.index("zero")] = (values == 0).sum(axis=1)
+    for row in np.flatnonzero(~_is_tame(highest, lowest, dtype)):
+        moments, values[row] = sums.guarded_moments(values[row], dtype, np, np.count_nonzero)
+        table[row] = sums.summarise(np.array([moments]), size, dtype)
+    span = next(sketch.spans(0, size))
+    values *= sketch.sign_table()[span.signs]
+    pieces = [values[:, start : start + WIDTH] for start in range(0, size, WIDTH)]
+    rows = np.transpose([piece.sum(axis=1) for piece in pieces])
+    columns = pieces[0].copy()
+    for piece in pieces[1:]:
+        columns[:, : piece.shape[1]] += piece
+    return table, sketch.project(columns, rows)
+
+
+def fingerprint(dense: NDArray[Any]) -> Hashable:
+    """Changes with any element's bits or place, at a quarter of the cost of a summary.
+
+    It holds exact sums of the words in each row and each column of a grid, so a change escapes
+    only if it cancels in both directions.
+    """
+    data = dense.reshape(-1).view(np.uint8)
+    whole = data.size - data.size % (8 * _FINGERPRINT_WIDTH)
+    grid = data[:whole].view(np.uint64).reshape(-1, _FINGERPRINT_WIDTH)
+    parts = (np.add.reduce(grid, 0), np.add.reduce(grid, 1), data[whole:])
+    return hash(b"".join([part.tobytes() for part in parts]))

@@ -1,0 +1,119 @@
+"""The capture format: its files, its chunks and its tables. See docs/capture-format.md."""
+
+from __future__ import annotations
+
+import json
+import struct
+import zlib
+from collections.abc import Iterator
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from probeboard.core.sketch import SKETCH_SIZE
+
+FORMAT = "probeboard-capture"
+VERSION = 1
+
+RUN_FOLDER = "run"
+CALLS_FILE = "calls.probe"
+TENSORS_FILE = "tensors.bin"
+
+MAGIC = b"\x89PROBE\r\n"
+HEAD, ROWS, END = b"HEAD", b"ROWS", b"END "
+
+# A row of each binary table.
+SLOT_COLUMNS = ("call", "form", "value", "source")
+SUMMARY_COLUMNS = (
+    "max", "min", "mean", "norm", "plain_norm",
+    "nan", "plus_inf", "minus_inf", "zero", "mask", "saturated",
+)  # fmt: skip
+NONE = -1  # in place of an index
+
+_FRAME = struct.Struct("<4sIII")  # tag, bytes of JSON, bytes of data, CRC-32 of both
+_MAX_JSON_BYTES = 256 << 20
+
+
+def start_file(rank: int) -> str:
+    return f"{RUN_FOLDER}/rank{rank}.start.json"
+
+
+def end_file(rank: int) -> str:
+    return f"{RUN_FOLDER}/rank{rank}.end.json"
+
+
+def step_folder(step: int, rank: int) -> str:
+    return f"step{step}/rank{rank}"
+
+
+class DamageError(ValueError):
+    """A file stops making sense here. What came before stands."""
+
+
+class Chunk(NamedTuple):
+    tag: bytes
+    fields: dict[str, Any]
+    data: bytes = b""
+
+    def encode(self) -> bytes:
+        text = json.dumps(self.fields, separators=(",", ":"), allow_nan=False)
+        packed = zlib.compress(text.encode(), 1)
+        checksum = zlib.crc32(self.data, zlib.crc32(packed))
+        return _FRAME.pack(self.tag, len(packed), len(self.data), checksum) + packed + self.data
+
+
+def read_chunks(file: BinaryIO) -> Iterator[Chunk]:
+    """Raises DamageError at the first chunk that is not whole."""
+    size = file.seek(0, 2)
+    file.seek(0)
+    magic = file.read(len(MAGIC))
+    if magic != MAGIC:
+        raise DamageError("it is cut off" if MAGIC.startswith(magic) else "it is not a capture")
+    while frame := file.read(_FRAME.size):
+        tag, json_bytes, data_bytes, checksum = _FRAME.unpack(frame.ljust(_FRAME.size, b"\xff"))
+        if len(frame) < _FRAME.size or json_bytes + data_bytes > size - file.tell():
+            raise DamageError("it is cut off")
+        at = file.tell() - _FRAME.size
+        packed, data = file.read(json_bytes), file.read(data_bytes)
+        fields = _unpack(packed) if zlib.crc32(data, zlib.crc32(packed)) == checksum else None
+        if not isinstance(fields, dict):
+            raise DamageError(f"it is damaged at byte {at:,}")
+        yield Chunk(tag, fields, data)
+
+
+def _unpack(packed: bytes) -> object:
+    try:
+        return json.loads(zlib.decompressobj().decompress(packed, _MAX_JSON_BYTES))
+    except (zlib.error, ValueError, RecursionError):
+        return None
+
+
+class Tables(NamedTuple):
+    """The data of a `ROWS` chunk."""
+
+    slots: NDArray[np.int32]
+    summaries: NDArray[np.float64]
+    sketches: NDArray[np.float32]  # a row for each summary; not finite where there is none
+
+    def chunk(self, lists: dict[str, Any]) -> Chunk:
+        data = b"".join(
+            np.asarray(table, dtype).tobytes() for table, (dtype, _) in zip(self, _TABLES)
+        )
+        return Chunk(ROWS, {**lists, "slots": len(self[0]), "summaries": len(self[1])}, data)
+
+    @classmethod
+    def of(cls, chunk: Chunk) -> Tables:
+        """Raises ValueError if the data is shorter than the chunk says."""
+        slots, summaries = chunk.fields["slots"], chunk.fields["summaries"]
+        tables: list[Any] = []
+        offset = 0
+        for rows, (dtype, width) in zip((slots, summaries, summaries), _TABLES):
+            tables.append(
+                np.frombuffer(chunk.data, dtype, rows * width, offset).reshape(rows, width)
+            )
+            offset += tables[-1].nbytes
+        return cls(*tables)
+
+
+_TABLES = (("<i4", len(SLOT_COLUMNS)), ("<f8", len(SUMMARY_COLUMNS)), ("<f4", SKETCH_SIZE))
