@@ -52,7 +52,9 @@ def adapter_for(models: Sequence[object]) -> Adapter:
         if all(isinstance(model, adapter.model_type) for model in models):
             return adapter
     given = ", ".join(sorted({type(model).__name__ for model in models}))
-    raise OptionError(f"model is of type {given}. It must be a Module or a Cell, or a list of them.")
+    raise OptionError(
+        f"model is of type {given}. It must be a Module or a Cell, or a list of them."
+    )
 
 
 def as_models(model: object) -> list[Any]:

@@ -17,9 +17,13 @@ _MAX_FRAMES = 256
 
 
 def read_trace(file: Place, step: int, rank: int) -> Trace:
+    tensors = TensorFile.beside(file)
+    warnings: list[str] = []
     try:
         with collection_paused():
             records = read_records(file)
+            if not tensors.place.path.exists() and records.lists.pop("tensors", None):
+                warnings.append(f"{tensors.place}: it is missing, so no whole tensor was used.")
             rows = SlotRows(records)
             stacks = _stacks(records.lists["stacks"])
             calls, new_index = read_calls(records, len(stacks), rows.first_value)
@@ -30,9 +34,8 @@ def read_trace(file: Place, step: int, rank: int) -> Trace:
     found = notices(records.lists["warnings"])
     if records.damage:
         found.insert(0, (f"{records.damage}. Its {len(calls):,} calls so far were used.", True))
-    warnings = [f"{file}: {text}" for text, _ in found]
+    warnings += [f"{file}: {text}" for text, _ in found]
     is_complete = not any(is_gap for _, is_gap in found)
-    tensors = TensorFile.beside(file)
     return Trace(file.label, step, rank, calls, slots, stacks, tensors, warnings, is_complete)
 
 

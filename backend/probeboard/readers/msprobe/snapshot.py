@@ -37,6 +37,11 @@ class _SnapshotReader:
         self._read_records()
         self._note_gaps()
         warnings: list[str] = []
+        if self._is_sorted_by_name():
+            warnings.append(
+                f"{self._file}: its records are sorted by name, so the order in which they ran is "
+                "lost and the first suspect may not be the cause. Use the file as msprobe wrote it."
+            )
         log = folder / "dump_error_info.log"
         if log.path.is_file() and log.path.stat().st_size:
             warnings.append(f"{log}: msprobe failed to record the calls that this file lists.")
@@ -107,6 +112,12 @@ class _SnapshotReader:
             if name.startswith(communication.PREFIXES):
                 call.communication = communication.read_communication(call.operator, record)
         return len(self._builder.calls)
+
+    def _is_sorted_by_name(self) -> bool:
+        if next(iter(self._header), None) != "data" or "task" not in self._header:
+            return False
+        names = [call.name for call in self._builder.calls]
+        return len(names) > 3 and names == sorted(names)
 
     def _note_gaps(self) -> None:
         if self._slots.unfilled:

@@ -85,7 +85,9 @@ class Backward:
             if (node := tensor.grad_fn) is not None:
                 arrivals.setdefault(node, []).append((key, tensor.output_nr, None))
                 if (base := _whole_base(tensor)) is not None:
-                    arrivals.setdefault(base.grad_fn, []).append((key, base.output_nr, tensor.shape))
+                    arrivals.setdefault(base.grad_fn, []).append(
+                        (key, base.output_nr, tensor.shape)
+                    )
         made = range(start.first_node, _next_node())
         nodes = [node for node in arrivals if node._sequence_nr() in made]
         if not nodes:
@@ -139,7 +141,12 @@ class Backward:
                 self._recorder.add(call, INPUT, [(key, _shaped(gradients[index], shape))])
 
     def _on_exit(
-        self, watch: _Watch, node: int, places: list[tuple[int, str, _Shape]], gradients: Any, _: Any
+        self,
+        watch: _Watch,
+        node: int,
+        places: list[tuple[int, str, _Shape]],
+        gradients: Any,
+        _: Any,
     ) -> None:
         self._enter(watch, node)
         for index, key, shape in places:

@@ -30,7 +30,9 @@ def _swapped_callback() -> object:
 # True while dynamo traces the code that asks. It must be asked first, as only it can be traced.
 is_tracing: Callable[[], bool] = getattr(_compiler, "is_compiling", _is_dynamo_compiling)
 # True between the graphs of a compiled function, where dynamo would compile whatever we call.
-is_intercepting: Callable[[], object] = getattr(_frames, "get_eval_frame_callback", _swapped_callback)
+is_intercepting: Callable[[], object] = getattr(
+    _frames, "get_eval_frame_callback", _swapped_callback
+)
 
 
 def exempt(*functions: Callable[..., Any]) -> None:

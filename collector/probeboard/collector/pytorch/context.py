@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Sequence
-from types import CodeType, FrameType
-from typing import Any, TypeVar
+from types import FrameType
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
@@ -15,26 +15,28 @@ from probeboard.collector.pytorch.zones import Zone
 from probeboard.collector.recording.calls import BACKWARD, OPTIMIZER, Call
 from probeboard.collector.recording.recorder import Recorder
 from probeboard.collector.recording.stacks import Stacks
-from probeboard.core.capture import NONE
 
 _Result = TypeVar("_Result")
 _DisableTorchFunction = torch._C.DisableTorchFunction
 _DisableTorchDispatch = torch._C._DisableTorchDispatch
 
 
+class OpenModule(NamedTuple):
+    call: Call
+    module: torch.nn.Module
+    frame: FrameType  # ours, which runs it
+
+
 class Thread(threading.local):
     def __init__(self) -> None:
-        self.open: list[Call] = []  # module calls, outermost first
-        self.modules: list[torch.nn.Module] = []
+        self.open: list[OpenModule] = []  # outermost first
         self.is_observing = False
         self.hides_operators = False  # within a module that must not see our mode
         self.is_updating = False  # within an optimizer's step
 
 
 class Context:
-    def __init__(
-        self, models: Sequence[torch.nn.Module], recorder: Recorder, boundary: CodeType
-    ) -> None:
+    def __init__(self, models: Sequence[torch.nn.Module], recorder: Recorder) -> None:
         self.recorder = recorder
         self.thread = Thread()
         self.is_live = True
@@ -46,7 +48,7 @@ class Context:
                 self.modules.setdefault(id(module), (path, module))
         self._pid = os.getpid()
         self._stacks = Stacks(
-            lambda row: recorder.rows.add("stacks", row), boundary, self._classify, zones.is_plumbing
+            lambda row: recorder.rows.add("stacks", row), self._classify, zones.is_plumbing
         )
 
     def observe(self, action: Callable[..., _Result], *args: Any) -> _Result | None:
@@ -73,8 +75,9 @@ class Context:
     def situate(self, call: Call) -> Zone:
         """Fill in what follows from where the calling thread is: parent, stack and phase."""
         opened = self.thread.open
-        parent = call.parent = opened[-1] if opened else None
-        call.stack, zone = self._stacks.here(NONE if parent is None else parent.stack)
+        parent = call.parent = opened[-1].call if opened else None
+        outer = (opened[-1].call.stack, opened[-1].frame) if opened else ()
+        call.stack, zone = self._stacks.here(*outer)
         call.micro_step = self.micro_step
         if is_in_backward():
             call.recomputed = torch.is_grad_enabled() or bool(parent and parent.recomputed)
@@ -95,13 +98,13 @@ class Context:
             self.recorder.notices.warn(compiler.UNSEEN)
             return zone
         for frame in frames:
-            if frame.f_code.co_name == "forward":
+            if frame.f_code.co_name == "forward" and not is_in_backward():
                 self._check_was_called(frame.f_locals.get("self"))
         return zone
 
     def _check_was_called(self, owner: object) -> None:
         known = self.modules.get(id(owner))
-        if known and not any(module is owner for module in self.thread.modules):
+        if known and not any(one.module is owner for one in self.thread.open):
             self.recorder.notices.warn(
                 f"{known[0] or 'The model'}: its forward was called directly, so it has no "
                 "record of its own. Call the module itself."

@@ -6,6 +6,7 @@ path, and would miss the end of a call that checkpointing cuts short.
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ import torch
 
 from probeboard.collector.pytorch import compiler
 from probeboard.collector.pytorch.backward import Backward, Start
-from probeboard.collector.pytorch.context import Context
+from probeboard.collector.pytorch.context import Context, OpenModule
 from probeboard.collector.pytorch.operators import Operators
 from probeboard.collector.pytorch.parameters import Gradients, state_of
 from probeboard.collector.pytorch.zones import Zone
@@ -86,8 +87,7 @@ class Modules:
             thread.is_updating = was_updating
             return _plain_call(module, *args, **kwargs)
         was_hiding, thread.hides_operators = thread.hides_operators, running.hides_operators
-        thread.open.append(running.call)
-        thread.modules.append(module)
+        thread.open.append(OpenModule(running.call, module, sys._getframe()))
         # Modes are per thread, so ours may be missing here.
         was_on = operators is not None and operators.switch(not running.hides_operators)
         try:
@@ -99,7 +99,6 @@ class Modules:
             if operators is not None and was_on == running.hides_operators:
                 operators.switch(was_on)
             thread.open.pop()
-            thread.modules.pop()
             thread.hides_operators, thread.is_updating = was_hiding, was_updating
         context.observe(self._end, running, result)
         return result

@@ -42,7 +42,9 @@ def operator_of(function: Any) -> Operator | None:
     if isinstance(function, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
         packet: Any = getattr(function, "overloadpacket", function)
         namespace, _, name = packet._qualified_op_name.partition("::")
-        prefix = None if namespace in _UNRECORDED_NAMESPACES else _PREFIXES.get(namespace, namespace)
+        prefix = (
+            None if namespace in _UNRECORDED_NAMESPACES else _PREFIXES.get(namespace, namespace)
+        )
     else:
         name = getattr(function, "__name__", "")
         if name == "__get__":

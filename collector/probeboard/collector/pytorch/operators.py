@@ -86,7 +86,9 @@ class Operators:
             if zone is Zone.COMPILED or not collectives.describe_functional(call, args):
                 return None
             args = args[:-1]  # the group's name differs from run to run
-        elif zone is Zone.COMPILED or (zone is Zone.INTERNAL and not self._is_backward_kernel(call)):
+        elif zone is Zone.COMPILED or (
+            zone is Zone.INTERNAL and not self._is_backward_kernel(call)
+        ):
             return None
         recorder = self._recorder
         inputs = recorder.add(recorder.begin(call), INPUT, enumerate(args))
@@ -103,7 +105,9 @@ class Operators:
         if call.communication is not None:
             collectives.wait_for(result)
         is_plain = isinstance(result, tuple) and type(result).__module__ == "torch.return_types"
-        outputs = self._recorder.add(call, OUTPUT, values.results(tuple(result) if is_plain else result))
+        outputs = self._recorder.add(
+            call, OUTPUT, values.results(tuple(result) if is_plain else result)
+        )
         if operator.writes_first:
             self._credit_bases(outputs)
         self._backward.after(call, start, outputs)

@@ -23,7 +23,7 @@ from probeboard.collector.recording.recorder import Recorder
 class Session:
     def __init__(self, models: Sequence[torch.nn.Module], recorder: Recorder) -> None:
         self._recorder = recorder
-        self._context = context = Context(models, recorder, modules.call_module.__code__)
+        self._context = context = Context(models, recorder)
         self._backward = Backward(context)
         self._gradients = Gradients(context, self._backward)
         sees_operators = recorder.options.level != "module"

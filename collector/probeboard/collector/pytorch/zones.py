@@ -26,7 +26,9 @@ def _under_torch(*paths: str) -> tuple[str, ...]:
 
 
 _PLUMBING = _under_torch("nn/modules/module.py", "overrides.py", "_ops.py", "utils/_contextlib.py")
-_GRADIENT_TOOLS = _under_torch("nn/utils/clip_grad.py", "amp/grad_scaler.py", "cuda/amp/grad_scaler.py")
+_GRADIENT_TOOLS = _under_torch(
+    "nn/utils/clip_grad.py", "amp/grad_scaler.py", "cuda/amp/grad_scaler.py"
+)
 _OPTIMIZERS = _under_torch("optim")
 _BOOKKEEPING = _under_torch(
     "autograd", "distributed", "nn/parallel", "utils/checkpoint.py", "utils/hooks.py", "random.py"

@@ -51,6 +51,7 @@ class Recorder:
         self._forms: dict[tuple[object, ...], int] = {}
         self._constants: dict[tuple[object, ...], int] = {}
         self._sources: dict[int, tuple[Callable[[], object], int, int]] = {}  # by a tensor's id
+        self._parameter_slots: set[int] = set()
         self._evidence = Evidence(
             self.rows,
             AppendFile(self.paths[1], self.notices),
@@ -188,7 +189,9 @@ class Recorder:
         source = self._source_of(tensor)
         form = self._form(call, role, key, alias, traits)
         slot = self.last_slot = self.rows.add_slot(call.index, form, summary, source)
-        if role in (OUTPUT, PARAMETER):
+        if role == PARAMETER:
+            self._parameter_slots.add(slot)
+        if role == PARAMETER or (role == OUTPUT and source not in self._parameter_slots):
             self.credit(tensor, slot, is_parameter=role == PARAMETER or bool(call.subject))
         if wants_bytes and elements is not None:
             evidence.take(call, slot, role, key, source, elements)
@@ -199,7 +202,9 @@ class Recorder:
         number = self._constants.get(constant)
         if number is None:
             number = self._constants[constant] = self.rows.add("constants", constant.value)
-        self.rows.add_slot(call.index, self._form(call, role, key, alias, constant[:2]), number, NONE)
+        self.rows.add_slot(
+            call.index, self._form(call, role, key, alias, constant[:2]), number, NONE
+        )
 
     def _form(
         self, call: Call, role: str, key: str, alias: str | None, nature: tuple[Any, ...]

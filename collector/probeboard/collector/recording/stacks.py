@@ -23,24 +23,21 @@ class Stacks(Generic[_Zone]):
     def __init__(
         self,
         add: Callable[[list[Any]], int],
-        boundary: CodeType,
         classify: Callable[[list[FrameType]], _Zone],
         is_plumbing: Callable[[CodeType], bool],
     ) -> None:
         self._add = add
-        self._boundary = boundary
         self._classify = classify
         self._is_plumbing = is_plumbing
         self._known: dict[Hashable, tuple[int, _Zone]] = {}
         self._codes: list[CodeType] = []  # keeps their ids from being used again
 
-    def here(self, outer: int = NONE) -> tuple[int, _Zone]:
-        """`outer` is the stack of the module call that the nearest `boundary` frame runs."""
-        boundary = None if outer == NONE else self._boundary
+    def here(self, outer: int = NONE, boundary: FrameType | None = None) -> tuple[int, _Zone]:
+        """`outer` is the stack of the enclosing module's call, which the frame `boundary` runs."""
         places, frames = [outer], []
         frame: FrameType | None = sys._getframe(1)
-        while frame is not None and (code := frame.f_code) is not boundary:
-            places += (id(code), frame.f_lasti)
+        while frame is not None and frame is not boundary:
+            places += (id(frame.f_code), frame.f_lasti)
             frames.append(frame)
             frame = frame.f_back
         key = tuple(places)
