@@ -1,4 +1,4 @@
-"""What the hooks of one session share: the recorder, the model's names, and where each thread is."""
+"""What the hooks of one session share: the recorder, the modules, and where each thread is."""
 
 from __future__ import annotations
 

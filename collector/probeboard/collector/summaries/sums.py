@@ -13,7 +13,7 @@ from probeboard.core import dtypes
 from probeboard.core.sketch import WIDTH
 
 # A block's sums are one vector: these, then the sketch's column sums, then its row sums.
-# TOTAL and SQUARES are of the plain values over SCALE; the next two, of masks over the lowest value.
+# TOTAL and SQUARES are of the plain values over SCALE; the next two, of masks over their limit.
 MAX, MIN, SCALE, TOTAL, SQUARES, MASK_TOTAL, MASK_SQUARES = range(7)
 NAN, PLUS_INF, MINUS_INF, ZERO, MASK, SATURATED = range(7, 13)
 MOMENTS = 13
