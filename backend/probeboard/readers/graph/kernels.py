@@ -21,6 +21,11 @@ class Kernel:
     inputs: dict[int, Summary] = field(default_factory=dict)
     outputs: dict[int, Summary] = field(default_factory=dict)
 
+    @property
+    def value(self) -> Summary:
+        """A parameter's."""
+        return self.outputs[min(self.outputs)]
+
 
 @dataclass(frozen=True)
 class Run:

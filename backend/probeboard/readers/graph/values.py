@@ -23,6 +23,8 @@ _SHORTENED = re.compile(r"\d+(\.(input|output)\.\d+.*)?\.npy")
 _DTYPE = re.compile(r"(b?float|u?int|complex)\d+|bool", re.IGNORECASE)
 _STATISTICS, _MAPPING = "statistic.csv", "mapping.csv"
 _REQUIRED = ("Op Type", "Op Name", "IO", "Slot")
+_FIGURES = ("Max Value", "Min Value", "Avg Value", "L2Norm Value")
+_COUNTS = ("NaN Count", "Positive Inf Count", "Negative Inf Count")
 _ALIASES = {
     "Input/Output": "IO",
     "Index": "Slot",
@@ -118,9 +120,7 @@ def _table_values(file: Place, catalogue: Catalogue) -> Iterator[Value]:
 
 
 def _summaries(table: Table) -> Iterator[Summary]:
-    names = ("Max Value", "Min Value", "Avg Value", "L2Norm Value")
-    names += ("NaN Count", "Positive Inf Count", "Negative Inf Count")
-    numbers = zip(*map(table.numbers, names), strict=True)
+    numbers = zip(*map(table.numbers, _FIGURES + _COUNTS), strict=True)
     scheme = next((name for name in ("MD5", "SHA1", "Hash") if name in table), "")
     texts = zip(*map(table.texts, ("Data Type", "Shape", scheme)), strict=True)
     for row, (dtype, lengths, digest) in enumerate(texts):

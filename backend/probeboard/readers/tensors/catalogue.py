@@ -33,6 +33,11 @@ class Summary(NamedTuple):
     location: str | None = None
     checksum: str | None = None
 
+    @property
+    def fingerprint(self) -> object:
+        """Equal for tensors of the same values."""
+        return self.shape, str(self.statistics)  # as text, NaN equals NaN
+
     def add_to(self, builder: TraceBuilder, role: Role, key: str, suffix: str) -> None:
         dtype = dtypes.normalise(self.spelling)
         form = SlotForm(role, key, suffix, ValueKind.TENSOR, dtype, self.spelling, self.shape)
