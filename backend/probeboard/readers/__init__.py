@@ -8,9 +8,10 @@ from tempfile import TemporaryDirectory
 from probeboard.core.errors import InputError
 from probeboard.readers import archives, checkpoints, folders, graph, legacy, msprobe
 from probeboard.readers.places import Place
+from probeboard.readers.tensors.files import SUFFIXES as TENSOR_SUFFIXES
 from probeboard.trace import Dump
 
-__all__ = ["find_dump", "open_dump"]
+__all__ = ["find_dump", "name_to_keep", "open_dump"]
 
 # Each returns None for a place that is not in its format, and raises if it is but is unusable.
 # Most formats have tensor files among their own, so those that need nothing else come last.
@@ -22,6 +23,14 @@ _FORMATS: tuple[Callable[[Place], Dump | None], ...] = (
     checkpoints.recognise,
     folders.recognise,
 )
+
+
+def name_to_keep(name: str) -> str:
+    """A safe name for one uploaded file, under which it is still recognised."""
+    suffix = Path(name).suffix.lower()
+    if suffix in (".json", ".pkl", *TENSOR_SUFFIXES):
+        return f"dump{suffix}"
+    return "statistic.csv" if suffix == ".csv" else "archive.tar"  # told apart by content
 
 
 def find_dump(path: Path, label: str | None = None, *, confined: bool = False) -> Dump:
