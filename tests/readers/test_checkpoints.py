@@ -193,7 +193,7 @@ def test_tensors_within_an_unknown_object_are_a_gap(tmp_path):
 
 
 def test_a_pickle_that_unfolds_without_end_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(state_dicts, "MAX_TENSORS_IN_FILE", 10_000)
+    monkeypatch.setattr(state_dicts, "MAX_PICKLED_CONTAINERS", 10_000)
     nested = [0]
     for _ in range(40):
         nested = [nested, nested]

@@ -1,34 +1,33 @@
-"""Files in, traces out. Each format is a function in `_FORMATS`."""
+"""Files in, traces out. Each format is a module with a function `recognise(place)`.
 
-from collections.abc import Callable, Iterator
+It gives a `Dump`, or None for a place in another format, and raises for one that is unusable.
+"""
+
+from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from probeboard.core.errors import InputError
-from probeboard.readers import archives, checkpoints, folders, graph, legacy, msprobe
+from probeboard.readers import archives
 from probeboard.readers.places import Place
-from probeboard.readers.tensors.files import SUFFIXES as TENSOR_SUFFIXES
 from probeboard.trace import Dump
 
 __all__ = ["find_dump", "name_to_keep", "open_dump"]
 
-# Each returns None for a place that is not in its format, and raises if it is but is unusable.
-# Most formats have tensor files among their own, so those that need nothing else come last.
-_FORMATS: tuple[Callable[[Place], Dump | None], ...] = (
-    checkpoints.recognise_index,
-    msprobe.recognise,
-    graph.recognise,
-    legacy.recognise,
-    checkpoints.recognise,
-    folders.recognise,
-)
+# Imported in turn, so that a dump waits for no later format. Most formats have tensor files
+# among their own, so those that need nothing else come last.
+_FORMATS = ("msprobe", "graph", "legacy", "checkpoints", "folders")
+_SHARD_INDEX = ".index.json"  # any other lone JSON file is msprobe's
 
 
 def name_to_keep(name: str) -> str:
     """A safe name for one uploaded file, under which it is still recognised."""
+    from probeboard.readers.tensors.files import SUFFIXES
+
     suffix = Path(name).suffix.lower()
-    if suffix in (".json", ".pkl", *TENSOR_SUFFIXES):
+    if suffix in (".json", ".pkl", *SUFFIXES):
         return f"dump{suffix}"
     return "statistic.csv" if suffix == ".csv" else "archive.tar"  # told apart by content
 
@@ -41,9 +40,9 @@ def find_dump(path: Path, label: str | None = None, *, confined: bool = False) -
     place = Place(path, label or str(path), path.resolve() if confined else None)
     if not path.exists():
         raise InputError(place, "there is no such file or folder")
-    for recognise in _FORMATS:
+    for name in ["checkpoints"] if path.name.endswith(_SHARD_INDEX) else _FORMATS:
         with place.reading():
-            dump = recognise(place)
+            dump: Dump | None = import_module(f"{__name__}.{name}").recognise(place)
         if dump is not None:
             return dump
     raise InputError(

@@ -42,11 +42,6 @@ class _Checkpoint(NamedTuple):
     files: list[Place]
 
 
-def recognise_index(place: Place) -> Dump | None:
-    """The index of a sharded checkpoint, which other readers would take for their own JSON."""
-    return recognise(place) if place.path.name.endswith(_INDEX) else None
-
-
 def recognise(place: Place) -> Dump | None:
     found = [
         (*split_numbered(folder), checkpoint)

@@ -13,4 +13,4 @@ MAX_NAME_CHARS = 4096
 MAX_HEADER_BYTES = 64 << 20  # the pickle in a .pt file, or the JSON in a safetensors file
 MAX_TENSOR_ELEMENTS = 1 << 40
 MAX_AXES = 64
-MAX_TENSORS_IN_FILE = 1_000_000
+MAX_PICKLED_CONTAINERS = 1_000_000

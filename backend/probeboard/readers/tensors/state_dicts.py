@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from probeboard.readers.limits import MAX_TENSORS_IN_FILE, MAX_TREE_DEPTH
+from probeboard.readers.limits import MAX_PICKLED_CONTAINERS, MAX_TREE_DEPTH
 from probeboard.readers.tensors.bundle import Bundle
 from probeboard.readers.tensors.torch_pickle import Inert, PickledTensor
 
@@ -55,7 +55,7 @@ class _Search:
             yield name, value
         elif isinstance(value, dict | list | tuple | Inert) and id(value) not in self._within:
             self._visits += 1  # a small pickle can refer to one list a billion times over
-            if self._visits > MAX_TENSORS_IN_FILE or len(self._within) > MAX_TREE_DEPTH:
+            if self._visits > MAX_PICKLED_CONTAINERS or len(self._within) > MAX_TREE_DEPTH:
                 raise ValueError("its pickle holds too many containers, or nests them too deep")
             self._within.append(id(value))
             for key, child in self._children(value):
