@@ -4,9 +4,10 @@ from collections import defaultdict
 
 import numpy as np
 
-from probeboard.readers.graph.kernels import PARAMETER, Kernel, Run
+from probeboard.readers.graph.kernel import PARAMETER, Kernel
+from probeboard.readers.graph.runs import Run
 from probeboard.readers.graph.scopes import Cell, Scope
-from probeboard.readers.graph.weights import Weights
+from probeboard.readers.graph.weights import Weight, overwritten_inputs, place_weights
 from probeboard.readers.tensors.catalogue import Summary
 from probeboard.trace import Call, CallKind, Phase, Role, Stack, dtypes
 from probeboard.trace.arrays import ABSENT
@@ -31,24 +32,23 @@ class CallWriter:
         self._computed: set[object] = set()
 
     def add_run(self, run: Run) -> None:
-        weights = Weights(run)
+        weights = place_weights(run)
         last_in_cell = {
             (scope.phase, cell.path): place
-            for place, scope in enumerate(run.scopes)
+            for place, (_, scope) in enumerate(run.kernels)
             for cell in scope.cells
         }
-        for place, (kernel, scope) in enumerate(zip(run.kernels, run.scopes, strict=True)):
+        for place, (kernel, scope) in enumerate(run.kernels):
             frames = run.graph.stacks.get(kernel.name)
             stack = self.stacks.setdefault(frames, len(self.stacks)) if frames else ABSENT
-            for parameter in weights.first_used_by[place]:
-                self._add_parameter(parameter, weights, Phase.FORWARD, stack)
-            self._add_kernel(kernel, scope, stack)
+            for weight in weights[place]:
+                self._add_weight(weight, stack)
+            self._add_kernel(kernel, scope, stack, overwritten_inputs(run, kernel, scope))
             for cell in reversed(scope.cells):
                 if last_in_cell[scope.phase, cell.path] == place:
-                    self._add_cell(cell, scope.phase, weights)
-        for parameter in weights.first_used_by[ABSENT]:
-            phase = Phase.OPTIMIZER if weights.is_updated(parameter) else Phase.FORWARD
-            self._add_parameter(parameter, weights, phase, ABSENT)
+                    self._add_cell(cell, scope.phase)
+        for weight in weights[len(run.kernels)]:
+            self._add_weight(weight, ABSENT)
         self._children.clear()
 
     def _add(self, call: Call, holder: str) -> int:
@@ -56,11 +56,13 @@ class CallWriter:
         self._children[call.phase, holder].append(number)
         return number
 
-    def _add_kernel(self, kernel: Kernel, scope: Scope, stack: int) -> None:
+    def _add_kernel(self, kernel: Kernel, scope: Scope, stack: int, overwritten: set[int]) -> None:
         name, operator = f"{kernel.operator}.{kernel.name}", f"Primitive.{kernel.operator}"
         call = Call(name, CallKind.OPERATOR, operator, scope.phase, scope.module, stack=stack)
         self._add(call, scope.module)
         for slot, summary in sorted(kernel.inputs.items()):
+            if slot in overwritten:
+                continue
             number = self._as_argument(summary) if slot else None
             if number is None:
                 summary.add_to(self.builder, Role.INPUT, str(slot), f".input.{slot}")
@@ -79,7 +81,7 @@ class CallWriter:
             return None
         return float(str(np.float32(value))) if dtype == "float32" else _SCALAR_TYPES[dtype](value)
 
-    def _add_cell(self, cell: Cell, phase: Phase, weights: Weights) -> None:
+    def _add_cell(self, cell: Cell, phase: Phase) -> None:
         count = self._cell_calls[phase, cell.path]
         self._cell_calls[phase, cell.path] += 1
         name = f"Cell.{cell.path}.{cell.class_name}.{phase.name.lower()}.{count}"
@@ -91,13 +93,10 @@ class CallWriter:
             call.twin = self._latest_forward.get(cell.path, ABSENT)
         elif phase is Phase.FORWARD:
             self._latest_forward[cell.path] = number
-            for key, summary in weights.of_module[cell.path].items():
-                summary.add_to(self.builder, Role.PARAMETER, key, f".parameters.{key}")
 
-    def _add_parameter(self, parameter: Kernel, weights: Weights, phase: Phase, stack: int) -> None:
-        module, key = weights.owner(parameter.name)
-        name = f"{PARAMETER}.{parameter.name}"
-        self._add(Call(name, CallKind.OPERATOR, PARAMETER, phase, module, stack=stack), module)
-        role = Role.PARAMETER if module or weights.is_listed(parameter) else Role.INPUT
-        role = Role.OUTPUT if phase is Phase.OPTIMIZER else role
-        parameter.value.add_to(self.builder, role, key, ".output.0")
+    def _add_weight(self, weight: Weight, stack: int) -> None:
+        phase = Phase.OPTIMIZER if weight.role is Role.OUTPUT else Phase.FORWARD
+        name = f"{PARAMETER}.{weight.name}"
+        call = Call(name, CallKind.OPERATOR, PARAMETER, phase, weight.module, stack=stack)
+        self._add(call, weight.module)
+        weight.value.add_to(self.builder, weight.role, weight.key, ".output.0")

@@ -13,7 +13,7 @@ from probeboard.readers.assembly import (
 )
 from probeboard.readers.graph import ascend, side_files
 from probeboard.readers.graph.calls import CallWriter
-from probeboard.readers.graph.kernels import read_runs
+from probeboard.readers.graph.runs import read_runs
 from probeboard.readers.graph.values import STATISTICS_ROUNDOFF, Folder, find_values
 from probeboard.readers.places import Place
 from probeboard.readers.tensors.catalogue import Catalogue

@@ -47,22 +47,3 @@ def parse_scope(name: str) -> Scope | None:
     if any(cell.path.rpartition(".")[2] == "optimizer" for cell in cells):
         return Scope(Phase.OPTIMIZER, tuple(cells))
     return Scope(Phase.BACKWARD if root[1] else Phase.FORWARD, tuple(cells))
-
-
-def fill_scopes(scopes: list[Scope | None]) -> list[Scope]:
-    """A kernel with no scope goes in the cells that the kernels around it share."""
-    following: list[Scope | None] = [None] * (len(scopes) + 1)
-    for place in reversed(range(len(scopes))):
-        following[place] = scopes[place] or following[place + 1]
-    filled, before = [], Scope(Phase.FORWARD, ())
-    for scope, after in zip(scopes, following, strict=False):
-        if scope is None:
-            after = after or before
-            shared = tuple(cell for cell in before.cells if cell in after.cells)
-            is_forward = before.phase == after.phase == Phase.FORWARD
-            phase = Phase.FORWARD if is_forward else max(before.phase, Phase.BACKWARD)
-            scope = Scope(phase, shared)
-        else:
-            before = scope
-        filled.append(scope)
-    return filled

@@ -13,10 +13,10 @@ from probeboard.readers.tables import read_rows
 from probeboard.readers.text import printable, read_text
 from probeboard.trace import Frame, Stack
 
-_PARAMETER = re.compile(r"(%para\d+_([^\s:]+)): (.*)IsWeight: true")
+_PARAMETER = re.compile(r"(%para\d+_([^\s:]+)): .*IsWeight: true")
 _NODE = re.compile(r"\s+(%\d+)\(.*?\) = (\w+)\((.*)")
 _FULL_NAME = re.compile(r"\s+# Fullname with scope: \((.*)\)")
-_FRAME = re.compile(r"\s+# In file (.*):(\d{1,9})(~\d+)?(?:, \d+~\d+)?/(.*)/")
+_FRAME = re.compile(r"\s+# In file (.*):(\d{1,9})(~\d+)?(?:, \d+~\d+)?/(.*?)/(?:<~~.*)?$")
 _FUNCTION = re.compile(r"def (\w+)")
 _BRACKETED = re.compile(r"\([^()]*\)|\[[^\[\]]*\]")
 _DEBUG_MODE = re.compile(r'"op_debug_mode"\s*:\s*([1-4])')
@@ -29,7 +29,7 @@ class Graph:
     full_names: dict[str, str] = field(default_factory=dict)  # in the order of execution
     stacks: dict[str, Stack] = field(default_factory=dict)
     weight_inputs: dict[str, dict[int, str]] = field(default_factory=dict)  # by kernel and slot
-    is_updated: dict[str, bool] = field(default_factory=dict)  # for each weight
+    weights: dict[str, str] = field(default_factory=dict)  # their names, with dots
 
 
 def read_graph(rank: Place | None, number: str) -> Graph:
@@ -80,8 +80,8 @@ def _read_code(lines: Iterable[str], graph: Graph) -> None:
             kernel = flatten(found[1])
             graph.stacks[kernel], graph.weight_inputs[kernel] = (), inputs
         elif found := _PARAMETER.match(line):
-            weights[found[1]] = printable(found[2])
-            graph.is_updated[flatten(found[2])] = "is_inplace" in found[3]
+            weights[found[1]] = flatten(found[2])
+            graph.weights[flatten(found[2])] = printable(found[2])
 
 
 def _arguments(text: str) -> list[str]:

@@ -1,5 +1,6 @@
 """For formats that record nothing but tensors: works out what a trace says about each."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -35,8 +36,8 @@ class Summary(NamedTuple):
 
     @property
     def fingerprint(self) -> object:
-        """Equal for tensors of the same values."""
-        return self.shape, str(self.statistics)  # as text, NaN equals NaN
+        """Equal for tensors of the same values, however they are shaped."""
+        return math.prod(self.shape), str(self.statistics)  # as text, NaN equals NaN
 
     def add_to(self, builder: TraceBuilder, role: Role, key: str, suffix: str) -> None:
         dtype = dtypes.normalise(self.spelling)

@@ -2,29 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from probeboard.readers.graph.scopes import Scope, fill_scopes, flatten, parse_scope
+from probeboard.readers.graph.kernel import PARAMETER, Kernel
+from probeboard.readers.graph.placement import place_kernels
+from probeboard.readers.graph.scopes import Scope, flatten
 from probeboard.readers.graph.side_files import Graph
 from probeboard.readers.graph.values import Value
-from probeboard.readers.tensors.catalogue import Summary
-
-PARAMETER = "Parameter"  # the operator of a weight or a graph's input
-
-
-@dataclass(frozen=True)
-class Kernel:
-    operator: str
-    name: str  # as file names spell it
-    full_name: str  # with slashes, if the dump has them anywhere
-    time: int
-    inputs: dict[int, Summary] = field(default_factory=dict)
-    outputs: dict[int, Summary] = field(default_factory=dict)
-
-    @property
-    def value(self) -> Summary:
-        """A parameter's."""
-        return self.outputs[min(self.outputs)]
 
 
 @dataclass(frozen=True)
@@ -33,8 +17,7 @@ class Run:
 
     graph: Graph
     time: int
-    kernels: list[Kernel]
-    scopes: list[Scope]
+    kernels: list[tuple[Kernel, Scope]]  # in causal order
     parameters: list[Kernel]  # dumped after the kernels, so after any update
 
 
@@ -70,5 +53,6 @@ def _run(found: list[Kernel], graph: Graph, order: dict[str, int]) -> Run:
     parameters = [kernel for kernel in found if kernel.operator == PARAMETER and kernel.outputs]
     if all(kernel.name in order for kernel in kernels):  # independent kernels race for times
         kernels.sort(key=lambda kernel: order[kernel.name])
-    scopes = fill_scopes([parse_scope(kernel.full_name) for kernel in kernels])
-    return Run(graph, found[0].time, kernels, scopes, sorted(parameters, key=lambda one: one.name))
+    # The scheduler mixes the phases, and differently for each graph.
+    placed = sorted(zip(kernels, place_kernels(kernels), strict=True), key=lambda one: one[1].phase)
+    return Run(graph, found[0].time, placed, sorted(parameters, key=lambda one: one.name))
