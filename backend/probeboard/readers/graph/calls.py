@@ -71,6 +71,8 @@ class CallWriter:
         for slot, summary in sorted(kernel.outputs.items()):
             summary.add_to(self.builder, Role.OUTPUT, str(slot), f".output.{slot}")
             self._computed.add(summary.fingerprint)
+        for slot in sorted(overwritten):
+            kernel.inputs[slot].add_to(self.builder, Role.OUTPUT, f"input.{slot}", f".input.{slot}")
 
     def _as_argument(self, summary: Summary) -> int | float | None:
         """Axes, flags and epsilons are dumped as tensors of no dimensions."""

@@ -11,7 +11,7 @@ PARAMETER = "Parameter"  # the operator of a weight or a graph's input
 class Kernel:
     operator: str
     name: str  # as file names spell it
-    full_name: str  # with slashes, if the dump has them anywhere
+    scoped_name: str  # with slashes, if the dump has them anywhere
     time: int
     inputs: dict[int, Summary] = field(default_factory=dict)
     outputs: dict[int, Summary] = field(default_factory=dict)

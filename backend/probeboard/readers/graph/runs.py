@@ -1,14 +1,17 @@
 """Groups values into kernels, and kernels into the runs of their graph."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from probeboard.readers.graph.kernel import PARAMETER, Kernel
 from probeboard.readers.graph.placement import place_kernels
-from probeboard.readers.graph.scopes import Scope, flatten
+from probeboard.readers.graph.scopes import Scope, flatten, unnumbered
 from probeboard.readers.graph.side_files import Graph
 from probeboard.readers.graph.values import Value
+
+# By operator, whether it is an output, and slot. On a CPU they hold whatever was in memory.
+_SCRATCH = {("BatchNorm", True, 1), ("BatchNorm", True, 2), ("BatchNormGrad", False, 5)}
 
 
 @dataclass(frozen=True)
@@ -27,13 +30,13 @@ def read_runs(values: Iterable[Value], graph: Graph) -> list[Run]:
         if not passes or (kernel.operator, kernel.name) in passes[-1]:
             passes.append({})
         passes[-1][kernel.operator, kernel.name] = kernel
-    order = {name: place for place, name in enumerate(graph.full_names)}
-    return [_run(list(found.values()), graph, order) for found in passes]
+    return [_run(list(found.values()), graph) for found in passes]
 
 
 def _kernels(values: Iterable[Value], graph: Graph) -> Iterable[Kernel]:
     """In order of time. A slot that comes again belongs to the kernel's next call."""
     seen = Counter[tuple[object, ...]]()
+    with_slashes = {flatten(name): name for name in graph.execution_order}
     kernels: dict[tuple[object, ...], Kernel] = {}
     for value in sorted(values, key=lambda value: value.time):
         identity = value.operator, value.kernel, value.task
@@ -41,18 +44,32 @@ def _kernels(values: Iterable[Value], graph: Graph) -> Iterable[Kernel]:
         call = identity, seen[identity, value.is_output, value.slot]
         if call not in kernels:
             name = flatten(value.kernel)
-            full_name = graph.full_names.get(name, value.kernel)
-            kernels[call] = Kernel(value.operator, name, full_name, value.time)
-        side = kernels[call].outputs if value.is_output else kernels[call].inputs
-        side[value.slot] = value.summary
+            scoped_name = with_slashes.get(unnumbered(name), value.kernel)
+            kernels[call] = Kernel(value.operator, name, scoped_name, value.time)
+        if (value.operator, value.is_output, value.slot) not in _SCRATCH:
+            side = kernels[call].outputs if value.is_output else kernels[call].inputs
+            side[value.slot] = value.summary
     return kernels.values()
 
 
-def _run(found: list[Kernel], graph: Graph, order: dict[str, int]) -> Run:
-    kernels = [kernel for kernel in found if kernel.operator != PARAMETER]
+def _run(found: list[Kernel], graph: Graph) -> Run:
+    kernels = _in_order([kernel for kernel in found if kernel.operator != PARAMETER], graph)
     parameters = [kernel for kernel in found if kernel.operator == PARAMETER and kernel.outputs]
-    if all(kernel.name in order for kernel in kernels):  # independent kernels race for times
-        kernels.sort(key=lambda kernel: order[kernel.name])
-    # The scheduler mixes the phases, and differently for each graph.
-    placed = sorted(zip(kernels, place_kernels(kernels), strict=True), key=lambda one: one[1].phase)
+    placed = list(zip(kernels, place_kernels(kernels, graph), strict=True))
     return Run(graph, found[0].time, placed, sorted(parameters, key=lambda one: one.name))
+
+
+def _in_order(kernels: list[Kernel], graph: Graph) -> list[Kernel]:
+    """The code's order is best, since a small change to a model hardly moves it.
+
+    The scheduler's order mixes the phases anew for each graph, and times vary from run to run.
+    """
+    if all(kernel.name in graph.stacks for kernel in kernels):
+        by_name = {kernel.name: kernel for kernel in kernels}
+        return [by_name[name] for name in graph.stacks if name in by_name]
+    waiting: dict[str, list[Kernel]] = defaultdict(list)
+    for kernel in reversed(kernels):
+        waiting[unnumbered(kernel.name)].append(kernel)
+    turns = (waiting[flatten(name)] for name in graph.execution_order)
+    scheduled = [namesakes.pop() for namesakes in turns if namesakes]
+    return scheduled if len(scheduled) == len(kernels) else kernels

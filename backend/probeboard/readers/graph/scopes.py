@@ -32,6 +32,11 @@ def flatten(name: str) -> str:
     return re.sub(r"[/\\. ]", "_", name)
 
 
+def unnumbered(name: str) -> str:
+    """`Default/Add-op3` gives `Default/Add`."""
+    return re.sub(r"-op\d+$", "", name)
+
+
 def parse_scope(name: str) -> Scope | None:
     """None for a kernel that the compiler made and gave no scope."""
     root = _ROOT.match(name)

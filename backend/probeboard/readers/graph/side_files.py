@@ -4,10 +4,11 @@ A dump can do without any of them.
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from probeboard.readers.graph.scopes import flatten
+from probeboard.readers.graph.scopes import flatten, unnumbered
 from probeboard.readers.places import Place
 from probeboard.readers.tables import read_rows
 from probeboard.readers.text import printable, read_text
@@ -26,8 +27,8 @@ _DEBUG_MODE = re.compile(r'"op_debug_mode"\s*:\s*([1-4])')
 class Graph:
     """Kernels and weights are keyed by their names as file names spell them."""
 
-    full_names: dict[str, str] = field(default_factory=dict)  # in the order of execution
-    stacks: dict[str, Stack] = field(default_factory=dict)
+    execution_order: list[str] = field(default_factory=list)  # with slashes, and unnumbered
+    stacks: dict[str, Stack] = field(default_factory=dict)  # in the order of the code
     weight_inputs: dict[str, dict[int, str]] = field(default_factory=dict)  # by kernel and slot
     weights: dict[str, str] = field(default_factory=dict)  # their names, with dots
 
@@ -38,7 +39,7 @@ def read_graph(rank: Place | None, number: str) -> Graph:
         return graph
     order = rank / "execution_order" / f"ms_execution_order_graph_{number}.csv"
     if order.is_readable_file():
-        graph.full_names.update((flatten(name), printable(name)) for [name] in read_rows(order, 1))
+        graph.execution_order.extend(unnumbered(printable(name)) for [name] in read_rows(order, 1))
     code = rank / "graphs" / f"ms_output_trace_code_graph_{number}.ir"
     if code.is_readable_file():
         with code.reading() as path, path.open(encoding="utf-8", errors="replace") as lines:
@@ -61,6 +62,7 @@ def _read_code(lines: Iterable[str], graph: Graph) -> None:
     weights: dict[str, str] = {}  # by the variables that hold them
     inputs: dict[int, str] = {}
     kernel = function = ""
+    seen = Counter[str]()
     for line in lines:
         if found := _FRAME.match(line):
             file, number, is_definition, code = found.groups()
@@ -77,7 +79,10 @@ def _read_code(lines: Iterable[str], graph: Graph) -> None:
             if operator == "Load" and 0 in inputs:
                 weights[variable] = inputs[0]
         elif found := _FULL_NAME.match(line):
-            kernel = flatten(found[1])
+            # After writing this file, MindSpore numbers namesakes afresh, in this order.
+            name = unnumbered(flatten(found[1]))
+            kernel = f"{name}-op{seen[name]}"
+            seen[name] += 1
             graph.stacks[kernel], graph.weight_inputs[kernel] = (), inputs
         elif found := _PARAMETER.match(line):
             weights[found[1]] = flatten(found[2])

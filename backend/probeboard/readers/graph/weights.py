@@ -60,7 +60,7 @@ def overwritten_inputs(run: Run, kernel: Kernel, scope: Scope) -> set[int]:
 def _forward_inputs(run: Run) -> Iterator[tuple[int, str | None, Summary]]:
     """Each with its kernel's place, and its name if the compiled graph says that it is a weight."""
     for place, (kernel, scope) in enumerate(run.kernels):
-        if scope.phase is Phase.FORWARD and not kernel.operator.startswith("Assign"):
+        if scope.phase is Phase.FORWARD:
             names = run.graph.weight_inputs.get(kernel.name, {})
             yield from (
                 (place, names.get(slot), one) for slot, one in sorted(kernel.inputs.items())
