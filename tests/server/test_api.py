@@ -74,10 +74,10 @@ def test_the_tree_leads_to_the_cause(server, compared):
     assert detail["ancestors"] == trail[:-1]
     (born,) = (row for row in detail["rows"] if row["status"] == "born")
     assert born["target"]["norm"] == pytest.approx(1.5 * born["golden"]["norm"])
-    assert detail["target_stack"][0]["line"] == detail["golden_stack"][0]["line"]
+    assert detail["target"]["stack"][0]["line"] == detail["golden"]["stack"][0]["line"]
 
 
-@pytest.mark.parametrize("sort", ["position", "error", "status"])
+@pytest.mark.parametrize("sort", ["position", "error"])
 def test_pages_cover_every_row_once(server, compared, sort):
     path = f"/comparisons/{compared['id']}/rows"
     paged = list(server.client.items(path, sort=sort, step=1, limit=37))
@@ -97,9 +97,13 @@ def test_filters_and_sorting(server, compared):
 def test_heatmaps(server, compared):
     path = f"/comparisons/{compared['id']}/heatmap"
     heatmap = server.client.get(path)
-    (born,) = (cell for cell in heatmap["cells"] if cell["status"] == "born")
-    assert heatmap["rows"][born["row"]] == "blocks.*.mlp.fc1"
-    assert heatmap["columns"][born["column"]] == "1"
+    born = [
+        (row, column)
+        for row, statuses in zip(heatmap["rows"], heatmap["statuses"], strict=True)
+        for column, status in zip(heatmap["columns"], statuses, strict=True)
+        if status == "born"
+    ]
+    assert born == [("blocks.*.mlp.fc1", "1")]
     assert server.client.get(path, axis="step")["columns"] == ["0", "1"]
 
 

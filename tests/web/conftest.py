@@ -1,4 +1,7 @@
+from contextlib import ExitStack
+
 import pytest
+from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.programs import find_program
@@ -14,23 +17,51 @@ def browser():
 
 
 @pytest.fixture
-def page(browser):
-    """A page that fails its test on a console error, or on a request to another host."""
-    faults = []
+def faults():
+    """Console errors and requests to other hosts. Any that are left fail the test."""
+    found = []
+    yield found
+    assert found == []
+
+
+@pytest.fixture
+def new_page(browser, faults):
+    """Opens a page in a browser profile of its own."""
 
     def note_error(message):
         if message.type == "error":
             faults.append(message.text)
 
     def note_request(request):
-        if not request.url.startswith(("http://127.0.0.1:", "data:", "blob:")):
+        if not request.url.startswith(("http://127.0.0.1:", "file:")):
             faults.append(request.url)
 
-    with browser.new_context(viewport={"width": 1366, "height": 768}) as context:
-        page = context.new_page()
+    def open_page(**options):
+        context = browser.new_context(viewport={"width": 1366, "height": 768}, **options)
+        page = contexts.enter_context(context).new_page()
         page.set_default_timeout(60_000)
         page.on("console", note_error)
         page.on("pageerror", faults.append)
         page.on("request", note_request)
-        yield page
-    assert faults == []
+        return page
+
+    with ExitStack() as contexts:
+        yield open_page
+
+
+@pytest.fixture
+def page(new_page):
+    return new_page()
+
+
+@pytest.fixture
+def audit():
+    """Asserts that axe-core finds nothing serious, once the page has loaded all its parts."""
+
+    def check(page):
+        expect(page.locator("[aria-busy=true]")).to_have_count(0)
+        violations = Axe().run(page).response["violations"]
+        serious = [one for one in violations if one["impact"] in ("serious", "critical")]
+        assert [(one["id"], one["nodes"][0]["html"]) for one in serious] == []
+
+    return check

@@ -11,8 +11,8 @@ from sqlalchemy import Connection
 from probeboard.api.settings import Settings
 from probeboard.jobs.runner import Runner
 from probeboard.store import Store
-from probeboard.store.browse_runs import CallFilter, PhaseName, Position
 from probeboard.store.paging import Window
+from probeboard.store.sheets import Position
 
 MAX_PAGE = 2000
 
@@ -44,10 +44,15 @@ Reader = Annotated[Connection, Depends(_reader)]
 Id = Annotated[int, Path(ge=0, le=_MAX_INDEX)]
 IdField = Annotated[int, Field(ge=0, le=_MAX_INDEX)]
 Index = Annotated[int | None, Query(ge=-1, le=_MAX_INDEX)]
+Count = Annotated[int, Query(ge=0, le=_MAX_INDEX)]
 Text = Annotated[str | None, Query(max_length=5000, pattern=_PRINTABLE)]
 Name = Annotated[
     str, StringConstraints(strip_whitespace=True, min_length=1, max_length=255, pattern=_PRINTABLE)
 ]
+
+
+def attachment(name: str) -> dict[str, str]:
+    return {"Content-Disposition": f'attachment; filename="{name}"'}
 
 
 def _window(limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = 100, cursor: Text = None) -> Window:
@@ -58,16 +63,5 @@ def _position(step: Index = None, rank: Index = None) -> Position:
     return Position(step, rank)
 
 
-def _call_filter(
-    parent: Index = None,
-    phase: PhaseName | None = None,
-    micro_step: Index = None,
-    name: Text = None,
-    search: Text = None,
-) -> CallFilter:
-    return CallFilter(parent, phase, micro_step, name, search)
-
-
 Paged = Annotated[Window, Depends(_window)]
 At = Annotated[Position, Depends(_position)]
-Filtered = Annotated[CallFilter, Depends(_call_filter)]

@@ -1,21 +1,23 @@
-"""Comparisons and overflow analyses, with their results."""
+"""Comparisons and the analyses of single runs, with their results."""
 
 from dataclasses import asdict, dataclass
-from typing import Any
+from functools import cache
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from pydantic import TypeAdapter
 from sqlalchemy import Connection, Select, insert, or_, select, update
 
-from probeboard.analysis.results import ComparisonResult, OverflowResult, Result
+from probeboard.analysis.results import ComparisonResult, Result
+from probeboard.analysis.run_analyses import RUN_ANALYSES
 from probeboard.store import jobs, runs, schema
-from probeboard.store.errors import NotFoundError
+from probeboard.store.errors import ConflictError, NotFoundError
 from probeboard.store.jobs import JobKind
 from probeboard.store.paging import Page, Window, fetch_page
 from probeboard.store.schema import analyses
 
-_COMPARISON_RESULT = TypeAdapter(ComparisonResult)
-_OVERFLOW_RESULT = TypeAdapter(OverflowResult)
-_NOUNS = {JobKind.COMPARISON: "comparison", JobKind.OVERFLOW: "overflow analysis"}
+COMPARISON = "comparison"  # every other kind is a name in `RUN_ANALYSES`
+
+_Result = TypeVar("_Result", bound=Result)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,56 +27,100 @@ class Comparison(jobs.JobState):
     target_name: str
     golden: int
     golden_name: str
+    baseline: int | None
+    baseline_name: str | None
     result: ComparisonResult | None
 
 
 @dataclass(frozen=True, kw_only=True)
-class OverflowAnalysis(jobs.JobState):
+class Analysis(jobs.JobState, Generic[_Result]):
     id: int
     run: int
     run_name: str
-    result: OverflowResult | None
+    result: _Result | None
 
 
-def create(connection: Connection, kind: JobKind, target: int, golden: int | None = None) -> int:
-    for run in (target,) if golden is None else (target, golden):
-        runs.origin(connection, run)  # refuses a run that does not exist or has no data
-    job = jobs.create(connection, kind)
-    new = insert(analyses).values(job_id=job, target_id=target, golden_id=golden)
+@dataclass(frozen=True, kw_only=True)
+class AnalysisBrief(Analysis[Result]):
+    """Of any kind. `run` is a comparison's target, and the result has only its first suspect."""
+
+    kind: str
+    path: str  # of its page, and below `/api/v1` of the whole of it
+    golden: int | None
+    golden_name: str | None
+
+
+class Inputs(NamedTuple):
+    id: int
+    kind: str
+    target: int
+    golden: int | None
+    baseline: int | None
+    options: dict[str, Any]
+
+
+def create(
+    connection: Connection,
+    kind: str,
+    target: int,
+    golden: int | None = None,
+    baseline: int | None = None,
+    options: dict[str, Any] | None = None,
+) -> int:
+    for run in {target, golden, baseline}:
+        if run is not None:
+            runs.origin(connection, run)  # refuses a run that does not exist or has no data
+    new = insert(analyses).values(
+        job_id=jobs.create(
+            connection, JobKind.COMPARISON if kind == COMPARISON else JobKind.ANALYSIS
+        ),
+        kind=COMPARISON if kind == COMPARISON else RUN_ANALYSES[kind].name,
+        target_id=target,
+        golden_id=golden,
+        baseline_id=baseline,
+        options=options or {},
+    )
     analysis: int = connection.execute(new.returning(analyses.c.id)).scalar_one()
     return analysis
 
 
-def get_comparison(connection: Connection, analysis: int) -> Comparison:
-    return _comparison(_row(connection, JobKind.COMPARISON, analysis))
+def get(connection: Connection, kind: str, analysis: int) -> Any:
+    """A `Comparison`, or an `Analysis` with the result of its kind."""
+    return _view(_row(connection, kind, analysis))
 
 
-def get_overflow(connection: Connection, analysis: int) -> OverflowAnalysis:
-    return _overflow(_row(connection, JobKind.OVERFLOW, analysis))
+def finished_comparison(connection: Connection, analysis: int) -> Inputs:
+    row = _row(connection, COMPARISON, analysis)
+    if row.result is None:
+        raise ConflictError(f"Comparison {analysis} is {row.status}, so it has no result.")
+    return _inputs(row)
 
 
-def comparison_page(connection: Connection, window: Window, run: int | None) -> Page[Comparison]:
-    query = _query(JobKind.COMPARISON, run)
-    return fetch_page(connection, query, [analyses.c.id], window, _comparison, descending=True)
+def page(connection: Connection, kind: str, window: Window, run: int | None) -> Page[Any]:
+    """Newest first."""
+    return _page(connection, _query(run).where(analyses.c.kind == kind), window, _view)
 
 
-def overflow_page(
-    connection: Connection, window: Window, run: int | None
-) -> Page[OverflowAnalysis]:
-    query = _query(JobKind.OVERFLOW, run)
-    return fetch_page(connection, query, [analyses.c.id], window, _overflow, descending=True)
+def brief_page(
+    connection: Connection, window: Window, run: int | None, project: str | None
+) -> Page[AnalysisBrief]:
+    query = _query(run).where(_TARGET.c.project == project) if project else _query(run)
+    return _page(connection, query, window, _brief)
 
 
-def job_of(connection: Connection, kind: JobKind, analysis: int) -> int:
+def inputs(connection: Connection, kind: str, analysis: int) -> Inputs:
+    return _inputs(_row(connection, kind, analysis))
+
+
+def job_of(connection: Connection, kind: str, analysis: int) -> int:
     return int(_row(connection, kind, analysis).job_id)
 
 
-def of_job(connection: Connection, job: int) -> tuple[int, list[int]]:
-    """The analysis that a job makes, and the runs that it reads: the target, then any golden."""
+def of_job(connection: Connection, job: int) -> Inputs:
     row = connection.execute(select(analyses).where(analyses.c.job_id == job)).first()
     if row is None:
         raise NotFoundError("The analysis was deleted.")
-    return row.id, [run for run in (row.target_id, row.golden_id) if run is not None]
+    return _inputs(row)
 
 
 def jobs_reading(connection: Connection, run: int) -> list[int]:
@@ -85,28 +131,48 @@ def save_result(connection: Connection, analysis: int, result: Result) -> None:
     connection.execute(update(analyses).filter_by(id=analysis).values(result=asdict(result)))
 
 
+_TARGET, _GOLDEN, _BASELINE = map(schema.runs.alias, ("target", "golden", "baseline"))
+
+
 def _reads(run: int) -> Any:
-    return or_(analyses.c.target_id == run, analyses.c.golden_id == run)
+    return or_(*(column == run for column in analyses.c["target_id", "golden_id", "baseline_id"]))
 
 
-def _query(kind: JobKind, run: int | None = None) -> Select[Any]:
-    target, golden = schema.runs.alias("target"), schema.runs.alias("golden")
-    names = target.c.name.label("target_name"), golden.c.name.label("golden_name")
+def _query(run: int | None = None) -> Select[Any]:
+    names = (one.c.name.label(f"{one.name}_name") for one in (_TARGET, _GOLDEN, _BASELINE))
     query = (
         select(analyses, *jobs.STATE_COLUMNS, *names)
         .join(schema.jobs, schema.jobs.c.id == analyses.c.job_id)
-        .join(target, target.c.id == analyses.c.target_id)
-        .outerjoin(golden, golden.c.id == analyses.c.golden_id)
-        .where(schema.jobs.c.kind == kind.value)
+        .join(_TARGET, _TARGET.c.id == analyses.c.target_id)
+        .outerjoin(_GOLDEN, _GOLDEN.c.id == analyses.c.golden_id)
+        .outerjoin(_BASELINE, _BASELINE.c.id == analyses.c.baseline_id)
     )
     return query if run is None else query.where(_reads(run))
 
 
-def _row(connection: Connection, kind: JobKind, analysis: int) -> Any:
-    row = connection.execute(_query(kind).where(analyses.c.id == analysis)).first()
+def _page(connection: Connection, query: Select[Any], window: Window, view: Any) -> Page[Any]:
+    return fetch_page(connection, query, [analyses.c.id], window, view, descending=True)
+
+
+def _row(connection: Connection, kind: str, analysis: int) -> Any:
+    query = _query().where(analyses.c.kind == kind, analyses.c.id == analysis)
+    row = connection.execute(query).first()
     if row is None:
-        raise NotFoundError(f"There is no {_NOUNS[kind]} {analysis}.")
+        noun = COMPARISON if kind == COMPARISON else RUN_ANALYSES[kind].noun
+        raise NotFoundError(f"There is no {noun} {analysis}.")
     return row
+
+
+def _inputs(row: Any) -> Inputs:
+    return Inputs(row.id, row.kind, row.target_id, row.golden_id, row.baseline_id, row.options)
+
+
+def _view(row: Any) -> Any:
+    if row.kind == COMPARISON:
+        return _comparison(row)
+    result = row.result and _adapter(RUN_ANALYSES[row.kind].result).validate_python(row.result)
+    fields = jobs.JobState.fields_of(row)
+    return Analysis(**fields, id=row.id, run=row.target_id, run_name=row.target_name, result=result)
 
 
 def _comparison(row: Any) -> Comparison:
@@ -117,15 +183,29 @@ def _comparison(row: Any) -> Comparison:
         target_name=row.target_name,
         golden=row.golden_id,
         golden_name=row.golden_name,
-        result=row.result and _COMPARISON_RESULT.validate_python(row.result),
+        baseline=row.baseline_id,
+        baseline_name=row.baseline_name,
+        result=row.result and _adapter(ComparisonResult).validate_python(row.result),
     )
 
 
-def _overflow(row: Any) -> OverflowAnalysis:
-    return OverflowAnalysis(
+def _brief(row: Any) -> AnalysisBrief:
+    whole = row.result
+    first = whole and {"verdict": whole["verdict"], "suspects": whole["suspects"][:1]}
+    collection = "comparisons" if row.kind == COMPARISON else RUN_ANALYSES[row.kind].collection
+    return AnalysisBrief(
         **jobs.JobState.fields_of(row),
         id=row.id,
+        kind=row.kind,
+        path=f"/{collection}/{row.id}",
         run=row.target_id,
         run_name=row.target_name,
-        result=row.result and _OVERFLOW_RESULT.validate_python(row.result),
+        golden=row.golden_id,
+        golden_name=row.golden_name,
+        result=first and _adapter(Result).validate_python(first),
     )
+
+
+@cache
+def _adapter(result: type[_Result]) -> TypeAdapter[_Result]:
+    return TypeAdapter(result)

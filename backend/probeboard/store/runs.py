@@ -1,30 +1,50 @@
 """The runs table."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, func, insert, select, update
+from sqlalchemy import Connection, delete, exists, func, insert, select, update
 
+from probeboard.analysis.run_analyses import RUN_ANALYSES
 from probeboard.store import jobs
 from probeboard.store.errors import ConflictError, NotFoundError
 from probeboard.store.paging import Page, Window, fetch_page
 from probeboard.store.schema import jobs as jobs_table
-from probeboard.store.schema import runs, snapshots
+from probeboard.store.schema import runs, snapshots, tags
 from probeboard.trace import Content, Dump
+
+DEFAULT_PROJECT = "default"
+
+_TAG_SEPARATOR = "\n"  # no tag holds one
 
 
 @dataclass(frozen=True, kw_only=True)
 class Run(jobs.JobState):
     id: int
     name: str
+    live: bool  # a collector is still sending steps
+    project: str
+    pinned: bool  # as its project's golden run
+    tags: list[str]
     format: str | None
     framework: str | None
     content: list[Content]
     steps: int
     ranks: int
     values: int
+    disk_bytes: int  # of its files in the data folder
+    environment: dict[str, Any]
+    analyses: list[str]  # the kinds that suit it
     warnings: list[str]
+
+
+@dataclass(frozen=True)
+class RunFilter:
+    search: str | None = None  # in the name, the project or a tag
+    project: str | None = None
+    tag: str | None = None
 
 
 class Origin(NamedTuple):
@@ -42,11 +62,20 @@ _QUERY = select(
     _over_snapshots(func.count(snapshots.c.step.distinct()), "steps"),
     _over_snapshots(func.count(snapshots.c.rank.distinct()), "ranks"),
     _over_snapshots(func.sum(snapshots.c.slot_count), "slots"),
+    select(func.aggregate_strings(tags.c.tag, _TAG_SEPARATOR))
+    .where(tags.c.run_id == runs.c.id)
+    .scalar_subquery()
+    .label("tags"),
 ).join(jobs_table)
 
 
 def create(
-    connection: Connection, name: str, label: str, path: Path | None, upload: str | None
+    connection: Connection,
+    name: str,
+    label: str,
+    path: Path | None,
+    upload: str | None,
+    project: str | None = None,
 ) -> int:
     new = insert(runs).values(
         job_id=jobs.create(connection, jobs.JobKind.IMPORT),
@@ -54,7 +83,11 @@ def create(
         label=label,
         path=path and str(path),
         upload_id=upload,
+        project=project or DEFAULT_PROJECT,
+        pinned=False,
+        disk_bytes=0,
         content=[],
+        environment={},
         warnings=[],
     )
     run: int = connection.execute(new.returning(runs.c.id)).scalar_one()
@@ -65,9 +98,20 @@ def get(connection: Connection, run: int) -> Run:
     return _view(_row(connection, run))
 
 
-def page(connection: Connection, window: Window, search: str | None = None) -> Page[Run]:
+def page(connection: Connection, window: Window, wanted: RunFilter | None = None) -> Page[Run]:
     """Newest first."""
-    query = _QUERY.where(runs.c.name.icontains(search, autoescape=True)) if search else _QUERY
+    query, wanted = _QUERY, wanted or RunFilter()
+    has_tag = exists().where(tags.c.run_id == runs.c.id)
+    if wanted.search:
+        in_name, in_project, in_tag = (
+            column.icontains(wanted.search, autoescape=True)
+            for column in (runs.c.name, runs.c.project, tags.c.tag)
+        )
+        query = query.where(in_name | in_project | has_tag.where(in_tag))
+    if wanted.project:
+        query = query.where(runs.c.project == wanted.project)
+    if wanted.tag:
+        query = query.where(has_tag.where(tags.c.tag == wanted.tag))
     return fetch_page(connection, query, [runs.c.id], window, _view, descending=True)
 
 
@@ -99,13 +143,24 @@ def rename(connection: Connection, run: int, name: str) -> None:
     connection.execute(update(runs).where(runs.c.id == run).values(name=name))
 
 
-def describe(connection: Connection, run: int, dump: Dump, warnings: list[str]) -> None:
-    content = sorted(content.value for content in dump.content)
-    connection.execute(
-        update(runs)
-        .where(runs.c.id == run)
-        .values(format=dump.format, framework=dump.framework, content=content, warnings=warnings)
+def set_tags(connection: Connection, run: int, given: Iterable[str]) -> None:
+    connection.execute(delete(tags).filter_by(run_id=run))
+    for tag in set(given):
+        connection.execute(insert(tags).values(run_id=run, tag=tag))
+
+
+def describe(
+    connection: Connection, run: int, dump: Dump, warnings: list[str], disk_bytes: int = 0
+) -> None:
+    described = update(runs).values(
+        format=dump.format,
+        framework=dump.framework,
+        content=sorted(content.value for content in dump.content),
+        environment=dict(dump.environment),
+        warnings=warnings,
+        disk_bytes=disk_bytes,
     )
+    connection.execute(described.where(runs.c.id == run))
 
 
 def _row(connection: Connection, run: int) -> Any:
@@ -120,11 +175,18 @@ def _view(row: Any) -> Run:
         **jobs.JobState.fields_of(row),
         id=row.id,
         name=row.name,
+        live=jobs.is_live(row),
+        project=row.project,
+        pinned=row.pinned,
+        tags=sorted(row.tags.split(_TAG_SEPARATOR)) if row.tags else [],
         format=row.format,
         framework=row.framework,
         content=[Content(value) for value in row.content],
         steps=row.steps,
         ranks=row.ranks,
         values=row.slots or 0,
+        disk_bytes=row.disk_bytes,
+        environment=row.environment,
+        analyses=[name for name, one in RUN_ANALYSES.items() if one.suits(row.format, row.ranks)],
         warnings=row.warnings,
     )

@@ -11,11 +11,14 @@ import orjson
 from sqlalchemy import Connection, Table, delete, exists, insert, select
 from sqlalchemy.exc import IntegrityError
 
+from probeboard.analysis.views.outline import outline_of_run
+from probeboard.analysis.views.rows import Flows
 from probeboard.store import schema
+from probeboard.store.blocks import write_blocks
 from probeboard.store.database import insert_columns
+from probeboard.store.pairings import pack_sheet
 from probeboard.store.schema import slot_values, snapshots, structures
-from probeboard.trace import Trace
-from probeboard.trace.arrays import ABSENT
+from probeboard.trace import Count, Trace
 
 STATISTICS = ("max", "min", "mean", "norm")
 
@@ -36,19 +39,24 @@ def write_trace(connection: Connection, run: int, trace: Trace) -> None:
         structure_id=_store_structure(connection, trace),
         call_count=len(trace.calls),
         slot_count=len(slots),
+        micro_steps=int(trace.calls.micro_step.max(initial=-1)) + 1,
     )
     snapshot = connection.execute(new.returning(snapshots.c.id)).scalar_one()
     flags = (slots.known & np.isnan(slots.statistics)) @ (1 << np.arange(len(STATISTICS)))
     flags += ValueFlag.NONFINITE * slots.nonfinite + ValueFlag.HAS_TENSOR * slots.location.astype(
         bool
     )
+    flawed = slots.counts[:, [Count.NAN, Count.PLUS_INF, Count.MINUS_INF]].sum(axis=1)
     columns = {
         **dict(zip(STATISTICS, slots.statistics.T, strict=True)),
         "flags": flags,
+        "nonfinite_count": np.where(flawed > 0, flawed, np.array(None)),
         "checksum": slots.checksum,
         "value": [None if value is None else str(value) for value in slots.value],
     }
     insert_columns(connection, slot_values, snapshot, columns)
+    packed = pack_sheet(outline_of_run(trace), Flows.of_run(trace))
+    write_blocks(connection, packed, snapshot_id=snapshot)
 
 
 def delete_traces(connection: Connection, run: int) -> None:
@@ -83,20 +91,16 @@ def _store_structure(connection: Connection, trace: Trace) -> int:
 
 def _structure_tables(trace: Trace) -> dict[Table, Mapping[str, Any]]:
     calls, forms = trace.calls, trace.slots.forms
-    described = ("name", "kind", "operator", "phase", "module", "parent", "micro_step", "stack")
+    spelled = ("key", "suffix", "dtype", "device")
     return {
         schema.calls: {
-            **{name: getattr(calls, name) for name in described},
-            "children": np.bincount(calls.parent[calls.parent != ABSENT], minlength=len(calls)),
-            "recomputed": calls.repeats != ABSENT,
+            **{name: getattr(calls, name) for name in ("name", "module", "stack")},
             "first_slot": trace.first_slot[:-1],
             "slot_count": np.diff(trace.first_slot),
         },
         schema.slots: {"call": trace.slots.call, "form": trace.slots.form},
         schema.forms: {
-            **{
-                name: [getattr(form, name) for form in forms] for name in ("key", "suffix", "dtype")
-            },
+            **{name: [getattr(form, name) for form in forms] for name in spelled},
             "role": [int(form.role) for form in forms],
             "kind": [int(form.kind) for form in forms],
             "shape": [json.dumps(form.shape) for form in forms],

@@ -1,5 +1,7 @@
 """One module of routes for each resource."""
 
-from probeboard.api.routes import comparisons, overflow, runs, uploads
+from probeboard.api.routes import analyses, comparisons, projects, runs, sheets, tensors, uploads
 
-ROUTERS = (runs.router, uploads.router, comparisons.router, overflow.router)
+ROUTERS = tuple(
+    module.router for module in (runs, projects, uploads, comparisons, analyses, sheets, tensors)
+)

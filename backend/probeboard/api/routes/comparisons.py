@@ -1,113 +1,93 @@
+from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Annotated, Literal
+from typing import Literal
 
-from fastapi import APIRouter, Depends, Query
-from fastapi.responses import FileResponse
-from pydantic import BaseModel
+from fastapi import APIRouter
+from fastapi.responses import FileResponse, PlainTextResponse
+from pydantic import BaseModel, Field
+from sqlalchemy import Connection
 from starlette.background import BackgroundTask
 
-from probeboard.api.dependencies import App, At, Filtered, Id, IdField, Index, Paged, Reader
-from probeboard.api.routes.runs import cancel
-from probeboard.jobs.local import compare_dumps
+from probeboard.analysis.align import mapping_text
+from probeboard.analysis.options import CompareOptions, OptionFile
+from probeboard.analysis.results import ComparisonResult
+from probeboard.api.dependencies import App, Id, IdField, Name, Paged, Reader, Services, attachment
+from probeboard.api.routes.analyses import add_lifecycle, queue
+from probeboard.jobs.local import Observer, compare_dumps, export_alignment
+from probeboard.jobs.plans.comparisons import open_dumps
 from probeboard.reports.files import MEDIA_TYPES, open_writer
-from probeboard.store import analyses, heatmaps
-from probeboard.store import browse_comparisons as browse
-from probeboard.store.analyses import Comparison
-from probeboard.store.browse_runs import PhaseName
-from probeboard.store.errors import ConflictError
-from probeboard.store.jobs import JobKind
+from probeboard.reports.table import TableWriter
+from probeboard.store import analyses, sheets
+from probeboard.store.analyses import COMPARISON, Comparison
 from probeboard.store.paging import Page
 
 router = APIRouter(prefix="/comparisons", tags=["comparisons"])
 
 
-class ComparisonRequest(BaseModel):
+class TextFile(BaseModel):
+    label: Name = Field(description="Its name, for messages.")
+    text: str = Field(pattern=r"^[^\x00]*$")
+
+
+class Options(BaseModel):
+    mappings: list[TextFile] = Field([], description="Where two disagree, the later one wins.")
+    rules: TextFile | None = Field(None, description="Tolerances and ignore rules.")
+
+    def parse(self) -> CompareOptions:
+        mappings = [OptionFile(file.label, file.text) for file in self.mappings]
+        return CompareOptions.parse(mappings, self.rules and OptionFile(**dict(self.rules)))
+
+
+class ComparisonRequest(Options):
     target: IdField
     golden: IdField
+    baseline: IdField | None = Field(None, description="A good run at the target's precision.")
 
 
-def _selection(
-    calls: Filtered,
-    status: Annotated[list[browse.StatusName] | None, Query()] = None,
-    sort: browse.Order = "position",
-) -> browse.Selection:
-    return browse.Selection(calls, status or (), sort)
-
-
-Selected = Annotated[browse.Selection, Depends(_selection)]
-
-
-@router.get("")
-def list_comparisons(connection: Reader, window: Paged, run: Index = None) -> Page[Comparison]:
-    """Comparisons, newest first. `run` keeps those that involve one run."""
-    return analyses.comparison_page(connection, window, run)
+class Repairing(BaseModel):
+    pairs: dict[str, str | None] = Field(
+        description="Names of target calls, each with its golden partner, or null for none."
+    )
 
 
 @router.post("", status_code=202)
 def start_comparison(app: App, request: ComparisonRequest) -> Comparison:
     """Queue a comparison. It waits for runs that are still being imported."""
-    with app.store.database.writing() as connection:
-        created = analyses.create(connection, JobKind.COMPARISON, request.target, request.golden)
-        comparison = analyses.get_comparison(connection, created)
-    app.runner.wake()
-    return comparison
+    return _queue(app, request)
 
 
-@router.get("/{id}")
-def get_comparison(connection: Reader, id: Id) -> Comparison:
-    """Its state, and its result once it is done."""
-    return analyses.get_comparison(connection, id)
+add_lifecycle(router, COMPARISON, Comparison)
 
 
-@router.delete("/{id}", status_code=204)
-def delete_comparison(app: App, id: Id) -> None:
-    """Delete a comparison. Its runs stay."""
-    app.store.delete_analysis(JobKind.COMPARISON, id)
+@router.get("/{id}/options")
+def get_options(connection: Reader, id: Id) -> Options:
+    """The mapping and rules files that it was started with."""
+    return Options(**analyses.inputs(connection, COMPARISON, id).options)
 
 
-@router.post("/{id}/cancel")
-def cancel_comparison(app: App, connection: Reader, id: Id) -> Comparison:
-    """Stop a comparison, and drop what it had stored."""
-    cancel(app, analyses.job_of(connection, JobKind.COMPARISON, id))
-    connection.rollback()  # to see the change
-    return analyses.get_comparison(connection, id)
+@router.post("/{id}/rerun", status_code=202)
+def rerun_comparison(app: App, connection: Reader, id: Id, request: Repairing) -> Comparison:
+    """Queue a new comparison like this one, with some calls paired or unpaired by hand."""
+    inputs = analyses.inputs(connection, COMPARISON, id)
+    runs = {"target": inputs.target, "golden": inputs.golden, "baseline": inputs.baseline}
+    again = ComparisonRequest.model_validate(runs | inputs.options)
+    if request.pairs:
+        again.mappings.append(TextFile(label="by-hand.yaml", text=mapping_text(request.pairs)))
+    return _queue(app, again)
+
+
+def _queue(app: App, request: ComparisonRequest) -> Comparison:
+    others = {"golden": request.golden, "baseline": request.baseline}
+    options = request.parse().to_json()
+    queued: Comparison = queue(app, COMPARISON, request.target, **others, options=options)
+    return queued
 
 
 @router.get("/{id}/snapshots")
-def list_compared_snapshots(connection: Reader, id: Id, window: Paged) -> Page[browse.PairingView]:
+def list_compared_snapshots(connection: Reader, id: Id, window: Paged) -> Page[sheets.PairingView]:
     """The steps and ranks that were compared, each with its worst status."""
-    analyses.job_of(connection, JobKind.COMPARISON, id)
-    return browse.pairing_page(connection, id, window)
-
-
-@router.get("/{id}/nodes")
-def list_nodes(
-    connection: Reader, id: Id, at: At, wanted: Selected, window: Paged
-) -> Page[browse.NodeView]:
-    """The aligned calls of one step and rank. `parent=-1` gives the top of the tree."""
-    return browse.node_page(connection, browse.pairing_at(connection, id, at), wanted, window)
-
-
-@router.get("/{id}/nodes/{node}")
-def get_node(connection: Reader, id: Id, node: Id, at: At) -> browse.NodeDetail:
-    """One aligned call, with its values side by side and both stacks."""
-    return browse.node_detail(connection, browse.pairing_at(connection, id, at), node)
-
-
-@router.get("/{id}/rows")
-def list_rows(
-    connection: Reader, id: Id, at: At, wanted: Selected, window: Paged
-) -> Page[browse.RowView]:
-    """The aligned values of one step and rank, with their metrics."""
-    return browse.row_page(connection, browse.pairing_at(connection, id, at), wanted, window)
-
-
-@router.get("/{id}/heatmap")
-def get_heatmap(
-    connection: Reader, id: Id, at: At, axis: heatmaps.Axis = "layer", phase: PhaseName = "forward"
-) -> heatmaps.Heatmap:
-    """The largest error of each module, against layers, steps or ranks."""
-    return heatmaps.heatmap(connection, id, axis, phase, at)
+    analyses.job_of(connection, COMPARISON, id)
+    return sheets.pairing_page(connection, id, window)
 
 
 @router.get(
@@ -119,15 +99,41 @@ def export_comparison(
     app: App, connection: Reader, id: Id, format: Literal["csv", "xlsx"]
 ) -> FileResponse:
     """Every row, as `probeboard compare --csv` or `--xlsx` writes it."""
-    comparison = analyses.get_comparison(connection, id)
-    if comparison.result is None:
-        raise ConflictError(f"Comparison {id} is {comparison.status.value}, so it has no rows.")
-    dumps = [app.store.open_dump(run) for run in (comparison.target, comparison.golden)]
     with ExitStack() as cleanup:
         path = cleanup.enter_context(app.store.files.scratch()) / f"comparison-{id}.{format}"
         with open_writer(format, path) as writer:
-            compare_dumps(dumps[0], dumps[1], [writer], parallel=False)
+            compare_again(app, connection, id, [writer])
         after_sending = BackgroundTask(cleanup.pop_all().close)
     return FileResponse(
         path, media_type=MEDIA_TYPES[format], filename=path.name, background=after_sending
+    )
+
+
+@router.get("/{id}/mapping.yaml", response_class=PlainTextResponse)
+def export_mapping(app: App, connection: Reader, id: Id) -> PlainTextResponse:
+    """The pairing as a mapping file, to edit or to keep."""
+    inputs = analyses.finished_comparison(connection, id)
+    target, golden, _ = open_dumps(app.store, inputs)
+    text = export_alignment(target, golden, CompareOptions.from_json(inputs.options))
+    return PlainTextResponse(text, headers=attachment(f"mapping-{id}.yaml"))
+
+
+def compare_again(
+    app: Services,
+    connection: Connection,
+    comparison: int,
+    writers: Sequence[TableWriter] = (),
+    observer: Observer | None = None,
+) -> ComparisonResult:
+    """Downloads are made by the command line's own code, so the two cannot drift apart."""
+    inputs = analyses.finished_comparison(connection, comparison)
+    target, golden, baseline = open_dumps(app.store, inputs)
+    return compare_dumps(
+        target,
+        golden,
+        writers,
+        options=CompareOptions.from_json(inputs.options),
+        baseline=baseline,
+        observer=observer,
+        parallel=False,
     )

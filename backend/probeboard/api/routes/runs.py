@@ -4,25 +4,31 @@ from pathlib import Path, PurePosixPath
 from typing import Annotated
 
 from fastapi import APIRouter, Form, HTTPException, Response, UploadFile
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from probeboard.api.dependencies import App, At, Filtered, Id, Name, Paged, Reader, Services, Text
+from probeboard.api.dependencies import App, At, Id, Name, Paged, Reader, Services, Text
 from probeboard.core.errors import ProbeboardError
-from probeboard.readers import archives
+from probeboard.readers import archives, name_to_keep
 from probeboard.readers.text import printable
-from probeboard.store import browse_runs, jobs, runs
-from probeboard.store.browse_runs import CallDetail, CallView, SlotOrder, SlotView, SnapshotView
+from probeboard.store import jobs, projects, runs, sheets, slots
 from probeboard.store.errors import ConflictError
 from probeboard.store.paging import Page
-from probeboard.store.runs import Run
+from probeboard.store.runs import Run, RunFilter
+from probeboard.store.sheets import Book, SnapshotView
 
 IMPORT_WAIT_SECONDS = 20.0
+MAX_TAGS = 50
 
 router = APIRouter(prefix="/runs", tags=["runs"])
 
 
-class Renaming(BaseModel):
-    name: Name
+class RunChange(BaseModel, extra="forbid"):
+    """What is left out stays as it is."""
+
+    name: Name | None = None
+    project: Name | None = None
+    tags: list[Name] | None = Field(None, max_length=MAX_TAGS)
+    pinned: bool | None = Field(None, description="Whether it is its project's golden run.")
 
 
 class Registration(BaseModel):
@@ -31,9 +37,11 @@ class Registration(BaseModel):
 
 
 @router.get("")
-def list_runs(connection: Reader, window: Paged, search: Text = None) -> Page[Run]:
-    """Runs, newest first."""
-    return runs.page(connection, window, search)
+def list_runs(
+    connection: Reader, window: Paged, search: Text = None, project: Text = None, tag: Text = None
+) -> Page[Run]:
+    """Runs, newest first. `search` looks in names, projects and tags."""
+    return runs.page(connection, window, RunFilter(search, project, tag))
 
 
 @router.post("", status_code=201, responses={202: {"model": Run}})
@@ -47,7 +55,7 @@ def import_archive(
     """
     label = printable(PurePosixPath((archive.filename or "").replace("\\", "/")).name)[:200]
     with app.store.files.scratch() as folder:
-        kept_as = "dump.json" if label.lower().endswith(".json") else "archive.tar"
+        kept_as = name_to_keep(label)
         with (folder / kept_as).open("wb") as file:
             shutil.copyfileobj(archive.file, file, 1 << 20)
         label = label or "archive"
@@ -97,11 +105,23 @@ def get_run(connection: Reader, id: Id) -> Run:
 
 
 @router.patch("/{id}")
-def rename_run(app: App, id: Id, request: Renaming) -> Run:
-    """Rename a run."""
-    with app.store.database.writing() as connection:
-        runs.rename(connection, id, request.name)
-        return runs.get(connection, id)
+def change_run(app: App, id: Id, change: RunChange) -> Run:
+    """Rename, tag, move or pin a run.
+
+    A run that arrives in a project is compared with the golden run pinned there.
+    """
+    with app.store.database.writing(alone=True) as connection:
+        runs.get(connection, id)
+        if change.name is not None:
+            runs.rename(connection, id, change.name)
+        if change.tags is not None:
+            runs.set_tags(connection, id, change.tags)
+        if change.project is not None:
+            projects.move(connection, id, change.project)
+        if change.pinned is not None:
+            projects.pin(connection, id, pinned=change.pinned)
+    app.runner.wake()
+    return _current(app, id)
 
 
 @router.delete("/{id}", status_code=204)
@@ -126,37 +146,13 @@ def cancel(app: Services, job: int) -> None:
 def list_snapshots(connection: Reader, id: Id, window: Paged) -> Page[SnapshotView]:
     """The steps and ranks that a run holds."""
     runs.get(connection, id)
-    return browse_runs.snapshot_page(connection, id, window)
-
-
-@router.get("/{id}/calls")
-def list_calls(
-    connection: Reader, id: Id, at: At, wanted: Filtered, window: Paged
-) -> Page[CallView]:
-    """The calls of one step and rank, in order. `parent=-1` gives the top of the tree."""
-    return browse_runs.call_page(
-        connection, browse_runs.snapshot_at(connection, id, at), wanted, window
-    )
-
-
-@router.get("/{id}/calls/{call}")
-def get_call(connection: Reader, id: Id, call: Id, at: At) -> CallDetail:
-    """One call, with its values and its stack."""
-    return browse_runs.call_detail(connection, browse_runs.snapshot_at(connection, id, at), call)
+    return sheets.snapshot_page(connection, id, window)
 
 
 @router.get("/{id}/slots")
 def list_slots(
-    connection: Reader,
-    id: Id,
-    at: At,
-    wanted: Filtered,
-    window: Paged,
-    sort: SlotOrder = "position",
-    nonfinite: bool = False,
-) -> Page[SlotView]:
+    connection: Reader, id: Id, at: At, window: Paged, nonfinite: bool = False
+) -> Page[slots.SlotView]:
     """The values of one step and rank, with their statistics."""
-    snapshot = browse_runs.snapshot_at(connection, id, at)
-    return browse_runs.slot_page(
-        connection, snapshot, wanted, window, order=sort, nonfinite=nonfinite
-    )
+    snapshot = Book.of_run(id).open(connection, at).record
+    return slots.slot_page(connection, snapshot, window, nonfinite=nonfinite)

@@ -1,6 +1,6 @@
 """One module for each kind of job."""
 
-from probeboard.jobs.plans import comparisons, imports, overflow
+from probeboard.jobs.plans import comparisons, imports, run_analyses
 from probeboard.jobs.tasks import Plan
 from probeboard.store import Store
 from probeboard.store.jobs import JobKind
@@ -8,8 +8,7 @@ from probeboard.store.jobs import JobKind
 _PLANNERS = {
     JobKind.IMPORT: imports.plan,
     JobKind.COMPARISON: comparisons.plan,
-    JobKind.OVERFLOW: overflow.plan,
-    JobKind.ANALYSIS: overflow.plan,
+    JobKind.ANALYSIS: run_analyses.plan,
 }
 
 

@@ -5,28 +5,45 @@ from functools import partial
 from pydantic import TypeAdapter
 
 from probeboard.analysis import compare
+from probeboard.analysis.options import CompareOptions
 from probeboard.analysis.snapshots import pair_snapshots
 from probeboard.jobs.tasks import Plan, Write
 from probeboard.store import Store, analyses
-from probeboard.store.pairings import write_pairing
-from probeboard.trace import Snapshot
+from probeboard.store.pairings import prepare_pairing
+from probeboard.trace import Dump, Snapshot
 
 _SUMMARY = TypeAdapter(compare.ComparisonSummary)
 
 
 def plan(store: Store, job: int) -> Plan:
     with store.database.reading() as connection:
-        analysis, inputs = analyses.of_job(connection, job)
-    paired = pair_snapshots(*map(store.open_dump, inputs))
+        inputs = analyses.of_job(connection, job)
+    paired = pair_snapshots(*open_dumps(store, inputs))
+    task = partial(_compare, inputs.id, CompareOptions.from_json(inputs.options))
 
     def reduce(summaries: list[str]) -> Write:
         result = compare.conclude(paired, [*map(_SUMMARY.validate_json, summaries)])
-        return partial(analyses.save_result, analysis=analysis, result=result)
+        return partial(analyses.save_result, analysis=inputs.id, result=result)
 
-    return Plan([partial(_compare, analysis, *pair) for pair in paired.pairs], reduce)
+    work = zip(paired.pairs, paired.baselines, strict=True)
+    return Plan([partial(task, *pair, baseline) for pair, baseline in work], reduce)
 
 
-def _compare(analysis: int, target: Snapshot, golden: Snapshot) -> tuple[bytes, Write]:
-    comparison = compare.compare_traces(target.read(), golden.read())
-    write = partial(write_pairing, analysis=analysis, comparison=comparison)
-    return _SUMMARY.dump_json(comparison.summary()), write
+def open_dumps(store: Store, inputs: analyses.Inputs) -> tuple[Dump, Dump, Dump | None]:
+    """The target, the golden run, and any baseline."""
+    assert inputs.golden is not None
+    baseline = None if inputs.baseline is None else store.open_dump(inputs.baseline)
+    return store.open_dump(inputs.target), store.open_dump(inputs.golden), baseline
+
+
+def _compare(
+    analysis: int,
+    options: CompareOptions,
+    target: Snapshot,
+    golden: Snapshot,
+    baseline: Snapshot | None,
+) -> tuple[bytes, Write]:
+    comparison = compare.compare_traces(
+        target.read(), golden.read(), options, baseline.read() if baseline else None
+    )
+    return _SUMMARY.dump_json(comparison.summary()), prepare_pairing(analysis, comparison)

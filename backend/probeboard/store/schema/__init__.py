@@ -5,10 +5,10 @@ times for each step. The functions that delete their owners delete them too.
 """
 
 from probeboard.store.schema.access_tables import installation, sessions, tokens
-from probeboard.store.schema.analysis_tables import analyses, cells, nodes, pair_rows, pairings
+from probeboard.store.schema.analysis_tables import analyses, blocks, pairings
 from probeboard.store.schema.base import metadata
 from probeboard.store.schema.job_tables import jobs, task_summaries
-from probeboard.store.schema.run_tables import runs
+from probeboard.store.schema.run_tables import notes, runs, tags
 from probeboard.store.schema.trace_tables import (
     calls,
     forms,
@@ -21,14 +21,13 @@ from probeboard.store.schema.trace_tables import (
 
 __all__ = [
     "analyses",
+    "blocks",
     "calls",
-    "cells",
     "forms",
     "installation",
     "jobs",
     "metadata",
-    "nodes",
-    "pair_rows",
+    "notes",
     "pairings",
     "runs",
     "sessions",
@@ -37,6 +36,7 @@ __all__ = [
     "snapshots",
     "stacks",
     "structures",
+    "tags",
     "task_summaries",
     "tokens",
 ]

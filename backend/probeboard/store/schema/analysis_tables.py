@@ -1,25 +1,27 @@
-"""Analyses, and the aligned calls and rows of comparisons."""
+"""Analyses, the compared steps and ranks of comparisons, and the blocks that pages draw from."""
 
 from sqlalchemy import (
     JSON,
-    Boolean,
     Column,
-    Double,
     ForeignKey,
-    Index,
     Integer,
+    LargeBinary,
     SmallInteger,
+    Table,
     Text,
     UniqueConstraint,
 )
 
-from probeboard.store.schema.base import bulk, entity, required
+from probeboard.store.schema.base import entity, metadata, required
 
 analyses = entity(
     "analyses",
     required("job_id", Integer, ForeignKey("jobs.id"), unique=True),
+    required("kind", Text),  # `comparison`, or a name in `RUN_ANALYSES`
     required("target_id", Integer, ForeignKey("runs.id"), index=True),
     Column("golden_id", Integer, ForeignKey("runs.id"), index=True),
+    Column("baseline_id", Integer, ForeignKey("runs.id"), index=True),
+    Column("options", JSON),
     Column("result", JSON),
 )
 pairings = entity(
@@ -32,48 +34,13 @@ pairings = entity(
     required("worst", SmallInteger),
     UniqueConstraint("analysis_id", "step", "rank"),
 )
-nodes = bulk(
-    "nodes",
-    "pairing_id",
-    "node",
-    required("parent", Integer),
-    required("children", Integer),
-    required("target_call", Integer),
-    required("golden_call", Integer),
-    required("name", Text),
-    required("kind", SmallInteger),
-    required("operator", Text),
-    required("phase", SmallInteger),
-    Column("module", Text),
-    required("micro_step", Integer),
-    required("recomputed", Boolean),
-    required("status", SmallInteger),
-    required("worst", SmallInteger),
-    Column("error", Double),
-    required("first_row", Integer),
-    required("row_count", Integer),
-    Index(None, "pairing_id", "parent"),
-)
-pair_rows = bulk(
-    "pair_rows",
-    "pairing_id",
-    "position",
-    required("node", Integer),
-    required("target_slot", Integer),
-    required("golden_slot", Integer),
-    required("status", SmallInteger),
-    required("evidence", SmallInteger),
-    Column("error", Double),
-    Column("tolerance", Double),
-    Column("metrics", Text),  # JSON, where tensors were compared
-)
-# The worst call of each module and phase, for heatmaps.
-cells = bulk(
-    "cells",
-    "pairing_id",
-    "node",
-    required("module", Text),
-    required("phase", SmallInteger),
-    required("status", SmallInteger),
-    Column("error", Double),
+# Each belongs to a snapshot or to a pairing. `store.blocks` gives the format.
+blocks = Table(
+    "blocks",
+    metadata,
+    Column("id", Text, primary_key=True),  # random, so that it can key a cache in any process
+    Column("snapshot_id", Integer, ForeignKey("snapshots.id", ondelete="CASCADE"), index=True),
+    Column("pairing_id", Integer, ForeignKey("pairings.id", ondelete="CASCADE"), index=True),
+    required("part", Text),
+    required("data", LargeBinary),
 )

@@ -1,11 +1,10 @@
 """The calls and values of each step and rank."""
 
 from sqlalchemy import (
-    Boolean,
+    BigInteger,
     Column,
     Double,
     ForeignKey,
-    Index,
     Integer,
     SmallInteger,
     Text,
@@ -21,18 +20,10 @@ calls = bulk(
     "structure_id",
     "call",
     required("name", Text),
-    required("kind", SmallInteger),
-    required("operator", Text),
-    required("phase", SmallInteger),
     Column("module", Text),
-    required("parent", Integer),  # in these tables, an index of -1 is absent
-    required("children", Integer),
-    required("micro_step", Integer),
-    required("recomputed", Boolean),
-    required("stack", Integer),
+    required("stack", Integer),  # -1 if it has none
     required("first_slot", Integer),
     required("slot_count", Integer),
-    Index(None, "structure_id", "parent"),
 )
 slots = bulk(
     "slots",
@@ -51,6 +42,7 @@ forms = bulk(
     required("kind", SmallInteger),
     required("dtype", Text),
     required("shape", Text),  # JSON
+    Column("device", Text),
 )
 stacks = bulk("stacks", "structure_id", "stack", required("frames", Text))  # JSON
 
@@ -62,6 +54,7 @@ snapshots = entity(
     required("structure_id", Integer, ForeignKey("structures.id"), index=True),
     required("call_count", Integer),
     required("slot_count", Integer),
+    required("micro_steps", Integer),
     UniqueConstraint("run_id", "step", "rank"),
 )
 slot_values = bulk(
@@ -73,6 +66,7 @@ slot_values = bulk(
     Column("mean", Double),
     Column("norm", Double),
     required("flags", SmallInteger),  # see `traces.ValueFlag`
+    Column("nonfinite_count", BigInteger),  # of elements, where some are and the dump says how many
     Column("checksum", Text),
     Column("value", Text),
 )

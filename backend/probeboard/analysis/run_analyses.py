@@ -1,0 +1,51 @@
+"""The analyses of one run. An entry here gives one its job, its storage and its routes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from probeboard.analysis import overflow
+from probeboard.analysis.results import OverflowResult, Result
+from probeboard.trace import Dump, Snapshot, Trace
+
+_Summary = TypeVar("_Summary")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunAnalysis(Generic[_Summary]):
+    """A map of tasks that each leave a small summary, and a conclusion drawn from those."""
+
+    name: str  # stored with each analysis, so it never changes
+    noun: str
+    collection: str  # the path of its routes and its page
+    summary: type[_Summary]
+    result: type[Result]
+    tasks: Callable[[Dump], Sequence[Callable[[], _Summary]]]  # they pickle, in a fixed order
+    conclude: Callable[[Dump, Sequence[_Summary]], Result]
+    suits: Callable[[str | None, int], bool]  # given a run's format and its number of ranks
+
+
+def for_each_snapshot(
+    scan: Callable[[Trace], _Summary],
+) -> Callable[[Dump], list[Callable[[], _Summary]]]:
+    return lambda dump: [partial(_read_and_scan, scan, snapshot) for snapshot in dump.snapshots]
+
+
+def _read_and_scan(scan: Callable[[Trace], _Summary], snapshot: Snapshot) -> _Summary:
+    return scan(snapshot.read())
+
+
+_ALL: tuple[RunAnalysis[Any], ...] = (
+    RunAnalysis(
+        name="overflow",
+        noun="overflow analysis",
+        collection="overflow-analyses",
+        summary=overflow.OverflowSummary,
+        result=OverflowResult,
+        tasks=for_each_snapshot(overflow.scan_trace),
+        conclude=overflow.conclude,
+        suits=lambda _format, ranks: ranks > 0,
+    ),
+)
+RUN_ANALYSES = {analysis.name: analysis for analysis in _ALL}

@@ -1,0 +1,148 @@
+"""The calls of one step and rank, each summed up in a status and a few figures."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from probeboard.analysis.compare import TraceComparison
+from probeboard.analysis.diagnose import Status
+from probeboard.analysis.views.arrays import narrow, prominence, top_of_groups
+from probeboard.analysis.views.tree import Tree
+from probeboard.trace import MAX, MEAN, MIN, NORM, Role, Trace, ValueKind, dtypes
+from probeboard.trace.arrays import ABSENT, Array, Bools, Floats, Ints, Objects, objects, take
+
+# All but the error describe the call's largest output in the target.
+Measure: TypeAlias = Literal["error", "magnitude", "max", "min", "mean", "norm"]
+
+_STATUS_WEIGHT = 1000.0  # more than any two prominences differ by
+
+
+@dataclass(frozen=True)
+class Outline(Tree):
+    """By node, in the target's order of execution. A figure that is not known is NaN."""
+
+    name: Objects
+    operator: Objects
+    module: Objects
+    kind: Ints
+    phase: Ints
+    micro_step: Ints
+    recomputed: Bools
+    target_call: Ints
+    golden_call: Ints
+
+    status: Ints
+    worst: Ints  # of the call and all inside it
+    evidence: Ints  # this and the next two are of the call's worst tensor
+    error: Floats
+    tolerance: Floats
+
+    nonfinite: Bools  # masks aside; if so, a NaN among the figures below is data
+    magnitude: Floats  # the largest absolute value, masks aside
+    limit: Floats  # the largest that the dtype holds
+    max: Floats
+    min: Floats
+    mean: Floats
+    norm: Floats
+
+    def __len__(self) -> int:
+        return len(self.name)
+
+    def severity(self, measure: Measure) -> Floats:
+        """A key that rises with how much attention a call deserves."""
+        if measure == "error":
+            return _severity(self.status, self.error)
+        return prominence(getattr(self, measure), self.nonfinite)
+
+    def has_figure(self, measure: Measure) -> Bools:
+        known: Bools = ~np.isnan(getattr(self, measure))
+        return known if measure == "error" else known | self.nonfinite
+
+    @cached_property
+    def nonfinite_inside(self) -> Bools:
+        return self.holds(self.nonfinite)
+
+    @cached_property
+    def searchable(self) -> list[str]:
+        pairs = zip(self.name.tolist(), self.module.tolist(), strict=True)
+        return [f"{name}\n{module or ''}".lower() for name, module in pairs]
+
+
+def outline_of_run(trace: Trace) -> Outline:
+    count = len(trace.calls)
+    unknown, unchecked = np.full(count, np.nan), np.zeros(count, np.int8)
+    return Outline(
+        **vars(Tree.of(trace.calls.parent)),
+        **_description(lambda name: getattr(trace.calls, name)),
+        **_largest_outputs(trace, np.arange(count)),
+        target_call=narrow(np.arange(count)),
+        golden_call=np.full(count, ABSENT, np.int8),
+        status=unchecked,
+        worst=unchecked,
+        evidence=unchecked,
+        error=unknown,
+        tolerance=unknown,
+    )
+
+
+def outline_of_comparison(comparison: TraceComparison) -> Outline:
+    alignment, diagnosis = comparison.alignment, comparison.diagnosis
+    tree = Tree.of(alignment.parent)
+    status = np.full(len(tree.parent), Status.UNCHECKED, np.int8)
+    np.maximum.at(status, alignment.node[alignment.paired], diagnosis.status[alignment.paired])
+    status[alignment.golden_call == ABSENT] = Status.TARGET_ONLY
+    status[alignment.target_call == ABSENT] = Status.GOLDEN_ONLY
+    status[[finding.node for finding in diagnosis.findings]] = Status.BORN
+
+    error = comparison.measures.error
+    is_tensor = alignment.slot_column("kind") == ValueKind.TENSOR
+    rows = np.flatnonzero(is_tensor & (diagnosis.status != Status.UNCHECKED) & ~np.isnan(error))
+    severity = _severity(diagnosis.status[rows], error[rows])
+    worst_row = take(rows, top_of_groups(alignment.node[rows], severity, len(status)), ABSENT)
+    return Outline(
+        **vars(tree),
+        **_description(alignment.call_column),
+        **_largest_outputs(alignment.target, alignment.target_call),
+        target_call=narrow(alignment.target_call),
+        golden_call=narrow(alignment.golden_call),
+        status=status,
+        worst=tree.largest_inside(status),
+        evidence=take(comparison.measures.evidence, worst_row, 0),
+        error=take(error, worst_row, np.nan),
+        tolerance=take(diagnosis.bound, worst_row, np.nan),
+    )
+
+
+def _severity(status: Ints, error: Floats) -> Floats:
+    """By error, except that what is beyond rounding outranks all that is within it."""
+    return np.where(status >= Status.INHERITED, status, 0) * _STATUS_WEIGHT + prominence(error)
+
+
+def _description(column: Callable[[str], Any]) -> dict[str, Array]:
+    return {
+        **{name: objects(column(name)) for name in ("name", "operator", "module")},
+        **{name: column(name) for name in ("kind", "phase", "micro_step")},
+        "recomputed": column("repeats") != ABSENT,
+    }
+
+
+def _largest_outputs(trace: Trace, calls: Ints) -> dict[str, Array]:
+    slots = trace.slots
+    highest, lowest = slots.statistics[:, MAX], slots.statistics[:, MIN]
+    magnitude = np.maximum(np.abs(highest), np.where(slots.masked, 0, np.abs(lowest)))
+    nonfinite = slots.nonfinite & ~(slots.masked & (highest < np.inf))
+    outputs = np.flatnonzero((slots.role == Role.OUTPUT) & (slots.kind == ValueKind.TENSOR))
+    key = prominence(magnitude[outputs], nonfinite[outputs])
+    top = take(outputs, top_of_groups(slots.call[outputs], key, len(trace.calls)), ABSENT)
+    chosen = take(top, calls, ABSENT)
+    limit = slots.by_form(lambda form: dtypes.float_format(form.dtype).largest, np.float64)
+    statistics = {"max": MAX, "min": MIN, "mean": MEAN, "norm": NORM}
+    return {
+        "nonfinite": take(nonfinite, chosen, False),
+        "magnitude": take(magnitude, chosen, np.nan),
+        "limit": take(limit, chosen, np.nan),
+        **{name: take(slots.statistics[:, at], chosen, np.nan) for name, at in statistics.items()},
+    }

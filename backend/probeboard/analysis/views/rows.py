@@ -1,0 +1,92 @@
+"""The values of one step and rank: a row for each slot, or pair of slots."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from probeboard.analysis.align.alignment import invert
+from probeboard.analysis.compare import TraceComparison
+from probeboard.analysis.diagnose import Status
+from probeboard.analysis.flow import Flow
+from probeboard.analysis.measure import TensorMetrics
+from probeboard.analysis.views.arrays import narrow
+from probeboard.trace import CallKind, Role, Trace, ValueKind
+from probeboard.trace.arrays import ABSENT, Floats, Ints, Objects, objects, take
+
+
+@dataclass(frozen=True)
+class Flows:
+    node: Ints  # ascending
+    role: Ints
+    target_slot: Ints
+    source: Ints  # the output row that made the value; an operator's output is its own source
+
+    @classmethod
+    def of_run(cls, trace: Trace) -> "Flows":
+        slots = trace.slots
+        return cls(narrow(slots.call), slots.role, narrow(np.arange(len(slots))), _sources(trace))
+
+    def rows_of(self, node: int) -> range:
+        return range(*np.searchsorted(self.node, np.array([node, node + 1], self.node.dtype)))
+
+    def users_of(self, row: int) -> Ints:
+        """The later calls that take the value of an output row."""
+        if self.role[row] != Role.OUTPUT or self.source[row] == ABSENT:
+            return np.zeros(0, np.int32)
+        rows = row + np.flatnonzero(self.source[row:] == self.source[row])
+        return np.unique(self.node[rows[self.role[rows] != Role.OUTPUT]])
+
+
+@dataclass(frozen=True)
+class ComparedRows(Flows):
+    golden_slot: Ints
+    status: Ints
+    evidence: Ints
+    error: Floats
+    tolerance: Floats
+    measured: Ints  # the rows whose tensors were compared, ascending
+    metric_names: Objects
+    metrics: Floats  # by measured row and metric
+
+    @classmethod
+    def of(cls, comparison: TraceComparison) -> "ComparedRows":
+        alignment, measures = comparison.alignment, comparison.measures
+        ours = alignment.target_slot
+        source = take(_sources(alignment.target), ours, ABSENT)
+        measured = sorted(measures.metrics)
+        status = comparison.diagnosis.status
+        is_judged = ~np.isnan(measures.error) & (status != Status.UNCHECKED)
+        return cls(
+            node=narrow(alignment.node),
+            role=alignment.slot_column("role"),
+            target_slot=narrow(ours),
+            source=narrow(take(invert(ours, len(alignment.target.slots)), source, ABSENT)),
+            golden_slot=narrow(alignment.golden_slot),
+            status=status,
+            evidence=measures.evidence,
+            error=measures.error,
+            tolerance=np.where(is_judged, comparison.diagnosis.bound, np.nan),
+            measured=np.array(measured, np.int32),
+            metric_names=objects(TensorMetrics._fields),
+            metrics=np.array([measures.metrics[row] for row in measured], np.float64),
+        )
+
+    def metrics_of(self, row: int) -> dict[str, float] | None:
+        place = int(np.searchsorted(self.measured, np.int32(row)))
+        if place == len(self.measured) or self.measured[place] != row:
+            return None
+        return dict(zip(self.metric_names, self.metrics[place].tolist(), strict=True))
+
+
+def _sources(trace: Trace) -> Ints:
+    """A module only hands on what an operator made, so its outputs are followed inwards."""
+    slots, producer = trace.slots, Flow(trace).producer
+    hands_on = (trace.calls.kind[slots.call] == CallKind.MODULE) & (producer != ABSENT)
+    source = np.where((slots.role == Role.OUTPUT) & ~hands_on, np.arange(len(slots)), producer)
+    source[slots.kind != ValueKind.TENSOR] = ABSENT
+    for _ in range(len(slots).bit_length()):  # each pass halves every chain
+        further = take(source, source, ABSENT)
+        if np.array_equal(further, source):
+            break
+        source = further
+    return narrow(source)

@@ -1,0 +1,86 @@
+"""The routes that every kind of analysis has."""
+
+from typing import Any
+
+from fastapi import APIRouter
+from pydantic import BaseModel
+
+from probeboard.analysis.reasons import Language
+from probeboard.analysis.run_analyses import RUN_ANALYSES, RunAnalysis
+from probeboard.analysis.views.languages import translated
+from probeboard.api.dependencies import App, Id, IdField, Index, Paged, Reader, Services, Text
+from probeboard.api.routes.runs import cancel
+from probeboard.store import analyses
+from probeboard.store.analyses import Analysis, AnalysisBrief
+from probeboard.store.paging import Page
+
+router = APIRouter()
+
+
+class AnalysisRequest(BaseModel):
+    run: IdField
+
+
+@router.get("/analyses", tags=["analyses"])
+def list_analyses(
+    connection: Reader,
+    window: Paged,
+    run: Index = None,
+    project: Text = None,
+    language: Language = "en",
+) -> Page[AnalysisBrief]:
+    """Analyses of every kind, newest first, each with its verdict and first suspect."""
+    return translated(analyses.brief_page(connection, window, run, project), language)
+
+
+def add_lifecycle(routes: APIRouter, kind: str, model: Any) -> None:
+    """List, show, cancel and delete."""
+
+    def listing(connection: Reader, window: Paged, run: Index = None) -> Any:
+        """Newest first. `run` keeps those that involve one run."""
+        return analyses.page(connection, kind, window, run)
+
+    def show(connection: Reader, id: Id, language: Language = "en") -> Any:
+        """Its state, and its result once it is done."""
+        return translated(analyses.get(connection, kind, id), language)
+
+    def stop(app: App, connection: Reader, id: Id) -> Any:
+        """Stop it, and drop what it had stored."""
+        cancel(app, analyses.job_of(connection, kind, id))
+        connection.rollback()  # to see the change
+        return analyses.get(connection, kind, id)
+
+    def remove(app: App, id: Id) -> None:
+        """Delete it. The runs stay."""
+        app.store.delete_analysis(kind, id)
+
+    routes.get("", name=f"list_{kind}", response_model=Page[model])(listing)
+    routes.get("/{id}", name=f"get_{kind}", response_model=model)(show)
+    routes.post("/{id}/cancel", name=f"cancel_{kind}", response_model=model)(stop)
+    routes.delete("/{id}", name=f"delete_{kind}", status_code=204)(remove)
+
+
+def queue(app: Services, kind: str, target: int, **inputs: Any) -> Any:
+    with app.store.database.writing() as connection:
+        created = analyses.get(
+            connection, kind, analyses.create(connection, kind, target, **inputs)
+        )
+    app.runner.wake()
+    return created
+
+
+def _routes_of(kind: RunAnalysis[Any]) -> APIRouter:
+    routes = APIRouter(prefix=f"/{kind.collection}", tags=[kind.collection.replace("-", " ")])
+    model = Analysis[kind.result]  # type: ignore[name-defined]
+
+    @routes.post("", name=f"start_{kind.name}", status_code=202, response_model=model)
+    def start(app: App, request: AnalysisRequest) -> Any:
+        """Queue it. It waits for a run that is still being imported."""
+        return queue(app, kind.name, request.run)
+
+    add_lifecycle(routes, kind.name, model)
+    return routes
+
+
+for _kind in RUN_ANALYSES.values():
+    router.include_router(_routes_of(_kind))

@@ -1,0 +1,52 @@
+"""A project is a name that runs share. One of them can be pinned as its golden run."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, case, func, select, update
+
+from probeboard.store import analyses, runs, schema
+from probeboard.store.jobs import JobStatus
+
+
+@dataclass(frozen=True)
+class Project:
+    name: str
+    runs: int
+    golden: int | None
+    disk_bytes: int
+
+
+def listing(connection: Connection) -> list[Project]:
+    run = schema.runs.c
+    golden = func.max(case((run.pinned, run.id)))
+    query = select(run.project, func.count(), golden, func.sum(run.disk_bytes))
+    rows = connection.execute(query.group_by(run.project).order_by(run.project))
+    return [Project(name, count, pinned, int(size)) for name, count, pinned, size in rows]
+
+
+def move(connection: Connection, run: int, project: str) -> None:
+    elsewhere = update(schema.runs).where(schema.runs.c.id == run, schema.runs.c.project != project)
+    moved = connection.execute(elsewhere.values(project=project, pinned=False)).rowcount
+    if moved and runs.get(connection, run).status is JobStatus.DONE:  # else its import will do it
+        compare_with_pinned(connection, run)
+
+
+def pin(connection: Connection, run: int, *, pinned: bool) -> None:
+    if pinned:
+        runs.origin(connection, run)  # refuses one that has no data
+        neighbours = update(schema.runs).filter_by(project=runs.get(connection, run).project)
+        connection.execute(neighbours.values(pinned=schema.runs.c.id == run))
+    else:
+        connection.execute(update(schema.runs).filter_by(id=run).values(pinned=False))
+
+
+def compare_with_pinned(connection: Connection, run: int) -> None:
+    """Queue the comparison of a run with its project's golden run, unless there is one."""
+    newcomer = runs.get(connection, run)
+    pinned = select(schema.runs.c.id).filter_by(project=newcomer.project, pinned=True)
+    golden = connection.scalar(pinned)
+    if golden in (None, run) or not (newcomer.steps and runs.get(connection, golden).steps):
+        return
+    done = select(schema.analyses.c.id).filter_by(target_id=run, golden_id=golden)
+    if connection.scalar(done.limit(1)) is None:
+        analyses.create(connection, analyses.COMPARISON, run, golden)

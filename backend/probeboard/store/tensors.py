@@ -1,0 +1,36 @@
+"""Opens the saved tensors behind a row. Their bytes stay in the dump's own files."""
+
+import threading
+from typing import Any
+
+from cachetools import LRUCache, cached
+
+from probeboard.store import details
+from probeboard.store.errors import NotFoundError
+from probeboard.store.pairings import check_unchanged
+from probeboard.store.sheets import Sheet, Side
+from probeboard.store.store import Store
+from probeboard.trace import Trace
+from probeboard.trace.arrays import Array
+
+
+def tensors_of_row(store: Store, sheet: Sheet, row: int) -> dict[Side, Array]:
+    """Of the sides that saved it. Raises NotFoundError if none did."""
+    found = {}
+    for side, slot in details.slots_of_row(sheet, row).items():
+        trace = _trace(store, sheet.sides[side])
+        if trace.tensors and (location := trace.slots.location[slot]):
+            found[side] = trace.tensors.load(location)
+    if not found:
+        raise NotFoundError(f"No tensor was saved for row {row}.")
+    return found
+
+
+@cached(LRUCache(4), lambda store, snapshot: (store, snapshot.id), threading.Lock())
+def _trace(store: Store, snapshot: Any) -> Trace:
+    for candidate in store.open_dump(snapshot.run_id).snapshots:
+        if (candidate.step, candidate.rank) == (snapshot.step, snapshot.rank):
+            trace = candidate.read()
+            check_unchanged(snapshot, trace)
+            return trace
+    raise NotFoundError(f"The files of step {snapshot.step} rank {snapshot.rank} are gone.")

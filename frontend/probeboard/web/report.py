@@ -1,0 +1,141 @@
+"""A comparison as one HTML file with no script, to attach to a bug."""
+
+from base64 import b64encode
+from collections.abc import Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import NamedTuple
+
+import numpy as np
+
+from probeboard.analysis.compare import TraceComparison
+from probeboard.analysis.diagnose import Status
+from probeboard.analysis.measure import Evidence
+from probeboard.analysis.reasons import Language
+from probeboard.analysis.results import ComparisonResult
+from probeboard.analysis.views.heatmaps import Heatmap, ModuleCells, heatmap
+from probeboard.analysis.views.languages import translated
+from probeboard.analysis.views.names import label
+from probeboard.analysis.views.nodes import NodeFilter
+from probeboard.analysis.views.outline import outline_of_comparison
+from probeboard.analysis.views.profile import Point, profile
+from probeboard.store.notes import Note
+from probeboard.trace import Role, Stack, Trace, ValueKind
+from probeboard.trace.arrays import ABSENT
+from probeboard.web import report_figures
+from probeboard.web.rendering import STATIC, headlines, render
+
+_STYLESHEETS = ("tokens.css", "base.css", "report.css")
+_POINTS = 600
+_VALUES_OF_A_CALL = 40
+
+
+class _Value(NamedTuple):
+    form: str
+    statistics: list[float | None]
+
+
+class _Row(NamedTuple):
+    role: str
+    key: str
+    status: str
+    error: float
+    is_estimate: bool
+    sides: list[_Value | None]
+
+
+class _Call(NamedTuple):
+    rows: list[_Row]
+    stacks: list[Stack]
+
+
+@dataclass(frozen=True)
+class _Digest:
+    step: int
+    rank: int
+    points: list[Point]
+    layers: Heatmap
+    suspects: dict[str, _Call]  # by name
+
+
+class HtmlReport:
+    """Observes `compare_dumps`, and then gives the report's text."""
+
+    def __init__(self, target: str, golden: str) -> None:
+        self._names = {"target": target, "golden": golden}
+        self._digests: dict[tuple[int, int], _Digest] = {}
+
+    @staticmethod
+    def digest(comparison: TraceComparison) -> _Digest:
+        outline, target = outline_of_comparison(comparison), comparison.alignment.target
+        findings = comparison.diagnosis.findings
+        return _Digest(
+            step=target.step,
+            rank=target.rank,
+            points=profile(outline, "error", NodeFilter(), _POINTS).points,
+            layers=heatmap([(target.step, ModuleCells.of(outline))], "layer", "error", "forward"),
+            suspects={found.suspect.call: _call(comparison, found.node) for found in findings},
+        )
+
+    def collect(self, digest: _Digest) -> None:
+        """Suspects come from the first step that has any, so later steps need not be kept."""
+        blamed = next((one.step for one in self._digests.values() if one.suspects), digest.step)
+        if not self._digests or (digest.suspects and digest.step == blamed):
+            self._digests[digest.step, digest.rank] = digest
+
+    def text(
+        self, result: ComparisonResult, language: Language = "en", notes: Sequence[Note] = ()
+    ) -> str:
+        digests = [self._digests.get((one.step, one.rank)) for one in result.suspects]
+        shown = next(filter(None, [*digests, *self._digests.values()]))
+        result = translated(result, language)
+        styles = "".join((STATIC / "css" / name).read_text("utf-8") for name in _STYLESHEETS)
+        return render(
+            "report.html",
+            language,
+            **self._names,
+            styles=styles,
+            styles_hash=f"sha256-{b64encode(sha256(styles.encode()).digest()).decode()}",
+            headline=headlines(language)[result.verdict.value],
+            result=result,
+            suspects=[
+                (suspect, digest and digest.suspects.get(suspect.call))
+                for suspect, digest in zip(result.suspects, digests, strict=True)
+            ],
+            shown=shown,
+            notes=notes,
+            figures=report_figures,
+        )
+
+
+def _call(comparison: TraceComparison, node: int) -> _Call:
+    alignment, measures = comparison.alignment, comparison.measures
+    traces = alignment.target, alignment.golden
+    rows = []
+    for row in np.flatnonzero(alignment.node == node)[:_VALUES_OF_A_CALL]:
+        slots = alignment.target_slot[row], alignment.golden_slot[row]
+        side = int(slots[0] == ABSENT)
+        form = traces[side].slots.form_of(slots[side])
+        rows.append(
+            _Row(
+                role=label(Role(form.role)),
+                key=form.key,
+                status=label(Status(comparison.diagnosis.status[row])),
+                error=float(measures.error[row]),
+                is_estimate=measures.evidence[row] < Evidence.TENSOR,
+                sides=[*map(_value, traces, slots)],
+            )
+        )
+    calls = alignment.target_call[node], alignment.golden_call[node]
+    pairs = zip(traces, calls, strict=True)
+    return _Call(rows, [() if call == ABSENT else trace.stack_of(call) for trace, call in pairs])
+
+
+def _value(trace: Trace, slot: int) -> _Value | None:
+    if slot == ABSENT:
+        return None
+    slots, form = trace.slots, trace.slots.form_of(slot)
+    if form.kind is not ValueKind.TENSOR:
+        return _Value(str(slots.value[slot]), [])
+    statistics = np.where(slots.known[slot], slots.statistics[slot], np.array(None))
+    return _Value(f"{form.dtype} {list(form.shape)}", statistics.tolist())

@@ -1,0 +1,24 @@
+"""The HTML report as a download."""
+
+from fastapi import APIRouter
+from fastapi.responses import HTMLResponse
+
+from probeboard.analysis.reasons import Language
+from probeboard.api.dependencies import MAX_PAGE, App, Id, Reader, attachment
+from probeboard.api.routes.comparisons import compare_again
+from probeboard.store import analyses, notes
+from probeboard.store.paging import Window
+from probeboard.web.report import HtmlReport
+
+router = APIRouter(tags=["comparisons"])
+
+
+@router.get("/comparisons/{id}/report.html", response_class=HTMLResponse)
+def export_report(app: App, connection: Reader, id: Id, language: Language = "en") -> HTMLResponse:
+    """One file that needs no server, as `probeboard compare --html` writes it, with the notes."""
+    comparison = analyses.get(connection, analyses.COMPARISON, id)
+    report = HtmlReport(comparison.target_name, comparison.golden_name)
+    result = compare_again(app, connection, id, observer=report)
+    remarks = notes.page(connection, comparison.target, Window(MAX_PAGE)).items
+    text = report.text(result, language, remarks)
+    return HTMLResponse(text, headers=attachment(f"comparison-{id}.html"))

@@ -1,0 +1,75 @@
+// The run or comparison that a page browses, at the step, rank and call that the address names.
+
+import { everyItem, get, request } from "../shared/api.js";
+import { state, update } from "../shared/state.js";
+
+export class Source extends EventTarget {
+  #detail = {};
+  #notes = new Map();
+
+  /** `runs` has the id of the `target`, and in a comparison that of the `golden` run. */
+  constructor(path, runs, suspects = []) {
+    super();
+    Object.assign(this, { path, runs, suspects, isComparison: "golden" in runs });
+  }
+
+  /** Settles where the page starts: the address's own place, or else the first suspect. */
+  async open() {
+    const [suspect] = this.suspects;
+    const start = state.call ? this.goTo(state) : !state.step && !state.node && suspect && this.goTo(suspect);
+    [this.snapshots] = await Promise.all([everyItem(`${this.path}/snapshots`), this.#loadNotes(), start]);
+    const fits = ({ step, rank }) => [state.step ?? step, state.rank ?? rank].join() === [step, rank].join();
+    const first = this.snapshots.find(fits);
+    if (first) update({ step: first.step, rank: first.rank });
+    return this;
+  }
+
+  get at() {
+    return { step: state.step, rank: state.rank };
+  }
+
+  get(path, query) {
+    return get(`${this.path}${path}`, { ...this.at, ...query });
+  }
+
+  /** The selected call, fetched once however many parts of the page ask. */
+  detail() {
+    const key = [state.step, state.rank, state.node].join();
+    if (key !== this.#detail.key) {
+      const answer = state.node ? this.get(`/nodes/${state.node}`) : Promise.resolve(null);
+      answer.catch(() => (this.#detail = {}));
+      this.#detail = { key, answer };
+    }
+    return this.#detail.answer;
+  }
+
+  /** Selects a call by its name. Both sides may have one of that name, and a suspect comes first. */
+  async goTo({ step, rank, call }, options) {
+    const found = call && (await this.get("/nodes", { step, rank, name: call, sort: "status", limit: 1 })).items[0];
+    update({ step, rank, node: found?.index, call: null, from: null, to: null }, options);
+  }
+
+  /** Selects a suspect, and opens the value that it names in the inspector. */
+  async inspect(suspect) {
+    await this.goTo(suspect);
+    const rows = (await this.detail())?.rows.filter((row) => (row.target ?? row.golden).kind === "tensor") ?? [];
+    const row = rows.find(({ target }) => target?.name === suspect.slot) ?? rows.at(-1);
+    update({ row: row?.position }, { push: true });
+  }
+
+  /** `call` is one side's record: its run, step, rank and name. */
+  noteOn(call) {
+    return this.#notes.get([call.run, call.step, call.rank, call.name].join());
+  }
+
+  async saveNote({ run, step, rank, name }, mark, text) {
+    await request("PUT", `/runs/${run}/notes`, { json: { step, rank, call: name, mark, text } });
+    await this.#loadNotes();
+    this.dispatchEvent(new Event("notes"));
+  }
+
+  async #loadNotes() {
+    const ofRun = async (run) => (await everyItem(`/runs/${run}/notes`)).map((note) => [[run, note.step, note.rank, note.call].join(), note]);
+    this.#notes = new Map((await Promise.all(Object.values(this.runs).map(ofRun))).flat());
+  }
+}

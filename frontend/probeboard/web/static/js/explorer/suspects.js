@@ -1,0 +1,25 @@
+// The verdict of a page that browses calls: its suspects select their call and show their marks.
+
+import { t } from "../shared/context.js";
+import { button, icon } from "../shared/dom.js";
+import { state, watch } from "../shared/state.js";
+import { verdictCard } from "../shared/verdict.js";
+import { noteChip } from "./call-list.js";
+
+export function linkedVerdict(source, result, aside) {
+  const onSelect = async (suspect) => {
+    await source.goTo(suspect, { push: true });
+    document.querySelector(".split")?.scrollIntoView({ behavior: "smooth", block: "nearest" });
+  };
+  const actions = (suspect) => {
+    const note = source.noteOn({ run: source.runs.target, step: suspect.step, rank: suspect.rank, name: suspect.call });
+    return [note && noteChip(note), suspect.slot && button([icon("zoom"), t("Inspect")], () => source.inspect(suspect), "small")];
+  };
+  const card = verdictCard(result, { onSelect, actions, aside });
+  source.addEventListener("notes", card.redrawActions);
+  watch(["step", "rank", "node"], async () => {
+    const name = (await source.detail().catch(() => null))?.node.name;
+    card.highlight(({ step, rank, call }) => [step, rank, call].join() === [state.step, state.rank, name].join());
+  });
+  return card;
+}

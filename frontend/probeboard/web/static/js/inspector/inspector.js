@@ -1,0 +1,80 @@
+// One value in depth, in a dialog over the page. `row` in the address opens it.
+
+import { valueName } from "../explorer/values.js";
+import { copyLinkButton } from "../shared/analysis-page.js";
+import { apiUrl } from "../shared/api.js";
+import { t } from "../shared/context.js";
+import { openDialog } from "../shared/dialog.js";
+import { card, fill, h, icon, muted, snippet } from "../shared/dom.js";
+import { errorFigure, shape } from "../shared/format.js";
+import { badge, label, moduleName } from "../shared/labels.js";
+import { Panel } from "../shared/panel.js";
+import { state, update, watch } from "../shared/state.js";
+import { summaryCards } from "./summary.js";
+import { TensorMap } from "./tensor-map.js";
+import { trendCard } from "./trend.js";
+
+const CLOSED = { row: null, y: null, x: null, window: null, side: null, along: null, statistic: null };
+
+export function attachInspector(source) {
+  const map = new TensorMap(source);
+  let dialog;
+  watch(["row"], async () => {
+    const detail = state.row && (await source.detail());
+    const row = detail?.rows?.find(({ position }) => `${position}` === state.row);
+    const previous = dialog;
+    dialog = null;
+    previous?.close();
+    map.close();
+    if (!row) return;
+    const slot = row.target ?? row.golden;
+    const title = [h("span.name", moduleName(detail.node)), muted(` · ${valueName(slot)}`)];
+    const opened = (dialog = openDialog(title, content(source, detail, row, map), "inspector"));
+    opened.addEventListener("close", () => opened === dialog && update(CLOSED));
+  });
+}
+
+function content(source, detail, row, map) {
+  const slot = row.target ?? row.golden;
+  const saved = ["target", "golden"].filter((side) => row[side]?.has_tensor);
+  const path = `/rows/${row.position}`;
+  const downloads = saved.map((side) =>
+    h("a.button", { href: apiUrl(`${source.path}${path}/tensor.npy`, { ...source.at, side }), download: "" }, icon("download"), `${source.isComparison ? label(side) : t("tensor")}.npy`),
+  );
+  const facts = h(
+    ".spread",
+    source.isComparison && [badge(row.status), row.error !== null && h("strong", errorFigure(row))],
+    h("code.muted", `${slot.name}  ${slot.dtype} ${shape(slot.shape)}`),
+    h(".actions.last", copyLinkButton(), downloads),
+  );
+  const body = h(".stack", facts);
+  const trend = trendCard(source, path);
+  const lacksOne = saved.length < (row.target && row.golden ? 2 : 1);
+  if (!saved.length) return fill(body, facts, h(".halves", captureCard(detail, source.isComparison), trend));
+
+  const [places, rest] = [new Panel(".stack"), h(".thirds")];
+  const summary = () => source.get(`${path}/tensor`);
+  places.load(summary, (found) => {
+    const { histogram, along, worst, flaws } = summaryCards(found, (index) => map.showElement(index));
+    map.open(path, found);
+    fill(rest, histogram, along, trend);
+    return [flaws, h(".two-to-one", map.element, worst), rest];
+  });
+  return fill(body, facts, places.element, lacksOne && captureCard(detail, source.isComparison));
+}
+
+function captureCard({ node, target, golden }, isComparison) {
+  const { step, rank } = target ?? golden;
+  const pattern = JSON.stringify(node.module || node.name);
+  return card(
+    t("This tensor was not saved"),
+    null,
+    h(
+      ".padded.stack",
+      h("p", isComparison ? t("To save only this module's tensors, capture both runs again with:") : t("To save only this module's tensors, capture the run again with:")),
+      snippet(`Probe(model, "dumps/tensors", tensors=[${pattern}],\n      steps=[${step}], ranks=[${rank}])`),
+      h("p.muted", t("With msprobe, in config.json:")),
+      snippet(`"task": "tensor", "step": [${step}], "rank": [${rank}],\n"tensor": {"list": [${JSON.stringify(node.name)}]}`),
+    ),
+  );
+}

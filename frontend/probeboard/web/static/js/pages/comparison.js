@@ -1,0 +1,49 @@
+import { explorer } from "../explorer/explorer.js";
+import { handPairing } from "../explorer/pairing.js";
+import { profileCard } from "../explorer/profile.js";
+import { Source } from "../explorer/source.js";
+import { linkedVerdict } from "../explorer/suspects.js";
+import { attachInspector } from "../inspector/inspector.js";
+import { analysisPage, download, runLink } from "../shared/analysis-page.js";
+import { get } from "../shared/api.js";
+import { openCompareForm } from "../shared/compare-form.js";
+import { context, t } from "../shared/context.js";
+import { button, h, muted } from "../shared/dom.js";
+import { count } from "../shared/format.js";
+import { chip, label } from "../shared/labels.js";
+import { update } from "../shared/state.js";
+
+const { path } = context;
+
+analysisPage({
+  title: (comparison) => [
+    runLink(comparison.target, comparison.target_name),
+    muted(` ${t("against")} `),
+    runLink(comparison.golden, comparison.golden_name),
+    comparison.baseline && chip(`${label("baseline")} `, runLink(comparison.baseline, comparison.baseline_name)),
+  ],
+  actions: (comparison) => button(t("Run again…"), async () => openCompareForm({ ...comparison, ...(await get(`${path}/options`)) })),
+  downloads: () => [
+    download(t("HTML report"), `${path}/report.html?language=${context.language}`),
+    download("CSV", `${path}/export.csv`),
+    download("xlsx", `${path}/export.xlsx`),
+    download(t("Mapping file"), `${path}/mapping.yaml`),
+  ],
+  async draw({ target, golden, result }) {
+    const source = await new Source(path, { target, golden }, result.suspects).open();
+    const pairing = handPairing(source);
+    attachInspector(source);
+    return [linkedVerdict(source, result, tally(result.counts)), profileCard(source), explorer(source, pairing.actions), pairing.bar];
+  },
+});
+
+function tally(counts) {
+  const filter = (name, show) => counts[name] > 0 && button(`${count(counts[name])} ${label(name)}`, () => update({ show, view: "table" }), "link");
+  return h(
+    ".spread",
+    muted(t("{count} values matched", { count: count(counts.matched) })),
+    filter("target_only", "unmatched"),
+    filter("golden_only", "unmatched"),
+    filter("unreadable", "unchecked"),
+  );
+}

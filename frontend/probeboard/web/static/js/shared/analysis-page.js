@@ -1,0 +1,65 @@
+// The frame of a page for one job: its title, then its progress, its failure or its result.
+
+import { apiUrl, getTranslated, isActive, pause, request } from "./api.js";
+import { context, t, url } from "./context.js";
+import { openForm } from "./dialog.js";
+import { button, copy, fill, h, icon, menu } from "./dom.js";
+import { count } from "./format.js";
+import { badge } from "./labels.js";
+import { Panel, empty, problem } from "./panel.js";
+
+export const runLink = (id, name) => h("a", { href: url(`/runs/${id}`) }, name);
+
+export const copyLinkButton = () => button([icon("link"), t("Copy link")], () => copy(location.href));
+
+export const download = (text, path, name = "") => h("a", { href: apiUrl(path), download: name }, text);
+
+export function titleBar(title, actions) {
+  return h(".title-bar", h("h1", title), h(".actions", actions));
+}
+
+/**
+ * `draw(analysis)` gives the content once there is a result, and may be async.
+ * `title`, `actions` and `downloads` are functions of the analysis too.
+ */
+export function analysisPage({ draw, title = titleOfRun, actions, downloads }) {
+  const [heading, body] = [h(""), new Panel(".stack")];
+  fill(document.querySelector("main"), heading, body.element);
+
+  function showTitle(analysis) {
+    const json = download("JSON", context.path, `${context.path.slice(1).replace("/", "-")}.json`);
+    const files = analysis.result && menu([icon("download"), t("Download")], [downloads?.(analysis), json]);
+    const more = menu(icon("more"), button(t("Delete…"), confirmDeletion), t("More"));
+    fill(heading, titleBar(title(analysis), [actions?.(analysis), copyLinkButton(), files, more]));
+  }
+
+  async function finished() {
+    const waiting = waitingCard();
+    for (let delay = 100; ; delay = Math.min(delay * 1.5, 1500)) {
+      const analysis = await getTranslated(context.path);
+      if (!heading.firstChild || !isActive(analysis)) showTitle(analysis);
+      if (analysis.status === "cancelled") return empty(t("It was cancelled."));
+      if (!isActive(analysis)) return analysis.result ? draw(analysis) : problem(analysis.error);
+      fill(waiting.firstChild, jobProgress(analysis), analysis.error);
+      if (!waiting.isConnected) fill(body.element, waiting);
+      await pause(delay);
+    }
+  }
+
+  body.load(finished, (content) => content);
+}
+
+export function jobProgress({ status, progress: { done, total } }) {
+  const bar = h("progress", { "aria-label": t("Progress"), max: total || 1, value: total ? done : null });
+  return h("span.progress", badge(status), bar, total > 0 && `${count(done)} / ${count(total)}`);
+}
+
+const titleOfRun = (analysis) => [h("span.muted", `${context.analyses[context.kind].title} · `), runLink(analysis.run, analysis.run_name)];
+
+const waitingCard = () =>
+  h(".card.empty", h("p", { role: "status" }), button(t("Cancel"), () => request("POST", `${context.path}/cancel`)));
+
+function confirmDeletion() {
+  const remove = () => request("DELETE", context.path).then(() => location.assign(url("/")));
+  openForm(t("Delete this analysis?"), h("p", t("Its runs and their notes stay.")), t("Delete"), remove, "danger");
+}

@@ -1,0 +1,55 @@
+// The REST API.
+
+import { context, t, url } from "./context.js";
+
+export class ApiError extends Error {
+  /** `status` is 0 if the server was not reached. */
+  constructor(message, status) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export const apiUrl = (path, query) => url(`/api/v1${path}`, query);
+
+export async function request(method, path, { query, json, body, headers, signal } = {}) {
+  const content = json ? { body: JSON.stringify(json), headers: { "Content-Type": "application/json" } } : { body, headers };
+  const response = await fetch(apiUrl(path, query), { method, signal, ...content }).catch((error) => {
+    throw signal?.aborted ? error : new ApiError(t("The server cannot be reached."), 0);
+  });
+  if (response.status === 401 && path !== "/session") {
+    location.assign(url("/sign-in", { next: location.pathname + location.search }));
+  }
+  if (!response.ok) {
+    const problem = await response.json().catch(() => ({}));
+    const { status } = response;
+    throw new ApiError(problem.detail ?? t("The server answered {status}.", { status }), status);
+  }
+  return response.status === 204 ? null : response.json();
+}
+
+export const get = (path, query) => request("GET", path, { query });
+
+/** Like `get`, with reasons in the page's language. */
+export const getTranslated = (path, query) => get(path, { ...query, language: context.language });
+
+export async function everyItem(path, query = {}) {
+  const items = [];
+  let cursor;
+  do {
+    const page = await get(path, { ...query, cursor, limit: 2000 });
+    items.push(...page.items);
+    cursor = page.next_cursor;
+  } while (cursor);
+  return items;
+}
+
+/** Queues a job with a page of its own, and goes there. */
+export async function startAndOpen(collection, json, path = `/${collection}`) {
+  const { id } = await request("POST", path, { json });
+  location.assign(url(`/${collection}/${id}`));
+}
+
+export const isActive = (job) => job.status === "queued" || job.status === "running";
+
+export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));

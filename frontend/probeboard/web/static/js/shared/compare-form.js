@@ -1,0 +1,62 @@
+// The dialog that starts a comparison.
+
+import { everyItem, startAndOpen } from "./api.js";
+import { t } from "./context.js";
+import { openForm } from "./dialog.js";
+import { field, fill, h, iconButton, select } from "./dom.js";
+import { chip } from "./labels.js";
+
+/** `given` may hold any part of the request. */
+export async function openCompareForm(given = {}) {
+  const runs = (await everyItem("/runs")).filter(({ status }) => !["failed", "cancelled"].includes(status));
+  const target = runs.find(({ id }) => id === given.target) ?? runs.find(({ pinned }) => !pinned) ?? runs[0];
+  const others = runs.filter((run) => run !== target);
+  const neighbours = others.filter(({ project }) => project === target.project);
+  const golden = neighbours.find(({ pinned }) => pinned) ?? neighbours.find(({ id }) => id < target.id) ?? others[0];
+
+  const options = runs.map(({ id, name }) => [id, `${name} (#${id})`]);
+  const choices = {
+    target: select(t("Target"), options, target.id),
+    golden: select(t("Golden"), options, given.golden ?? golden?.id),
+    baseline: select(t("Baseline"), [["", t("None")], ...options], given.baseline),
+  };
+  const mappings = [...(given.mappings ?? [])];
+  const rules = given.rules ? [given.rules] : [];
+  const content = [
+    field(t("Target"), choices.target, t("The run under suspicion.")),
+    field(t("Golden"), choices.golden, t("The run that you trust.")),
+    field(t("Baseline"), choices.baseline, t("A good run at the target's precision. It sets each tensor's tolerance.")),
+    filesField(t("Mapping files"), t("Needed only where calls are paired wrongly. msprobe's files are read too."), mappings, true),
+    filesField(t("Rules file"), t("Your own tolerances, and what to ignore."), rules, false),
+  ];
+  openForm(t("Compare runs"), content, t("Compare"), () => {
+    const ids = Object.entries(choices).map(([role, { value }]) => [role, value ? Number(value) : null]);
+    return startAndOpen("comparisons", { ...Object.fromEntries(ids), mappings, rules: rules[0] ?? null });
+  });
+}
+
+/** Keeps `files` up to date with what the user adds and removes. */
+function filesField(title, hint, files, multiple) {
+  const list = h(".actions");
+  const remove = (place) => files.splice(place, 1) && draw();
+  const draw = () =>
+    fill(list, files.map(({ label }, place) => chip(label, iconButton("close", t("Remove {name}", { name: label }), () => remove(place)))));
+  const onchange = async ({ target: input }) => {
+    if (!multiple) files.length = 0;
+    for (const file of input.files) files.push({ label: file.name, text: decode(await file.arrayBuffer()) });
+    input.value = "";
+    draw();
+  };
+  draw();
+  return h("", field(title, h("input", { type: "file", multiple, onchange }), hint), list);
+}
+
+/** Windows saves text as UTF-16 with a mark, or in China as GBK. */
+function decode(bytes) {
+  const marked = { "255,254": "utf-16le", "254,255": "utf-16be" }[new Uint8Array(bytes.slice(0, 2)).join()];
+  try {
+    return new TextDecoder(marked ?? "utf-8", { fatal: true }).decode(bytes);
+  } catch {
+    return new TextDecoder("gb18030").decode(bytes);
+  }
+}

@@ -1,0 +1,17 @@
+// What the server told this page, and its words in the reader's language.
+
+export const context = JSON.parse(document.getElementById("context").textContent);
+
+/** The English text is its own key. `{name}` is filled from `values`. */
+export function t(english, values = {}) {
+  const template = context.messages[english] ?? english;
+  return template.replace(/\{(\w+)\}/g, (_, name) => values[name]);
+}
+
+/** The address of a page or a route, below the server's path prefix. */
+export function url(path, query = {}) {
+  const given = Object.entries(query)
+    .flatMap(([name, value]) => [value].flat().map((one) => [name, one]))
+    .filter(([, value]) => value !== undefined && value !== null && value !== "");
+  return `${context.root}${path}${given.length ? `?${new URLSearchParams(given)}` : ""}`;
+}

@@ -1,0 +1,54 @@
+// The top of every analysis page: the verdict in a sentence, then the suspects.
+
+import { context, t } from "./context.js";
+import { button, fill, h, muted } from "./dom.js";
+import { count } from "./format.js";
+import { badge, chip, label, moduleName, place } from "./labels.js";
+
+const SHOWN = 3; // suspects; the rest are folded
+
+/**
+ * `onSelect(suspect)` is what a click does. `actions(suspect)` and `aside` are further content.
+ * The card's `highlight(isCurrent)` marks the suspect that the page is showing.
+ */
+export function verdictCard(result, { onSelect, actions, aside } = {}) {
+  const { verdict, suspects, warnings } = result;
+  const items = suspects.map((suspect, rank) => suspectItem(suspect, rank, onSelect, actions));
+  const more = items.length > SHOWN && t("{count} more suspects", { count: items.length - SHOWN });
+  const element = h(
+    `section.card.verdict.${verdict}`,
+    { "aria-label": t("Verdict") },
+    h("header", badge(verdict), h("h2", context.headlines[verdict]), h(".actions", aside)),
+    items.length > 0 && h("ol.suspects", items.slice(0, SHOWN)),
+    more && h("details.folded", h("summary", more), h("ol.suspects", items.slice(SHOWN))),
+    warningList(warnings, verdict === "inconclusive"),
+  );
+  element.highlight = (isCurrent) => items.forEach((item, rank) => item.classList.toggle("current", isCurrent(suspects[rank])));
+  element.redrawActions = () => items.forEach((item, rank) => fill(item.lastChild, actions?.(suspects[rank])));
+  return element;
+}
+
+export function warningList(warnings, open = false) {
+  const summary = h("summary", t("Warnings ({count})", { count: warnings.length }));
+  return warnings.length > 0 && h("details.folded.warnings", { open }, summary, h("ul", warnings.map((text) => h("li", text))));
+}
+
+function suspectItem(suspect, rank, onSelect, actions) {
+  const { source, next_step: next, consequences } = suspect;
+  const name = moduleName(suspect);
+  const confidence = { high: t("high confidence"), medium: t("medium confidence"), low: t("low confidence") }[suspect.confidence];
+  const facts = [name !== suspect.call && suspect.call, label(suspect.phase), place(suspect), confidence];
+  if (consequences) facts.push(t("{count} later values follow from it", { count: count(consequences) }));
+  return h(
+    "li",
+    h("span.ordinal", rank + 1),
+    h(
+      ".about",
+      h("p.title", onSelect ? button(name, () => onSelect(suspect), "link.name") : h("code.name", name), chip(label(suspect.kind)), muted(facts.filter(Boolean).join(" · "))),
+      h("p.reason", suspect.reason),
+      source && h("p.source", h("span", { title: source.path }, `${source.file}:${source.line}`), h("code", source.code)),
+      next && h("p.next", muted(t("Next:")), " ", next.text),
+    ),
+    h(".actions", actions?.(suspect)),
+  );
+}
