@@ -9,7 +9,7 @@ import pytest
 from probeboard.readers import find_dump
 from probeboard.trace import Phase
 from tests.support.cli import result_of
-from tests.support.traces import culprits
+from tests.support.traces import culprits, trace_of
 
 PROGRAM = Path(__file__).with_name("train.py")
 
@@ -42,3 +42,18 @@ def test_a_step_has_every_phase(runs):
     assert (first.step, second.step, set(calls.phase)) == (0, 1, set(Phase))
     backward = calls.name.index("Cell.head.Dense.backward.0")
     assert calls.name[calls.twin[backward]] == "Cell.head.Dense.forward.0"
+
+
+def test_under_jit_another_learning_rate_is_the_only_suspect(tmp_path):
+    for rate in ("0.02", "0.01"):
+        program = PROGRAM.with_name("train_jit.py")
+        subprocess.run([sys.executable, program, f"at-{rate}", rate], cwd=tmp_path, check=True)
+    (suspect,) = result_of("compare", tmp_path / "at-0.02", tmp_path / "at-0.01")["suspects"]
+    assert (suspect["kind"], suspect["phase"]) == ("argument", "optimizer")
+    assert "0.02" in suspect["reason"]
+    calls = trace_of(tmp_path / "at-0.01").calls
+    assert all(
+        stack >= 0
+        for name, stack in zip(calls.name, calls.stack, strict=True)
+        if "ReduceSum" in name
+    )

@@ -89,7 +89,9 @@ def test_names_that_were_too_long(target):
     assert slot_names(trace_of(target)) == expected
 
 
-def test_the_execution_order_wins_over_times(target):
+@pytest.mark.parametrize("lost", ["graphs", "execution_order"])
+def test_either_order_wins_over_times(target, lost):
+    shutil.rmtree(target / "rank_0" / lost)
     expected = trace_of(target).calls.name
     for file in list((target / STEP).glob("Tanh*.179817344514*")):
         file.rename(file.with_name(file.name.replace(".179817344514", ".179817344508")))
@@ -106,6 +108,20 @@ def test_steps_and_ranks_in_both_layouts(target, tmp_path):
     ]
     shutil.copytree(target, tmp_path / "other")
     assert "2 dumps" in error_of("overflow", tmp_path)
+
+
+def test_numbers_in_the_path_above_are_not_steps(table, tmp_path):
+    alone = tmp_path / "runs" / "17" / "received"
+    alone.mkdir(parents=True)
+    shutil.copy(table, alone)
+    assert trace_of(alone).step == 0
+
+
+def test_two_kernel_files_compare_as_tensors(target):
+    files = [
+        min((target / STEP).glob(name)) for name in ("ReLU*output*", "MatMul*2-Dense*input.0*")
+    ]
+    assert result_of("compare", *files)["verdict"] == "identical"
 
 
 def test_an_exception_dump_proves_nothing_by_silence(corpus):

@@ -8,8 +8,8 @@ from probeboard.readers.assembly import (
     Position,
     finish_trace,
     list_snapshots,
-    position_of,
     refuse_several,
+    split_numbered,
 )
 from probeboard.readers.graph import ascend, side_files
 from probeboard.readers.graph.calls import CallWriter
@@ -25,12 +25,16 @@ _DEEPEST_STEP = 6  # folders below the rank's; Ascend's own writer adds a time a
 
 
 def recognise(place: Place) -> Dump | None:
+    if place.path.suffix == ".npy" and place.path.is_file():
+        return None  # one tensor compares with any other, whatever kernel it is of
     by_position: dict[Position, list[Folder]] = defaultdict(list)
     roots: dict[object, Place] = {}
     for folder in _folders(place):
         position, rank_folder = _locate(folder.place)
         by_position[position].append(folder)
-        roots.setdefault(rank_folder and rank_folder.path.parent, rank_folder or folder.place)
+        roots.setdefault(
+            rank_folder and split_numbered(rank_folder)[0], rank_folder or folder.place
+        )
     if not by_position:
         return None
     refuse_several(place, list(roots.values()))
@@ -62,10 +66,10 @@ def _locate(folder: Place) -> tuple[Position, Place | None]:
     step = _STEP.fullmatch(above.path.name)
     position = Position(step=int(step[1]) if step else 0)
     for _ in range(_DEEPEST_STEP):
-        if _RANK.fullmatch(above.path.name):
-            return position._replace(rank=position_of([above.path.name]).rank), above
-        if step := step or _STEP.fullmatch(above.path.name):
-            position = Position(step=int(step[1]))
+        if found := _RANK.fullmatch(above.path.name):
+            is_mindspores = "_" in found[0]  # msprobe's own folders are `step<N>/rank<N>`
+            outer = split_numbered(above)[1]
+            return position._replace(rank=outer.rank) if is_mindspores else outer, above
         above = above.parent
     return position, None
 

@@ -44,7 +44,7 @@ def load_from(bundle: Bundle, key: str, place: Place) -> Array:
         raise InputError(place, "; ".join([cause, *bundle.notes]))
     try:
         return bundle.tensors[key].load()
-    except ValueError as error:
+    except (ValueError, OSError) as error:
         raise InputError(place, f"{subject} cannot be read: {error}") from None
 
 
