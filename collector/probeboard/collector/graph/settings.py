@@ -6,6 +6,7 @@ import importlib
 import json
 import os
 import re
+import tempfile
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -29,6 +30,7 @@ _OTHERS = ("count", "negative zero count", "positive zero count", "zero count", 
 _STATISTICS = {"mean": "avg", **{name: name for name in _ON_DEVICE + _NONFINITE_COUNTS + _OTHERS}}
 _NUMBERS = re.compile(r"(\d+)(?:-(\d+))?")
 _CARDS = range(16)
+_ACCEPTED_PATH = re.compile(r"[A-Za-z0-9_/-]+")
 
 
 def dump_graph(
@@ -52,11 +54,9 @@ def dump_graph(
     """
     saved_data, debug_mode = _choose("task", task, _TASKS)
     _check_device(task, device or _current_device(), statistics_on_device)
-    folder = Path(path).absolute()
     common: dict[str, object] = {
         "op_debug_mode": debug_mode,
         "dump_mode": int(bool(kernels)),
-        "path": str(folder),
         "net_name": "Net",
         "iteration": "|".join(map(_spell, _ranges("steps", steps))) or "all",
         "saved_data": saved_data,
@@ -72,7 +72,7 @@ def dump_graph(
     if task == "overflow":
         common["overflow_number"] = overflow_limit
         os.environ.setdefault("MS_ASCEND_CHECK_OVERFLOW_MODE", "INFNAN_MODE")
-    return _install(folder, {"common_dump_settings": common, "e2e_dump_settings": each_kernel})
+    return _install(Path(path).resolve(), common, each_kernel)
 
 
 def _choose(option: str, name: str, choices: Mapping[str, _T]) -> _T:
@@ -122,11 +122,16 @@ def _categories(statistics: Sequence[str], on_device: bool) -> list[str]:
     return chosen or list(_ON_DEVICE if on_device else _ON_DEVICE + _NONFINITE_COUNTS)
 
 
-def _install(folder: Path, settings: dict[str, object]) -> Path:
-    """Every rank writes the same file, so none may see another's half written."""
-    file = folder / _SETTINGS_FILE
-    draft = file.with_suffix(f".{os.urandom(4).hex()}")
+def _install(folder: Path, common: dict[str, object], each_kernel: dict[str, object]) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
+    file = folder / _SETTINGS_FILE
+    if not _ACCEPTED_PATH.fullmatch(str(folder)):  # MindSpore refuses even a dot, but takes a link
+        link = Path(tempfile.mkdtemp(prefix="probeboard-"), "dump")
+        link.symlink_to(folder)
+        folder, file = link, link.with_name(_SETTINGS_FILE)
+    common = {"path": str(folder), **common}
+    settings = {"common_dump_settings": common, "e2e_dump_settings": each_kernel}
+    draft = file.with_suffix(f".{os.urandom(4).hex()}")  # every rank writes the same file
     draft.write_text(json.dumps(settings, indent=2), encoding="utf-8")
     draft.replace(file)
     os.environ["MINDSPORE_DUMP_CONFIG"] = str(file)
