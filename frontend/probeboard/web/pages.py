@@ -13,11 +13,11 @@ from probeboard.analysis.run_analyses import RUN_ANALYSES
 from probeboard.api.dependencies import Id, Reader
 from probeboard.store import analyses, runs
 from probeboard.store.errors import NotFoundError
-from probeboard.web.rendering import headlines, messages, render, translate
+from probeboard.web.rendering import STATIC, headlines, messages, render, translate
 
 
 class AnalysisPage(NamedTuple):
-    """In English. Its script is named after its kind."""
+    """In English. Its script, and any style sheet of its own, are named after its kind."""
 
     title: str
     action: str  # of the button that starts it
@@ -27,7 +27,7 @@ ANALYSIS_PAGES = {
     "overflow": AnalysisPage("NaN and Inf", "Find NaN and Inf"),
 }
 
-_STYLESHEETS = ("tokens.css", "base.css", "controls.css", "explorer.css", "pages.css")
+_STYLESHEETS = ("tokens.css", "base.css", "controls.css", "explorer.css")
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -115,11 +115,13 @@ def _page(
         "kind": values.get("script"),
         "path": values.get("path"),  # of the page's subject, below /api/v1
     }
+    own_style = f"{values.get('script', template.removesuffix('.html'))}.css"
+    has_own_style = own_style not in _STYLESHEETS and (STATIC / "css" / own_style).is_file()
     theme = request.cookies.get("probeboard-theme")
     frame = {
         "title": title,
         "root": root,
-        "stylesheets": _STYLESHEETS,
+        "stylesheets": (*_STYLESHEETS, own_style) if has_own_style else _STYLESHEETS,
         "theme": theme if theme in ("light", "dark") else None,
         "signed_in": hasattr(request.state, "token"),
         "context": context,

@@ -62,6 +62,7 @@ class NodeView:
     operator: str
     phase: str
     module: str | None
+    partner: str | None  # the golden module's path or operator's name, where that is another
     micro_step: int | None
     recomputed: bool
     parent: int | None
@@ -125,6 +126,7 @@ def describe_node(outline: Outline, node: int) -> NodeView:
         operator=outline.operator[node],
         phase=label(Phase(outline.phase[node])),
         module=outline.module[node],
+        partner=outline.partner[node],
         micro_step=optional(outline.micro_step[node]),
         recomputed=bool(outline.recomputed[node]),
         parent=optional(parent),

@@ -7,11 +7,12 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from probeboard.analysis.align import Alignment
 from probeboard.analysis.compare import TraceComparison
 from probeboard.analysis.diagnose import Status
 from probeboard.analysis.views.arrays import narrow, prominence, top_of_groups
 from probeboard.analysis.views.tree import Tree
-from probeboard.trace import MAX, MEAN, MIN, NORM, Role, Trace, ValueKind, dtypes
+from probeboard.trace import MAX, MEAN, MIN, NORM, CallKind, Role, Trace, ValueKind, dtypes
 from probeboard.trace.arrays import ABSENT, Array, Bools, Floats, Ints, Objects, objects, take
 
 # All but the error describe the call's largest output in the target.
@@ -33,6 +34,7 @@ class Outline(Tree):
     recomputed: Bools
     target_call: Ints
     golden_call: Ints
+    partner: Objects  # the golden module's path or operator's name, where that is another
 
     status: Ints
     worst: Ints  # of the call and all inside it
@@ -67,8 +69,8 @@ class Outline(Tree):
 
     @cached_property
     def searchable(self) -> list[str]:
-        pairs = zip(self.name.tolist(), self.module.tolist(), strict=True)
-        return [f"{name}\n{module or ''}".lower() for name, module in pairs]
+        names = zip(self.name.tolist(), self.module.tolist(), self.partner.tolist(), strict=True)
+        return [f"{name}\n{module or ''}\n{other or ''}".lower() for name, module, other in names]
 
 
 def outline_of_run(trace: Trace) -> Outline:
@@ -80,6 +82,7 @@ def outline_of_run(trace: Trace) -> Outline:
         **_largest_outputs(trace, np.arange(count)),
         target_call=narrow(np.arange(count)),
         golden_call=np.full(count, ABSENT, np.int8),
+        partner=np.full(count, None),
         status=unchecked,
         worst=unchecked,
         evidence=unchecked,
@@ -108,6 +111,7 @@ def outline_of_comparison(comparison: TraceComparison) -> Outline:
         **_largest_outputs(alignment.target, alignment.target_call),
         target_call=narrow(alignment.target_call),
         golden_call=narrow(alignment.golden_call),
+        partner=_partners(alignment),
         status=status,
         worst=tree.largest_inside(status),
         evidence=take(comparison.measures.evidence, worst_row, 0),
@@ -127,6 +131,19 @@ def _description(column: Callable[[str], Any]) -> dict[str, Array]:
         **{name: column(name) for name in ("kind", "phase", "micro_step")},
         "recomputed": column("repeats") != ABSENT,
     }
+
+
+def _partners(alignment: Alignment) -> Objects:
+    def names(trace: Trace, chosen: Ints) -> Objects:
+        calls = trace.calls
+        is_module = calls.kind == CallKind.MODULE
+        return take(
+            np.where(is_module, objects(calls.module), objects(calls.operator)), chosen, None
+        )
+
+    ours = names(alignment.target, alignment.target_call)
+    theirs = names(alignment.golden, alignment.golden_call)
+    return np.where((alignment.target_call != ABSENT) & (ours != theirs), theirs, np.array(None))
 
 
 def _largest_outputs(trace: Trace, calls: Ints) -> dict[str, Array]:

@@ -103,7 +103,7 @@ export class CallList {
     const isOutermost = !isInTree || node.parent === null;
     const [title, aside] = isModule ? [path, node.operator] : [node.name.replace(/\.(forward|backward)$/, ""), isOutermost && node.module];
     return [
-      h(`span.name.${isModule ? "module" : ""}`, { title: node.name }, title, aside && muted(` ${aside}`)),
+      h(`span.name.${isModule ? "module" : ""}`, { title: node.name }, title, aside && muted(` ${aside}`), node.partner && muted(` ↔ ${node.partner}`)),
       isOutermost && node.phase !== "forward" && chip(label(node.phase)),
       node.recomputed && chip(t("recomputed")),
       note && noteChip(note),

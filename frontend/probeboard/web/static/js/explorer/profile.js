@@ -1,8 +1,8 @@
 // A figure along the order of execution, on a log axis, against the bound it should stay under.
 
-import { Chart, axis, brush, colour, legend, tip } from "../shared/chart.js";
+import { Chart, axis, brush, colour, decades, legend, tip } from "../shared/chart.js";
 import { t } from "../shared/context.js";
-import { button, card, fill, h, muted } from "../shared/dom.js";
+import { button, card, fill, h } from "../shared/dom.js";
 import { count, isNonfinite, number, percent } from "../shared/format.js";
 import { label, moduleName } from "../shared/labels.js";
 import { Panel, empty } from "../shared/panel.js";
@@ -17,7 +17,7 @@ const LOOKS = {
 };
 
 /** The error of a comparison, or the magnitudes of a run. */
-export function profileCard(source, { height = 150 } = {}) {
+export function profileCard(source, { height = 156 } = {}) {
   const { isComparison } = source;
   const title = isComparison ? t("Error along execution") : t("Largest output along execution");
   const zoom = ({ areas: [area] }) => {
@@ -26,12 +26,12 @@ export function profileCard(source, { height = 150 } = {}) {
     else chart.redraw();
   };
   const chart = new Chart(title, height, { click: ({ data }) => data?.point && update({ node: data.point.node }), brushEnd: zoom });
-  const [panel, hint] = [new Panel(), h("span")];
+  const [panel, hint] = [new Panel(), h("span.legend")];
   panel.element.style.minHeight = `${height}px`;
 
   watch(["step", "rank", "micro_step", "phase", "from", "to"], () => {
     const stretch = { after: state.from && state.from - 1, before: state.to && Number(state.to) + 1 };
-    fill(hint, state.to ? button(t("Reset zoom"), () => update({ from: null, to: null }), "link") : muted(t("Drag to zoom")));
+    fill(hint, state.to ? button(t("Reset zoom"), () => update({ from: null, to: null }), "link") : t("Drag to zoom"));
     panel.load(
       () => source.get("/profile", { micro_step: state.micro_step, phase: state.phase, ...stretch }),
       ({ points }) => (points.length ? chart.draw(() => options(source, points)).element : empty(t("There are no values to draw."))),
@@ -75,7 +75,7 @@ function options(source, points) {
     return exponent === highest && ticks.nonfinite ? "NaN, Inf" : format(10 ** exponent);
   };
   return {
-    grid: { left: 66, right: 18, top: 20, bottom: 24, outerBoundsMode: "none" },
+    grid: { left: 66, right: 18, top: 18, bottom: 22, outerBoundsMode: "none" },
     xAxis: axis({ type: "value", min: points[0].node - 1, max: points.at(-1).node + 1, minInterval: 1, format: count, splitLine: { show: false }, axisLabel: { showMinLabel: false, showMaxLabel: false } }),
     yAxis: axis({ type: "value", min: lowest, max: highest, interval: ticks.every, format: tickText }),
     tooltip: {
@@ -91,16 +91,15 @@ function options(source, points) {
 
 /** In powers of ten. Zero sits on the lowest line, and NaN and Inf on a line above all numbers. */
 function logRange(points, isComparison) {
-  const exponents = (values) => values.filter((value) => typeof value === "number" && value > 0).map(Math.log10);
-  const values = exponents(points.map(({ value }) => value));
-  const nonfinite = points.some(({ value }) => isNonfinite(value));
-  const largest = Math.max(...values);
+  const values = points.map(({ value }) => value);
+  const nonfinite = values.some(isNonfinite);
+  const sizes = decades(values);
   // A float32 limit of 3e38 would flatten everything else, so a limit is drawn only when in reach.
-  const bounds = exponents(points.map(({ bound }) => bound)).filter((bound) => isComparison || bound < largest + 6);
-  const all = values.length + bounds.length ? [...values, ...bounds] : [0];
-  const top = Math.ceil(Math.max(...all));
-  const bottom = Math.max(Math.floor(Math.min(...all)), isComparison ? Math.min(top, 0) - MAX_DECADES : -MAX_DECADES);
-  const every = Math.max(1, Math.ceil((top - bottom) / 4));
+  const bounds = decades(points.map(({ bound }) => bound).filter((bound) => isComparison || bound < 10 ** (sizes.most + 6)));
+  const [least, most] = [sizes.least ?? bounds.least ?? 0, decades([10 ** sizes.most || 0, 10 ** bounds.most || 0]).most ?? 0];
+  const top = Math.ceil(most);
+  const bottom = Math.max(Math.floor(least), Math.min(top, 0) - MAX_DECADES);
+  const every = Math.max(1, Math.ceil((top - bottom) / 5));
   const lowest = top - every * (Math.ceil(Math.max(top - bottom, 1) / every) + 1);
   const highest = top + (nonfinite ? every : 0);
   const clamp = (value) => (isNonfinite(value) ? highest : value ? Math.max(Math.log10(value), lowest + every / 2) : lowest);

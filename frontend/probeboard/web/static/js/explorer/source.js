@@ -21,6 +21,7 @@ export class Source extends EventTarget {
     const fits = ({ step, rank }) => [state.step ?? step, state.rank ?? rank].join() === [step, rank].join();
     const first = this.snapshots.find(fits);
     if (first) update({ step: first.step, rank: first.rank });
+    if (first && !state.node) await this.#selectLikeliest();
     return this;
   }
 
@@ -66,6 +67,12 @@ export class Source extends EventTarget {
     await request("PUT", `/runs/${run}/notes`, { json: { step, rank, call: name, mark, text } });
     await this.#loadNotes();
     this.dispatchEvent(new Event("notes"));
+  }
+
+  /** With no suspect to start from: the largest error, or a run's first call. */
+  async #selectLikeliest() {
+    const { items } = await this.get("/nodes", { sort: this.isComparison ? "error" : "position", limit: 1 });
+    update({ node: items[0]?.index });
   }
 
   async #loadNotes() {

@@ -6,10 +6,12 @@ import { state, watch } from "../shared/state.js";
 import { verdictCard } from "../shared/verdict.js";
 import { noteChip } from "./call-list.js";
 
+export const scrollToCalls = () => document.querySelector(".split").scrollIntoView({ block: "nearest" });
+
 export function linkedVerdict(source, result, aside) {
   const onSelect = async (suspect) => {
     await source.goTo(suspect, { push: true });
-    document.querySelector(".split")?.scrollIntoView({ behavior: "smooth", block: "nearest" });
+    scrollToCalls();
   };
   const actions = (suspect) => {
     const note = source.noteOn({ run: source.runs.target, step: suspect.step, rank: suspect.rank, name: suspect.call });

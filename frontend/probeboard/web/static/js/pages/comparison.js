@@ -2,7 +2,7 @@ import { explorer } from "../explorer/explorer.js";
 import { handPairing } from "../explorer/pairing.js";
 import { profileCard } from "../explorer/profile.js";
 import { Source } from "../explorer/source.js";
-import { linkedVerdict } from "../explorer/suspects.js";
+import { linkedVerdict, scrollToCalls } from "../explorer/suspects.js";
 import { attachInspector } from "../inspector/inspector.js";
 import { analysisPage, download, runLink } from "../shared/analysis-page.js";
 import { get } from "../shared/api.js";
@@ -38,7 +38,11 @@ analysisPage({
 });
 
 function tally(counts) {
-  const filter = (name, show) => counts[name] > 0 && button(`${count(counts[name])} ${label(name)}`, () => update({ show, view: "table" }), "link");
+  const list = (show) => {
+    update({ show, view: "table" }, { push: true });
+    scrollToCalls();
+  };
+  const filter = (name, show) => counts[name] > 0 && button(`${count(counts[name])} ${label(name)}`, () => list(show), "link");
   return h(
     ".spread",
     muted(t("{count} values matched", { count: count(counts.matched) })),

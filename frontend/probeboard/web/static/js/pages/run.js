@@ -2,7 +2,7 @@ import { explorer } from "../explorer/explorer.js";
 import { profileCard } from "../explorer/profile.js";
 import { Source } from "../explorer/source.js";
 import { attachInspector } from "../inspector/inspector.js";
-import { analysisButtons, describeRun } from "../runs/actions.js";
+import { analysisButtons, compareButton, describeRun } from "../runs/actions.js";
 import { copyLinkButton, jobProgress, titleBar } from "../shared/analysis-page.js";
 import { everyItem, get, isActive, pause } from "../shared/api.js";
 import { context, t } from "../shared/context.js";
@@ -24,7 +24,7 @@ async function refreshHeading() {
     const settings = Object.entries(run.environment).map(([name, value]) => [name, h("code", value)]);
     const environment = settings.length > 0 && h("details.folded", h("summary", t("Environment")), table([t("Setting"), t("value")], settings));
     const about = h("p.padded.spread", state, h("span.muted", describeRun(run)), run.tags.map((tag) => chip(tag)));
-    fill(heading, titleBar(run.name, [analysisButtons(run), copyLinkButton()]), h("section.card", about, environment, warningList(run.warnings)));
+    fill(heading, titleBar(run.name, [analysisButtons(run), copyLinkButton(), compareButton(run, "primary")]), h("section.card", about, environment, warningList(run.warnings)));
   }
   return run;
 }

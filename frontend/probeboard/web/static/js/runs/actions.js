@@ -14,13 +14,15 @@ export function describeRun(run) {
   return [run.framework, run.content.map(label).join(", "), run.steps && size].filter(Boolean).join(" · ");
 }
 
+export const compareButton = (run, style) => run.steps > 0 && button(t("Compare…"), () => openCompareForm({ target: run.id }), style);
+
 /** A button for each analysis that suits the run. */
 export function analysisButtons(run) {
   const start = (kind) => {
     const { action, collection } = context.analyses[kind];
     return button(action, () => startAndOpen(collection, { run: run.id }));
   };
-  return [run.steps > 0 && button(t("Compare…"), () => openCompareForm({ target: run.id })), run.analyses.map(start)];
+  return run.analyses.map(start);
 }
 
 /** `changed` is called once the server has made a change. */

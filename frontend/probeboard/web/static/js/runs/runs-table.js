@@ -7,7 +7,7 @@ import { button, h, icon, menu, muted, table } from "../shared/dom.js";
 import { bytes, time } from "../shared/format.js";
 import { badge } from "../shared/labels.js";
 import { update } from "../shared/state.js";
-import { analysisButtons, describeRun, upkeepButtons } from "./actions.js";
+import { analysisButtons, compareButton, describeRun, upkeepButtons } from "./actions.js";
 
 export function runsTable(runs, projects, changed) {
   const rows = runs.map((run) => [
@@ -15,7 +15,7 @@ export function runsTable(runs, projects, changed) {
     button(run.project, () => update({ project: run.project }), "link.quiet"),
     run.disk_bytes ? bytes(run.disk_bytes) : "–",
     muted(time(run.created_at)),
-    menu(icon("more"), [analysisButtons(run), upkeepButtons(run, projects, changed)], t("Actions for {name}", { name: run.name })),
+    [compareButton(run, "small"), " ", menu(icon("more"), [analysisButtons(run), upkeepButtons(run, projects, changed)], t("Actions for {name}", { name: run.name }))],
   ]);
   const element = table([t("Run"), t("Project"), `${t("Size")}#`, t("Added"), `${t("Actions")}#`], rows);
   element.classList.add("runs");

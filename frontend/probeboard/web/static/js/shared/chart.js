@@ -80,6 +80,13 @@ export function axis({ format = number, axisLabel, ...options }) {
   };
 }
 
+/** The powers of ten that the sizes span. A few tiny ones would waste the scale, so they are left out. */
+export function decades(values) {
+  const sizes = values.filter((value) => typeof value === "number" && value !== 0);
+  const exponents = Float64Array.from(sizes, (value) => Math.log10(Math.abs(value))).sort();
+  return { least: exponents[Math.floor(exponents.length * 0.02)], most: exponents.at(-1) };
+}
+
 /** Lets the user drag out a part of the chart. `brushEnd` then has its `coordRange`. */
 export const brush = (brushType) => ({
   brush: { brushType, xAxisIndex: 0, yAxisIndex: 0, transformable: false, outOfBrush: { colorAlpha: 1 }, brushStyle: { color: "rgba(90, 130, 220, 0.2)", borderWidth: 0 } },

@@ -5,6 +5,7 @@ import { fill, h } from "./dom.js";
 const LINE = 26; // pixels
 const FETCHED = 160; // lines at a time
 const MARGIN = 8; // lines drawn beyond the edges
+const MARGIN_ABOVE = 4; // lines above one that is jumped to, since the foot may be off the screen
 
 let grids = 0;
 
@@ -110,7 +111,7 @@ export class Grid {
     const top = this.#selectedLine() * LINE;
     const bottom = top + LINE + this.#head.offsetHeight;
     const beyond = Math.max(scrollTop - top, bottom - scrollTop - clientHeight);
-    if (beyond > 2 * LINE) this.element.scrollTop = top - clientHeight / 3;
+    if (beyond > 2 * LINE) this.element.scrollTop = top - MARGIN_ABOVE * LINE;
     else if (beyond > 0) this.element.scrollTop = top < scrollTop ? top : bottom - clientHeight;
   }
 

@@ -1,6 +1,6 @@
 // Sizes on a log scale. NaN, Inf and no data each have a look of their own.
 
-import { Chart, axis, brush, colour, legend } from "./chart.js";
+import { Chart, axis, brush, colour, decades, legend } from "./chart.js";
 import { t } from "./context.js";
 import { h } from "./dom.js";
 import { isNonfinite, number } from "./format.js";
@@ -53,9 +53,9 @@ export function heatmap({ title, rows, columns, values, rowHeight = 18, ceiling 
 }
 
 function logScale(values, ceiling) {
-  const sizes = values.filter((value) => typeof value === "number" && value).map(Math.abs);
-  const highest = Math.ceil(Math.log10(Math.max(ceiling, ...sizes) || 1));
-  const lowest = Math.max(highest - MAX_DECADES, Math.min(highest - 1, Math.floor(Math.log10(Math.min(...sizes)))));
+  const { least, most = 0 } = decades(values);
+  const highest = Math.max(most, Math.log10(ceiling));
+  const lowest = Math.max(highest - MAX_DECADES, Math.min(highest - 1, least ?? 0));
   const channels = (name) => colour(name).match(/[\d.]+/g).map(Number);
   return {
     lowest,
