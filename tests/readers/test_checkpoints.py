@@ -220,3 +220,14 @@ def test_after_upload(tmp_path, server, name):
     target = saved(tmp_path, name, WEIGHTS | {"blocks.1.0.bias": torch.ones(8)})
     runs = [server.client.upload(path) for path in (target, saved(tmp_path, "model.safetensors"))]
     assert culprits(server.client.compare(*runs)["result"]) == [("blocks.1.0", "parameter")]
+
+
+def test_renamed_weights_find_their_counterparts(tmp_path):
+    renamed = {f"module.{name}".replace("1.0", "1.fc"): weight for name, weight in WEIGHTS.items()}
+    result = against_golden(tmp_path, renamed)
+    assert (result["suspects"], result["counts"]["matched"]) == ([], len(WEIGHTS))
+
+
+def test_rounded_weights_are_noise(tmp_path):
+    rounded = {name: weight.bfloat16() for name, weight in WEIGHTS.items() if name != "count"}
+    assert against_golden(tmp_path, WEIGHTS | rounded)["verdict"] == "noise"

@@ -161,3 +161,10 @@ def test_an_msadapter_dump_compares_with_a_pytorch_one(tmp_path):
     )
     assert find_dump(target).framework == "mindtorch"
     assert result_of("compare", target, golden)["verdict"] == "identical"
+
+
+def test_a_name_map_pairs_other_keys(corpus):
+    case = corpus("synthetic")
+    sides = [case / "npy-target", case / "npy-golden"]
+    result = result_of("compare", *sides, "--mapping", case / "compare-npy.json")
+    assert (result["counts"]["matched"], result["counts"]["target_only"]) == (3, 0)
