@@ -15,7 +15,13 @@ from probeboard.collector.recording.calls import GRADIENTS, OUTPUT, PARAMETER, S
 from probeboard.collector.recording.evidence import Evidence, Step, Trigger
 from probeboard.collector.recording.selection import Selection
 from probeboard.collector.recording.step_file import StepFile
-from probeboard.collector.recording.values import Constant, TensorReader, Traits, UnreadableError
+from probeboard.collector.recording.values import (
+    ArrayReader,
+    Constant,
+    TensorReader,
+    Traits,
+    UnreadableError,
+)
 from probeboard.collector.run import Run
 from probeboard.core import capture
 from probeboard.core.capture import NONE
@@ -157,7 +163,10 @@ class Recorder:
         if isinstance(value, self._reader.tensor_types):
             leaves.append((key, value))
             if call is not None:
-                self._add_tensor(call, role, key, alias, value)
+                self._add_tensor(call, role, key, alias, value, self._reader)
+            return
+        if call is not None and values.is_numeric_array(value):
+            self._add_tensor(call, role, key, alias, value, values.NUMPY)
             return
         constant = values.OPAQUE if value is None else values.as_constant(value)
         constant = constant or self._reader.constant(value)
@@ -171,9 +180,15 @@ class Recorder:
             self._add_constant(call, role, key, alias, constant or values.OPAQUE)
 
     def _add_tensor(
-        self, call: Call, role: str, key: str, alias: str | None, tensor: object
+        self,
+        call: Call,
+        role: str,
+        key: str,
+        alias: str | None,
+        tensor: object,
+        reader: ArrayReader,
     ) -> None:
-        reader, evidence = self._reader, self._evidence
+        evidence = self._evidence
         traits = reader.traits(tensor)
         wants_bytes = call.keeps_tensors or evidence.wants_every_tensor
         elements, summary = None, NONE

@@ -10,8 +10,9 @@ from enum import Enum
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
-from probeboard.collector.summaries import Elements
+from probeboard.collector.summaries import HOST, Elements
 
 MAX_DEPTH = 8
 _MAX_CONSTANTS = 64  # in one container
@@ -49,21 +50,38 @@ class UnreadableError(Exception):
     """A tensor has values, which cannot safely be read. The message says what kind it is."""
 
 
-class TensorReader(Protocol):
-    """What the recorder needs to know about one framework's values."""
-
-    tensor_types: tuple[type, ...]
-
+class ArrayReader(Protocol):
     def traits(self, tensor: Any) -> Traits: ...
 
     def elements(self, tensor: Any, traits: Traits) -> Elements | None:
         """None if it has no values. Raises UnreadableError."""
 
+
+class TensorReader(ArrayReader, Protocol):
+    """What the recorder needs to know about one framework's values."""
+
+    tensor_types: tuple[type, ...]
+
     def version(self, tensor: Any) -> int:
-        """A number that changes when the framework writes to the tensor."""
+        """A number that changes when the framework writes to the tensor; 0 for other arrays."""
 
     def constant(self, value: object) -> Constant | None:
         """For one of the framework's own types, such as a dtype."""
+
+
+class _NumpyReader:
+    def traits(self, tensor: NDArray[Any]) -> Traits:
+        return Traits(tensor.dtype.name, tensor.shape)
+
+    def elements(self, tensor: NDArray[Any], traits: Traits) -> Elements | None:
+        return Elements(tensor, traits.dtype, HOST) if tensor.size else None
+
+
+NUMPY = _NumpyReader()
+
+
+def is_numeric_array(value: object) -> bool:
+    return type(value) is np.ndarray and value.dtype.kind in "biufc" and value.dtype.isnative
 
 
 def as_constant(value: object) -> Constant | None:
