@@ -13,6 +13,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.optim import optimizer as optimizers
 from torch.utils import checkpoint
 
 from probeboard.collector import Probe
@@ -40,11 +41,11 @@ class Doubled(torch.autograd.Function):
 
 
 def in_place(self, x):
-    y = self.relu(self.a(x))
+    y = self.a(x)
     y[:, 0] = 0
     y[..., :2].mul_(2)
     y += x
-    return self.b(y).clamp_(-1, 1)
+    return self.b(self.relu(self.a(y))).clamp_(-1, 1)
 
 
 def checkpointed(self, x, **options):
@@ -269,8 +270,8 @@ def global_state(model):
         torch.autograd._engine_run_backward,
         torch._C._len_torch_function_stack(),
         torch._C._len_torch_dispatch_stack(),
-        len(torch.optim.optimizer._global_optimizer_pre_hooks),
-        len(torch.optim.optimizer._global_optimizer_post_hooks),
+        len(optimizers._global_optimizer_pre_hooks),
+        len(optimizers._global_optimizer_post_hooks),
         [len(parameter._backward_hooks or ()) for parameter in model.parameters()],
         [sorted(vars(module)) for module in model.modules()],
     )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from probeboard.analysis.flow import Flow
-from probeboard.analysis.overflow.flaws import MASK_LIKE, NONFINITE, Flaw, spell
+from probeboard.analysis.overflow.flaws import MASK_LIKE, NONFINITE, Flaw, spell, tally
 from probeboard.analysis.overflow.origins import Nature, Origin
 from probeboard.analysis.reasons import Parameter, Reason
 from probeboard.analysis.results import Cause, Suspect
@@ -140,6 +140,7 @@ class Births:
             "value": spell(self._flaws[slot]),
             "dtype": form.dtype,
             "name": form.key,
+            **tally(trace.slots, slot),
             **more,
         }
         blamed = call if blamed == ABSENT else blamed

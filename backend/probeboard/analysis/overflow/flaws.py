@@ -4,7 +4,7 @@ from enum import IntFlag
 
 import numpy as np
 
-from probeboard.trace import MAX, MIN, SlotForm, Slots, ValueKind, dtypes
+from probeboard.trace import MAX, MIN, Count, SlotForm, Slots, ValueKind, dtypes
 from probeboard.trace.arrays import Ints
 
 
@@ -19,6 +19,9 @@ class Flaw(IntFlag):
 NONFINITE = Flaw.NAN | Flaw.PLUS_INF | Flaw.MINUS_INF
 MASK_LIKE = Flaw.MINUS_INF | Flaw.AT_LOWEST
 
+_COUNTS = [Count.NAN, Count.PLUS_INF, Count.MINUS_INF]
+_COUNTED_FLAWS = np.array([Flaw.NAN, Flaw.PLUS_INF, Flaw.MINUS_INF])
+
 
 def flaws_of(slots: Slots) -> Ints:
     """A `Flaw` for each slot."""
@@ -32,6 +35,9 @@ def flaws_of(slots: Slots) -> Ints:
         | Flaw.AT_LARGEST * (largest == limit)
         | Flaw.AT_LOWEST * (lowest == -limit)
     )
+    # One NaN hides the infinities from the extremes, but not from the counts.
+    counted = np.flatnonzero(flaws)
+    flaws[counted] |= (slots.counts[counted][:, _COUNTS] > 0) @ _COUNTED_FLAWS
     return flaws
 
 
@@ -49,3 +55,9 @@ def spell(flaw: int) -> str:
     if flaw & Flaw.NAN:
         return "NaN"
     return "-Inf" if flaw & NONFINITE == Flaw.MINUS_INF else "Inf"
+
+
+def tally(slots: Slots, slot: int) -> dict[str, int]:
+    """How many of a tensor's elements are not finite, where that was recorded."""
+    count = int(slots.counts[slot, _COUNTS].sum())
+    return {"count": count, "size": int(slots.size[slot])} if count > 0 else {}

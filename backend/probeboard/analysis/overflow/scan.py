@@ -95,6 +95,9 @@ class _Scan:
         flow = self._flow
         if flow.uninitialised[slot]:
             return None
+        origin = self._by_edge(slot)
+        if origin and origin.nature is not Nature.UNINITIALISED:
+            return origin
         origin = self._by_fingerprint.get(int(flow.fingerprint[slot]))
         if flow.parameter[slot] != ABSENT:
             owner = int(flow.parameter[slot])
@@ -102,6 +105,10 @@ class _Scan:
         elif origin is None or origin.nature is Nature.UNINITIALISED:
             origin = self._through_unrecorded(slot) or self._add(self._births.of_input(slot), slot)
         return origin
+
+    def _by_edge(self, slot: int) -> Origin | None:
+        """All NaN tensors of a size look alike, so only a recorded producer tells them apart."""
+        return self._origin_of.get(int(self._trace.slots.producer[slot]))
 
     def _through_unrecorded(self, slot: int) -> Origin | None:
         """A slice, cast or join that was not recorded changes a value's fingerprint."""
@@ -119,6 +126,9 @@ class _Scan:
         call = int(trace.slots.call[slot])
         if self._flow.uninitialised[slot]:
             return self._add(self._births.uninitialised(slot), slot) if flaw & NONFINITE else None
+        if handed_on := self._by_edge(slot):
+            self._carry(handed_on, call, slot)
+            return handed_on
         if inner := self._made_inside.get(call):
             taken = [inner, *taken]
         if trace.calls.kind[call] in (CallKind.GRADIENTS, CallKind.SAVED):

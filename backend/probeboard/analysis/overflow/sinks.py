@@ -4,11 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from probeboard.core.operators import canonical_name
+from probeboard.core.losses import is_loss
 from probeboard.trace import CallKind, Phase, Role, Trace
 from probeboard.trace.arrays import ABSENT, Bools
-
-_LOSSES = ("loss", "cross_entropy", "crossentropy", "kl_div")
 
 
 @dataclass(frozen=True)
@@ -33,13 +31,11 @@ def find_sinks(trace: Trace) -> Sinks:
         forward & (calls.kind == CallKind.MODULE) & (calls.parent == ABSENT), ends
     )
 
-    named_loss = np.array(
-        [any(w in canonical_name(n) for w in _LOSSES) for n in calls.operator], bool
-    )
+    named_loss = np.array([is_loss(name) for name in calls.operator], bool)
     fatal = (calls.kind == CallKind.GRADIENTS) | (calls.phase == Phase.OPTIMIZER)
-    is_loss = (forward & (named_loss | last))[slots.call] & (slots.size == 1)
+    losses = (forward & (named_loss | last))[slots.call] & (slots.size == 1)
     final = last | outermost | backward | (forward & named_loss) | (calls.kind == CallKind.SAVED)
-    return Sinks(floats & (fatal[slots.call] | is_loss), floats & final[slots.call])
+    return Sinks(floats & (fatal[slots.call] | losses), floats & final[slots.call])
 
 
 def _last_before(chosen: Bools, ends: list[int]) -> Bools:

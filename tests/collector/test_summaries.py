@@ -1,0 +1,163 @@
+"""Statistics, counts and sketches against plain float64, on the host and as a device makes them."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from probeboard.collector.pytorch.device import DEVICE
+from probeboard.collector.summaries import HOST, Elements, Summaries, pieces
+from probeboard.core import dtypes
+from probeboard.core.sketch import TILE, WIDTH, sketch
+
+BACKENDS = {"host": HOST, "device": DEVICE}
+
+
+def summary_of(tensor, backend, within=None):
+    dtype = dtypes.normalise(str(tensor.dtype))
+    array = DEVICE.to_host(tensor) if backend == "host" else tensor
+    summaries = Summaries()
+    summaries.add(Elements(array, dtype, BACKENDS[backend], within))
+    table, sketches = summaries.take().finish()
+    return table[0], sketches[0]
+
+
+def reference(tensor):
+    dtype, x = dtypes.normalise(str(tensor.dtype)), tensor.double().numpy()
+    mask_at, largest = dtypes.mask_threshold(dtype), dtypes.float_format(dtype).largest
+    finite = np.isfinite(x)
+    with np.errstate(all="ignore"):
+        numbers = [x.max(), x.min(), x.mean(), np.linalg.norm(x.ravel())]
+    chosen = [np.isnan(x), x == np.inf, x == -np.inf, x == 0, finite & (x <= mask_at)]
+    counts = [one.sum() for one in (*chosen, finite & (abs(x) == largest))]
+    return [*numbers, np.linalg.norm(x[finite & (x > mask_at)]), *counts], sketch(x, 0, mask_at)
+
+
+def distance(a, b):
+    return np.linalg.norm(a.astype(float) - b) / np.linalg.norm(b)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("size", [1, 700, 4096, 9000, TILE + 5])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16, torch.float64])
+def test_summaries_match_float64(backend, size, dtype):
+    limits = torch.finfo(dtype)
+    oddities = [[], [0, 0], [math.nan, math.inf], [-math.inf], [math.inf, -math.inf]]
+    oddities += [] if dtype == torch.float64 else [[limits.min, limits.min * 0.95, 1]]
+    oddities += [[limits.max]] if dtype == torch.float16 else []
+    for odd in oddities:
+        tensor = torch.randn(size, generator=torch.Generator().manual_seed(size)).add(0.5).to(dtype)
+        tensor[1 : 1 + len(odd)] = torch.tensor(odd[: size - 1], dtype=dtype)
+        (table, ours), (expected, theirs) = summary_of(tensor, backend), reference(tensor)
+        assert table.tolist() == pytest.approx(expected, rel=5e-7, nan_ok=True), odd
+        assert distance(ours, theirs) < 5e-7, odd
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("scale", [1e-30, 1e30])
+def test_the_norm_of_extreme_values_neither_vanishes_nor_overflows(backend, scale):
+    tensor = torch.full((10_000,), scale)
+    assert summary_of(tensor, backend)[0][3] / scale == pytest.approx(100, rel=1e-6)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int8, torch.int64])
+def test_integers_and_booleans(backend, dtype):
+    tensor = torch.arange(-50, 5000).clamp(max=100).to(dtype)
+    assert summary_of(tensor, backend)[0].tolist() == pytest.approx(reference(tensor)[0])
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize("piece", [pieces.MAX_ELEMENTS, 5000])
+def test_the_sketches_of_shards_add_up_to_the_whole(backend, axis, piece, monkeypatch):
+    monkeypatch.setattr(pieces, "MAX_ELEMENTS", piece)
+    whole = torch.randn(5, 61, 901, generator=torch.Generator().manual_seed(0))
+    total, offset = 0, [0, 0, 0]
+    for shard in whole.chunk(2, axis):
+        table, part = summary_of(shard, backend, (tuple(whole.shape), tuple(offset)))
+        assert table.tolist() == pytest.approx(reference(shard)[0], rel=1e-6, abs=1e-8)
+        total += part
+        offset[axis] += shard.shape[axis]
+    assert distance(total, sketch(whole.numpy())) < 1e-6
+
+
+def test_the_sketch_estimates_every_shape_of_error():
+    rng = np.random.default_rng(0)
+    golden = rng.normal(size=(WIDTH, WIDTH))
+    rows, columns = np.indices(golden.shape)
+    for error in (
+        1e-6 * rng.normal(size=golden.shape),
+        (rows == 3) * (columns == 5),
+        columns == 7,
+        rows == 900,
+        np.ones_like(golden),
+        golden.T - golden,
+        golden[::-1] - golden,
+    ):
+        estimate = np.linalg.norm(sketch(golden + error) - sketch(golden))
+        assert 0.7 < estimate / np.linalg.norm(error) < 1.3
+
+
+def test_the_sketch_is_what_the_format_defines():
+    """Stored captures depend on these numbers, so they can never change."""
+
+    def hashed(stream, index):
+        z = ((stream << 40) + index) * 0x9E3779B97F4A7C15 % 2**64
+        z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+        z = (z ^ z >> 27) * 0x94D049BB133111EB % 2**64
+        return z ^ z >> 31
+
+    def sign(stream, index):
+        return -1 if hashed(stream, index) >> 63 else 1
+
+    for index in (0, 1022, 261_376 * 5 + 77, 2**33):
+        tile, within = divmod(index, 261_376)
+        row, column = divmod(index, 1021)
+        expected = [
+            sign(1, hashed(2, tile) % 261_376 + within)
+            * (
+                0.9**0.5 * sign(3, 64 * column + k)
+                + 0.1**0.5 * sign(3, 64 * (1021 + row % 1021) + k)
+            )
+            / 8
+            for k in range(64)
+        ]
+        assert sketch(np.ones(1), index).tolist() == pytest.approx(expected)
+
+
+# Views, copies and element-wise arithmetic, and the reductions that every Ascend card lists.
+ON_EVERY_CARD = {
+    *("view", "_unsafe_view", "clone", "slice", "select", "detach", "cat", "stack", "copy_"),
+    *("constant_pad_nd", "_to_copy", "zeros_like", "new_zeros", "lift_fresh"),
+    *("add", "mul", "div", "eq", "ne", "gt", "le", "bitwise_and", "where", "abs", "isnan"),
+    *("max", "min", "sum"),
+}
+
+
+class Audit(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.seen = set()
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **(kwargs or {}))
+        name = func.overloadpacket.__name__
+        assert result.dtype != torch.float64, name
+        if name in ("max", "min", "sum"):
+            assert args[0].dtype == torch.float32 and not (kwargs or {}).get("dtype"), name
+        self.seen.add(name)
+        return result
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int32, torch.bool])
+def test_a_device_gets_only_what_an_npu_can_do_and_is_never_waited_for(dtype):
+    """A meta tensor has no values, so any wait for one would raise."""
+    tensor = torch.empty(600, 500, dtype=dtype, device="meta").t()
+    name, summaries = dtypes.normalise(str(dtype)), Summaries()
+    with Audit() as audit:
+        summaries.add(Elements(tensor, name, DEVICE))
+        summaries.add(Elements(tensor, name, DEVICE, ((500, 1200), (0, 600))))
+    assert {"max", "sum"} <= audit.seen <= ON_EVERY_CARD
