@@ -164,19 +164,18 @@ def test_memory_stays_flat(tmp_path):
     assert later_threads <= threads
 
 
-def runs_named(server, name):
-    return [one for one in server.client.get("/api/v1/runs")["items"] if one["name"] == name]
+def step_counts(server, name):
+    runs = server.http.get("/api/v1/runs").json()["items"]
+    return [one["step_count"] for one in runs if one["name"] == name]
 
 
 def test_a_run_grows_on_the_server_while_it_trains(server, tmp_path):
     model = Net()
     with Probe(model, tmp_path, server=server.url, name="growing") as probe:
-        for step in range(2):
+        for count in (1, 2):
             with probe.step():
                 model(torch.ones(8)).sum().backward()
-            wait_for(
-                lambda: [one["step_count"] for one in runs_named(server, "growing")] == [step + 1]
-            )  # noqa: B023
+            wait_for(lambda count=count: step_counts(server, "growing") == [count])
 
 
 def test_a_dead_server_warns_once_and_upload_completes_the_run(server, tmp_path, caplog):
@@ -184,4 +183,4 @@ def test_a_dead_server_warns_once_and_upload_completes_the_run(server, tmp_path,
     assert len(caplog.records) == 1
     for _ in range(2):
         assert run("upload", tmp_path, "--server", server.url, "--name", "late").exit_code == 0
-    assert [one["step_count"] for one in runs_named(server, "late")] == [3]
+    assert step_counts(server, "late") == [3]

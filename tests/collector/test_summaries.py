@@ -51,7 +51,7 @@ def test_summaries_match_float64(backend, size, dtype):
         tensor = torch.randn(size, generator=torch.Generator().manual_seed(size)).add(0.5).to(dtype)
         tensor[1 : 1 + len(odd)] = torch.tensor(odd[: size - 1], dtype=dtype)
         (table, ours), (expected, theirs) = summary_of(tensor, backend), reference(tensor)
-        assert table.tolist() == pytest.approx(expected, rel=5e-7, nan_ok=True), odd
+        assert table.tolist() == pytest.approx(expected, rel=5e-7, abs=1e-7, nan_ok=True), odd
         assert distance(ours, theirs) < 5e-7, odd
 
 

@@ -31,7 +31,7 @@ SUMMARY_COLUMNS = (
 )  # fmt: skip
 NONE = -1  # in place of an index
 
-_FRAME = struct.Struct("<4sIII")  # tag, bytes of JSON, bytes of data, CRC-32 of both
+_FRAME = struct.Struct("<4sIII")  # tag, bytes of JSON, bytes of data, CRC-32 of all three
 _MAX_JSON_BYTES = 256 << 20
 
 
@@ -59,7 +59,7 @@ class Chunk(NamedTuple):
     def encode(self) -> bytes:
         text = json.dumps(self.fields, separators=(",", ":"), allow_nan=False)
         packed = zlib.compress(text.encode(), 1)
-        checksum = zlib.crc32(self.data, zlib.crc32(packed))
+        checksum = _checksum(self.tag, packed, self.data)
         return _FRAME.pack(self.tag, len(packed), len(self.data), checksum) + packed + self.data
 
 
@@ -76,10 +76,14 @@ def read_chunks(file: BinaryIO) -> Iterator[Chunk]:
             raise DamageError("it is cut off")
         at = file.tell() - _FRAME.size
         packed, data = file.read(json_bytes), file.read(data_bytes)
-        fields = _unpack(packed) if zlib.crc32(data, zlib.crc32(packed)) == checksum else None
+        fields = _unpack(packed) if _checksum(tag, packed, data) == checksum else None
         if not isinstance(fields, dict):
             raise DamageError(f"it is damaged at byte {at:,}")
         yield Chunk(tag, fields, data)
+
+
+def _checksum(tag: bytes, packed: bytes, data: bytes) -> int:
+    return zlib.crc32(data, zlib.crc32(packed, zlib.crc32(tag)))
 
 
 def _unpack(packed: bytes) -> object:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from probeboard.collector.options import Options, Patterns
-from probeboard.collector.recording.calls import SAVED, Call
+from probeboard.collector.recording.calls import GRADIENTS, MODULE, SAVED, UPDATE, Call
 
 
 class Selection:
@@ -13,6 +13,7 @@ class Selection:
         self._is_in_scope = options.scope is None
         self._last: Call | None = None  # the scope closes when this ends
         self._scoped: set[Call] = set()
+        self._scoped_modules: set[str | None] = set()
 
     def judge(self, call: Call) -> None:
         options = self._options
@@ -37,21 +38,24 @@ class Selection:
             self._is_in_scope, self._last = False, None
 
     def _scope_admits(self, call: Call) -> bool:
-        """The scope is a stretch of time, with the backward calls of what ran in it."""
+        """The scope is a stretch of time, with the gradients and updates of what ran in it."""
         scope = self._options.scope
         if scope is None:
             return True
-        if call.twin in self._scoped or call.parent in self._scoped:
-            self._scoped.add(call)
+        if call.kind in (GRADIENTS, UPDATE):
+            return self._is_in_scope or call.module in self._scoped_modules
+        if call.twin in self._scoped:
+            return True
         found = scope.matching(call.name, None)
-        is_first_hand = call not in self._scoped
-        self._is_in_scope |= is_first_hand and scope.texts[0] in found
+        self._is_in_scope |= scope.texts[0] in found
         if self._is_in_scope:
             self._scoped.add(call)
+            if call.kind == MODULE:
+                self._scoped_modules.add(call.module)
             if self._last is None and scope.texts[1] in found:
                 self._last = call
-        return call in self._scoped
+        return self._is_in_scope
 
 
 def _matches(patterns: Patterns, call: Call) -> bool:
-    return bool(patterns.matching(call.name, call.subject or call.module))
+    return bool(patterns.matching(call.name, call.module))
