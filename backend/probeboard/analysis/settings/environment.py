@@ -1,0 +1,59 @@
+"""Compares what two runs recorded of their versions, device, switches, seeds and config."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+# What is known to move numerics, from what changes the problem to what changes the last bits.
+_NUMERICAL = tuple(
+    map(
+        re.compile,
+        (
+            r"(weight|batch)\.",
+            r"optimizer\.",
+            r"config\.(.*[._])?(lr|learning_rate|eps|epsilon|decay|betas?\d?|momentum|dropout|clip"
+            r"|warmup|batch|accumulation|dtype|precision|b?fp?16|tf32|amp|seed|theta)([._]|$)",
+            r"seed\.",
+            r"precision\.|env\..*(TF32|FPMATH|INF_NAN|OVERFLOW|_ATTN)",
+            r"device\.|distributed\.",
+            r"determinism\.|env\..*(DETERMINISTIC|CUBLAS|CBWR|_ALGO|_PROTO|_K_|_ISA|CAPABILITY)",
+            r"version\.(?!python|numpy)",
+            r"system\.|env\..*NUM_THREADS",
+        ),
+    )
+)
+
+
+@dataclass(frozen=True)
+class Setting:
+    name: str  # dotted, by group: `version.torch`, `optimizer.lr`, `config.model.depth`
+    target: str | None  # None where the run did not have it
+    golden: str | None
+    moves_numerics: bool
+    error: float | None = None  # of a tensor, relative, where it could be measured
+
+    @classmethod
+    def of(
+        cls, name: str, target: str | None, golden: str | None, error: float | None = None
+    ) -> "Setting":
+        return cls(name, target, golden, _precedence(name) < len(_NUMERICAL), error)
+
+
+def differing_settings(target: Mapping[str, str], golden: Mapping[str, str]) -> list[Setting]:
+    """Nothing is said if either writer recorded nothing, as msprobe does not."""
+    if not target or not golden:
+        return []
+    return ranked(
+        Setting.of(name, target.get(name), golden.get(name))
+        for name in sorted({*target, *golden})
+        if target.get(name) != golden.get(name)
+    )
+
+
+def ranked(settings: Iterable[Setting]) -> list[Setting]:
+    return sorted(settings, key=lambda setting: _precedence(setting.name))
+
+
+def _precedence(name: str) -> int:
+    matches = (place for place, pattern in enumerate(_NUMERICAL) if pattern.match(name))
+    return next(matches, len(_NUMERICAL))
