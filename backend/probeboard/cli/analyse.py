@@ -12,6 +12,8 @@ from probeboard.cli.output import finish, json_option, progress_bar
 
 if TYPE_CHECKING:
     from probeboard.analysis.options import CompareOptions, OptionFile
+    from probeboard.analysis.results import ComparisonResult
+    from probeboard.trace import Dump
 
 SOURCE = click.Path(path_type=Path)
 REPORT = click.Path(path_type=Path, dir_okay=False, readable=False)
@@ -40,6 +42,7 @@ def _tolerance(_: click.Context, __: click.Parameter, value: float | None) -> fl
 @click.option("--rtol", type=float, callback=_tolerance, help="Relative, for two tensor files.")
 @click.option("--csv", type=REPORT, help="Write every row to this CSV file.")
 @click.option("--xlsx", type=REPORT, help="Write every row to this workbook.")
+@click.option("--html", type=REPORT, help="Write a report that needs no server to this file.")
 @click.option("--export-mapping", type=REPORT, help="Write the names that were paired, as YAML.")
 @click.option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster.")
 @json_option
@@ -53,6 +56,7 @@ def compare(
     rtol: float | None,
     csv: Path | None,
     xlsx: Path | None,
+    html: Path | None,
     export_mapping: Path | None,
     scheduler: str | None,
     as_json: bool,
@@ -79,26 +83,31 @@ def compare(
         if export_mapping:
             with replacing(export_mapping) as draft:
                 draft.write_text(local.export_alignment(ours, theirs, options), encoding="utf-8")
-        reports = {"csv": csv, "xlsx": xlsx}
+        report = None
+        if html:
+            from probeboard.web.report import HtmlReport
+
+            report, page = (
+                HtmlReport(ours.label, theirs.label),
+                stack.enter_context(replacing(html)),
+            )
+        tables = {"csv": csv, "xlsx": xlsx}
         result = local.compare_dumps(
             ours,
             theirs,
-            [stack.enter_context(open_writer(f, path)) for f, path in reports.items() if path],
+            [stack.enter_context(open_writer(f, path)) for f, path in tables.items() if path],
             stack.enter_context(progress_bar("Comparing", "dump")),
             options=options,
             baseline=known_good[0] if known_good else None,
+            observer=report,
             scheduler=scheduler,
         )
+        details: list[str] = []
         if are_tensors:
-            from probeboard.analysis.elements import Tolerances, compare_tensors
-            from probeboard.reports.tensors import describe_elements
-
-            given = None if (atol, rtol) == (None, None) else Tolerances(atol or 0.0, rtol or 0.0)
-            result = compare_tensors(
-                result, *(d.snapshots[0].read() for d in (ours, theirs)), given
-            )
-            details = list(describe_elements(result.elements)) if result.elements else []
-    finish(result, as_json, details if are_tensors else ())
+            result, details = _with_elements(result, ours, theirs, atol, rtol)
+        if report:
+            page.write_text(report.text(result), encoding="utf-8")
+    finish(result, as_json, details)
 
 
 @click.command()
@@ -112,6 +121,21 @@ def overflow(path: Path, as_json: bool) -> None:
     with open_dump(path) as dump, progress_bar("Scanning", "dump") as progress:
         result = find_overflow(dump, progress)
     finish(result, as_json)
+
+
+def _with_elements(
+    result: "ComparisonResult",
+    target: "Dump",
+    golden: "Dump",
+    atol: float | None,
+    rtol: float | None,
+) -> tuple["ComparisonResult", list[str]]:
+    from probeboard.analysis.elements import Tolerances, compare_tensors
+    from probeboard.reports.tensors import describe_elements
+
+    given = None if (atol, rtol) == (None, None) else Tolerances(atol or 0.0, rtol or 0.0)
+    judged = compare_tensors(result, target.snapshots[0].read(), golden.snapshots[0].read(), given)
+    return judged, list(describe_elements(judged.elements)) if judged.elements else []
 
 
 def _read_options(mappings: Sequence[Path], rules: Path | None) -> "CompareOptions":

@@ -1,8 +1,16 @@
 """Pairs the calls and slots of two traces."""
 
 from probeboard.analysis.align.alignment import Alignment, align
-from probeboard.analysis.align.export import export_mapping
+from probeboard.analysis.align.export import export_mapping, renamed_weights
 from probeboard.analysis.align.mappings import Mappings, mapping_text
 from probeboard.analysis.align.misses import common_misses
 
-__all__ = ["Alignment", "Mappings", "align", "common_misses", "export_mapping", "mapping_text"]
+__all__ = [
+    "Alignment",
+    "Mappings",
+    "align",
+    "common_misses",
+    "export_mapping",
+    "mapping_text",
+    "renamed_weights",
+]

@@ -80,8 +80,4 @@ def _give_the_same(sides: Sides, call: int, other: int) -> bool:
 
 
 def _computes(side: Side, call: int) -> bool:
-    taken, given = side.main_input[call], side.main_output[call]
-    if given == ABSENT or side.job[call] in REARRANGING:
-        return False
-    statistics = side.slots.statistics
-    return taken == ABSENT or statistics[taken].tobytes() != statistics[given].tobytes()
+    return side.job[call] not in REARRANGING and side.changes_values(call)

@@ -20,7 +20,7 @@ class Structure:
         self, sides: Sides, ours: list[Module], theirs: list[Module], renumbered: set[Module]
     ) -> None:
         self._sides, self._renumbered = sides, renumbered
-        self._ours, self._theirs = ([m for m in modules if m.calls] for modules in (ours, theirs))
+        self._ours, self._theirs = ours, theirs
 
     def pair(self) -> None:
         weighted: list[_Key] = [_family_and_sizes, _sizes]
@@ -30,22 +30,41 @@ class Structure:
             # A layer that is called in another order stands in another gap between landmarks.
             self._pair_in_order(_free(left), _free(right), weighted)
             self._pair_in_order(left, right, [_landmark, _weightless, _family])
+            self._pair_in_order(left, right, [_landmark, _shapes], self._work_alike)
         self._pair_containers()
 
-    def _pair_in_order(self, ours: list[Module], theirs: list[Module], keys: list[_Key]) -> None:
+    def _pair_in_order(
+        self,
+        ours: list[Module],
+        theirs: list[Module],
+        keys: list[_Key],
+        fit: Callable[[Module, Module], bool] | None = None,
+    ) -> None:
         def keyed(key: _Key, side: Side, modules: list[Module]) -> Callable[[int], Hashable]:
             return lambda place: key(side, modules[place]) or modules[place]
 
         sides = self._sides
         pairs = [(keyed(key, sides.ours, ours), keyed(key, sides.theirs, theirs)) for key in keys]
         for left, right in list(pair_in_order(range(len(ours)), range(len(theirs)), pairs)):
-            self._join(ours[left], theirs[right])
+            if ours[left].partner is None and (fit is None or fit(ours[left], theirs[right])):
+                self._join(ours[left], theirs[right])
 
     def _join(self, ours: Module, theirs: Module) -> None:
         """Expert 3 is not expert 5, though each ran on one side only."""
         is_sibling = _DIGITS.sub("", ours.path) == _DIGITS.sub("", theirs.path)
         if not is_sibling or ours.path == theirs.path or ours in self._renumbered:
             ours.join(theirs)
+
+    def _work_alike(self, ours: Module, theirs: Module) -> bool:
+        """Of other classes: they give the same, or each makes something of the same input."""
+        sides, tolerance = self._sides, self._sides.likeness.tolerance()
+        return sides.output_distance(ours.first, theirs.first) <= tolerance or (
+            sides.input_distance(ours.first, theirs.first) <= tolerance
+            and sides.ours.changes_values(ours.first)
+            and sides.theirs.changes_values(theirs.first)
+            and ours.first not in sides.ours.holders
+            and theirs.first not in sides.theirs.holders
+        )
 
     def _scopes(self) -> list[tuple[list[Module], list[Module]]]:
         """The modules within each paired module. Those that are not paired are see-through."""
@@ -72,7 +91,7 @@ class Structure:
             module.join(other)
 
     def _misfit(self, ours: Module, theirs: Module) -> tuple[bool, bool]:
-        distance = self._sides.output_distance(ours.calls[0], theirs.calls[0])
+        distance = self._sides.output_distance(ours.first, theirs.first)
         return distance > self._sides.likeness.tolerance(), ours.family != theirs.family
 
 
@@ -96,7 +115,7 @@ def _contents(modules: list[Module], weighted: bool) -> dict[Module, list[Hashab
 
 
 def _output_size(side: Side, module: Module) -> float:
-    return side.size(side.main_output[module.calls[0]])
+    return side.size(side.main_output[module.first])
 
 
 # A key of None is equal to no other.
@@ -121,7 +140,13 @@ def _family(side: Side, module: Module) -> Hashable:
     """Fused and separate projections are of one family, so those with weights are left out."""
     if module.partner or module.weight != ABSENT:
         return None
-    return module.family, len(module.calls), _output_size(side, module)
+    return module.family, module.calls, _output_size(side, module)
+
+
+def _shapes(side: Side, module: Module) -> Hashable:
+    if module.partner or module.weight != ABSENT:
+        return None
+    return module.calls, side.size(side.main_input[module.first]), _output_size(side, module)
 
 
 def _weightless(side: Side, module: Module) -> Hashable:

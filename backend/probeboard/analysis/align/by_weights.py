@@ -74,7 +74,7 @@ def _stands_in_for(sides: Sides, module: Module, rival: Module, holder: Module) 
     """Whether `module` does the work of `rival`, although it has the weight of `holder`."""
     tolerance = sides.likeness.tolerance()
     to_rival, to_holder = (
-        sides.input_distance(module.calls[0], other.calls[0]) for other in (rival, holder)
+        sides.input_distance(module.first, other.first) for other in (rival, holder)
     )
     if not to_rival <= tolerance:
         return False
@@ -85,11 +85,10 @@ def _stands_in_for(sides: Sides, module: Module, rival: Module, holder: Module) 
         _resemblance(module, rival) > _resemblance(module, holder) + _NAME_LEAD
         and module.outer is not None
         and holder.outer is not None
-        and bool(module.outer.calls and holder.outer.calls)
-        and sides.output_distance(module.outer.calls[0], holder.outer.calls[0]) > tolerance
+        and sides.output_distance(module.outer.first, holder.outer.first) > tolerance
     )
 
 
 def _resemblance(ours: Module, theirs: Module) -> float:
-    names = (module.path.rpartition(".")[2].lower() for module in (ours, theirs))
-    return SequenceMatcher(None, *names).ratio()
+    left, right = (module.path.rpartition(".")[2].lower() for module in (ours, theirs))
+    return SequenceMatcher(None, left, right).ratio()

@@ -1,9 +1,11 @@
-"""An alignment as the lines of a mapping file."""
+"""Says what an alignment paired under other names."""
 
 from probeboard.analysis.align.alignment import Alignment
 from probeboard.analysis.align.conventions import job_of
 from probeboard.trace import CallKind, Role
 from probeboard.trace.arrays import ABSENT
+
+_LISTED = 3
 
 
 def export_mapping(alignment: Alignment) -> dict[str, str]:
@@ -31,3 +33,19 @@ def export_mapping(alignment: Alignment) -> dict[str, str]:
         elif kind == CallKind.OPERATOR and job_of(name) != job_of(its_name):
             lines[ours.name[call]] = theirs.name[other]
     return lines
+
+
+def renamed_weights(alignment: Alignment) -> list[str]:
+    """For two checkpoints, a warning if weights paired under other names: they will not load."""
+    target, golden = alignment.target, alignment.golden
+    if (target.slots.role != Role.PARAMETER).any():
+        return []
+    rows = alignment.paired
+    slots = zip(alignment.target_slot[rows], alignment.golden_slot[rows], strict=True)
+    names = ((target.slot_name(ours), golden.slot_name(theirs)) for ours, theirs in slots)
+    renamed = [f"{ours} is {theirs}" for ours, theirs in names if ours != theirs]
+    if not renamed:
+        return []
+    more = f", and {len(renamed) - _LISTED:,} more" if len(renamed) > _LISTED else ""
+    listed = ", ".join(renamed[:_LISTED])
+    return [f"{target.label}: weights are renamed in {golden.label}: {listed}{more}."]

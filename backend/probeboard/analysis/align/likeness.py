@@ -39,11 +39,8 @@ class Likeness:
         """The largest distance that adds nothing to an error of `level`."""
         return _MARGIN * (level if self._noise < level < math.inf else self._noise)
 
-    def agree(self, ours: int, theirs: int, level: float = 0.0) -> bool:
-        return self.distance(ours, theirs) <= self.tolerance(level)
-
-    def disagree(self, ours: int, theirs: int, level: float = 0.0) -> bool:
-        return self.distance(ours, theirs) > self.tolerance(level)
+    def agree(self, ours: int, theirs: int) -> bool:
+        return self.distance(ours, theirs) <= self.tolerance()
 
     def distance(self, ours: int, theirs: int) -> float:
         """Between two tensor slots, by the best evidence that both have."""

@@ -8,6 +8,7 @@ from probeboard.core.errors import InputError
 
 TOP_LAYER = "TopLayer"  # stands for the root's class in a layer mapping
 
+_MAX_DEPTH = 3  # an API mapping: entries, their keys, and a list of arguments
 _NO_COUNTERPART = frozenset({"", "~", "null", "Null", "NULL", "N/A"})
 _SLOT_LISTS = {
     "args": "input",
@@ -83,18 +84,36 @@ def mapping_text(names: Mapping[str, str | None]) -> str:
 def _documents(text: str, label: str) -> list[Any]:
     import yaml
 
-    # The base loader keeps every scalar as text: `1.10`, `on` and `0` are all names here.
     loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
     text = text.lstrip("\ufeff")
     if text.lstrip().startswith(("{", "[")):
         text = text.replace("\t", " ")  # JSON may be indented with tabs, and YAML may not
     try:
-        return [document for document in yaml.load_all(text, loader) if document != ""]
+        documents = [_plain(node, label) for node in yaml.compose_all(text, loader)]
     except yaml.MarkedYAMLError as error:
         where = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(label, f"it is not valid YAML{where}: {error.problem}") from None
     except yaml.YAMLError as error:
         raise InputError(label, f"it is not valid YAML: {str(error).splitlines()[0]}") from None
+    return [document for document in documents if document != ""]
+
+
+def _plain(node: Any, label: str, depth: int = 0) -> Any:
+    """Every scalar stays text, since `1.10`, `on` and `0` are all names here."""
+    if isinstance(node.value, str):
+        return node.value
+    line = node.start_mark.line + 1
+    if depth == _MAX_DEPTH:
+        raise InputError(label, f"line {line} is nested more deeply than any mapping is")
+    if node.id == "sequence":
+        return [_plain(item, label, depth + 1) for item in node.value]
+    entries: dict[str, Any] = {}
+    for key, item in node.value:
+        name = _name(_plain(key, label, depth + 1), f"line {line}", label)
+        value = _plain(item, label, depth + 1)
+        if entries.setdefault(name, value) != value:
+            raise InputError(label, f"{name} is given twice, at line {key.start_mark.line + 1}")
+    return entries
 
 
 def _rules(document: Any, label: str) -> Iterator[NameRule | LayerRule | OperatorRule]:

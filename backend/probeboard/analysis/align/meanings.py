@@ -43,8 +43,18 @@ class Meanings:
     def _take(self, pairs: _Pairs) -> None:
         for ours, theirs in list(pairs):
             if ours in self._ours and theirs in self._theirs:
-                self._partner[ours] = theirs
+                self._partner[ours] = ABSENT if self._is_relaid(ours, theirs) else theirs
                 del self._ours[ours], self._theirs[theirs]
+
+    def _is_relaid(self, slot: int, other: int) -> bool:
+        """Whether another kind of call holds the same elements with its axes in another order."""
+        ours, theirs = self._ours[slot].shape, self._theirs[other].shape
+        return (
+            self._operators[0] != self._operators[1]
+            and sorted(ours) == sorted(theirs)
+            and not same_order(ours, theirs)
+            and self._sides.likeness.same_elements(slot, other)
+        )
 
     def _as_listed(self, listed: dict[str, dict[str, str]]) -> _Pairs:
         """An API mapping speaks of the forward call. What it leaves out of a list is unpaired."""
@@ -121,16 +131,22 @@ class Meanings:
 
     def _by_value(self, role: Role) -> _Pairs:
         sides = self._sides
-        values = sides.ours.slots.value, sides.theirs.slots.value
         theirs = [(slot, form) for slot, form in self._theirs.items() if form.role is role]
         for slot, form in self._ours.items():
             for other, its_form in theirs if form.role is role else ():
                 if self._fits(form, its_form) and (
                     sides.likeness.agree(slot, other)
                     if form.kind is ValueKind.TENSOR
-                    else form.dtype in ("float", "str") and values[0][slot] == values[1][other]
+                    else self._is_same_constant(slot, other)
                 ):
                     yield slot, other
+
+    def _is_same_constant(self, slot: int, other: int) -> bool:
+        """Small integers and flags are equal by chance too often, unless the keys are too."""
+        ours, theirs = self._ours[slot], self._theirs[other]
+        value = self._sides.ours.slots.value[slot]
+        is_telling = ours.dtype in ("float", "str") or ours.key == theirs.key
+        return is_telling and bool(value == self._sides.theirs.slots.value[other])
 
     def _remaining_tensors(self, role: Role) -> _Pairs:
         """If each side has one left that fits the other, they are the same, equal or not."""

@@ -1,7 +1,7 @@
 """The modules of a trace, each once, however often it was called."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from probeboard.trace.arrays import ABSENT
 class Module:
     path: str
     class_name: str
-    calls: list[int] = field(default_factory=list)  # forward; none if only backward was recorded
+    first: int  # its first forward call; failing that, its first record of any kind
+    calls: int = 0  # how many forward calls
     weight: int = ABSENT  # the slot of its largest parameter
     outer: "Module | None" = None
     partner: "Module | None" = None
@@ -43,13 +44,13 @@ def modules_of(side: Side) -> dict[str, Module]:
     for call in indices(is_forward & side.is_original):
         path = calls.module[call] or ""
         if path not in modules:
-            modules[path] = Module(path, calls.operator[call])
-        modules[path].calls.append(call)
+            modules[path] = Module(path, calls.operator[call], call)
+        modules[path].calls += 1
     owned = np.isin(calls.kind, (CallKind.MODULE, CallKind.GRADIENTS, CallKind.UPDATE))
     for call in indices(owned & ~is_forward & side.is_original):
         path = calls.module[call] or ""
         if path not in modules:
-            modules[path] = Module(path, calls.operator[call])
+            modules[path] = Module(path, calls.operator[call], call)
     return modules
 
 
@@ -62,6 +63,5 @@ def describe(side: Side, modules: dict[str, Module]) -> None:
         while outer and module.outer is None:
             outer = outer.rpartition(".")[0]
             module.outer = modules.get(outer)
-        if module.calls:
-            weights = [slot for slot in side.trace.slots_of(module.calls[0]) if is_weight[slot]]
-            module.weight = max(weights, key=side.size, default=ABSENT)
+        weights = [slot for slot in side.trace.slots_of(module.first) if is_weight[slot]]
+        module.weight = max(weights, key=side.size, default=ABSENT)

@@ -47,11 +47,10 @@ class OperatorPairing:
     def pair_forward(self) -> list[Body]:
         sides = self._sides
         nested = _nests_operators(sides.ours) and _nests_operators(sides.theirs)
-        their_bodies = self._bodies(sides.theirs, nested)
+        ours, theirs = self._bodies(sides.ours, nested), self._bodies(sides.theirs, nested)
         bodies = [
-            Body(owner, calls, their_bodies[owner, phase])
-            for (owner, phase), calls in self._bodies(sides.ours, nested).items()
-            if (owner, phase) in their_bodies
+            Body(owner, Phase(phase), ours.get((owner, phase), []), theirs.get((owner, phase), []))
+            for owner, phase in ours | theirs
         ]
         for body in bodies:
             pairs = list(pair_in_order(body.ours, body.theirs, self._keys))
@@ -89,7 +88,10 @@ class OperatorPairing:
 
 
 def _nests_operators(side: Side) -> bool:
-    return bool((side.is_operator & (side.calls.parent != ABSENT)).any())
+    """Whether the dump says which module ran each operator, even if that is always the root."""
+    first = indices(side.is_operator)[:1]
+    is_known = any(side.calls.module[call] is not None for call in first)
+    return is_known and CallKind.MODULE in side.kind
 
 
 def _parents(side: Side) -> list[int]:

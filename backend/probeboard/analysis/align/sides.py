@@ -8,7 +8,7 @@ import numpy as np
 
 from probeboard.analysis.align.conventions import job_of
 from probeboard.analysis.align.likeness import Likeness
-from probeboard.trace import CallKind, Role, Trace, ValueKind
+from probeboard.trace import CallKind, Phase, Role, Trace, ValueKind
 from probeboard.trace.arrays import ABSENT, Bools, Ints
 
 
@@ -16,6 +16,7 @@ class Body(NamedTuple):
     """What a pair of modules ran: operators, and paired modules as landmarks among them."""
 
     owner: int  # the target's call; ABSENT outside any paired module
+    phase: Phase
     ours: list[int]
     theirs: list[int]
 
@@ -47,6 +48,18 @@ class Side:
         return phase
 
     @cached_property
+    def role(self) -> list[int]:
+        """By slot."""
+        role: list[int] = self.slots.role.tolist()
+        return role
+
+    @cached_property
+    def is_tensor(self) -> list[bool]:
+        """By slot."""
+        is_tensor: list[bool] = (self.slots.kind == ValueKind.TENSOR).tolist()
+        return is_tensor
+
+    @cached_property
     def job(self) -> list[str]:
         """By call: what an operator does, whatever it is called. Empty for other calls."""
         named = zip(self.calls.operator, self.is_operator.tolist(), strict=True)
@@ -68,6 +81,14 @@ class Side:
 
     def size(self, slot: int) -> float:
         return ABSENT if slot == ABSENT else float(self.slots.size[slot])
+
+    def changes_values(self, call: int) -> bool:
+        """Whether it gives a tensor, and not with the elements that it took."""
+        taken, given = self.main_input[call], self.main_output[call]
+        statistics = self.slots.statistics
+        return given != ABSENT and (
+            taken == ABSENT or statistics[taken].tobytes() != statistics[given].tobytes()
+        )
 
     def sum_by_call(self, column: Ints) -> Ints:
         """The sum over each call's slots. It wraps around, as a hash should."""

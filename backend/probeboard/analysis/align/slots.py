@@ -62,11 +62,12 @@ def _written_otherwise(sides: Sides, calls: Ints) -> Bools:
     differ: Bools = ours != take(theirs, calls, 0)
     left, right = (np.array(side.calls.operator, object) for side in (sides.ours, sides.theirs))
     differ |= left != take(right, calls, None)
-    return differ & (calls != ABSENT)
+    differ &= calls != ABSENT
+    return differ
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def _swapped_operands(sides: Sides, partner: Ints) -> Ints:
+def _swapped_operands(sides: Sides, partner: Ints) -> list[int]:
     """The calls that are `b + a` where the golden run has `a + b`."""
     ours, theirs = sides.ours.slots, sides.theirs.slots
     is_second = ours.by_form(lambda f: f.role is Role.INPUT and f.key == "1", bool)
@@ -80,6 +81,5 @@ def _swapped_operands(sides: Sides, partner: Ints) -> Ints:
 
     straight = gap(second - 1, second - 1) + gap(second, second)
     crossed = gap(second - 1, second) + gap(second, second - 1)
-    calls = ours.call[second[4 * crossed < straight]]
-    operators = sides.ours.calls.operator
-    return calls[[job_of(operators[call]) in COMMUTATIVE for call in calls.tolist()]]
+    swapped: list[int] = ours.call[second[4 * crossed < straight]].tolist()
+    return [call for call in swapped if job_of(sides.ours.calls.operator[call]) in COMMUTATIVE]
