@@ -3,6 +3,7 @@
 from typing import Any
 
 from fastapi import FastAPI, Response
+from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.middleware.gzip import GZipMiddleware
 
@@ -10,7 +11,7 @@ from probeboard.api import problems
 from probeboard.api.app import create_api
 from probeboard.api.settings import Settings
 from probeboard.store import Store
-from probeboard.web import pages, report_route
+from probeboard.web import pages, plotly_bundle, report_route
 from probeboard.web.rendering import STATIC
 
 
@@ -19,8 +20,13 @@ def create_app(settings: Settings, store: Store) -> FastAPI:
     app.add_middleware(GZipMiddleware, compresslevel=1)
     app.include_router(pages.router, include_in_schema=False)
     app.include_router(report_route.router, prefix="/api/v1", responses=problems.DOCUMENTED)
+    app.add_api_route("/static/plotly.min.js", _plotly, include_in_schema=False)
     app.mount("/static", _Assets(directory=STATIC))
     return app
+
+
+def _plotly() -> FileResponse:
+    return FileResponse(plotly_bundle.path(), headers={"Cache-Control": "max-age=86400"})
 
 
 class _Assets(StaticFiles):

@@ -13,6 +13,7 @@ from probeboard.analysis.run_analyses import RUN_ANALYSES
 from probeboard.api.dependencies import Id, Reader
 from probeboard.store import analyses, runs
 from probeboard.store.errors import NotFoundError
+from probeboard.web.plotly_bundle import STYLE_HASH, map_style_ids
 from probeboard.web.rendering import STATIC, headlines, messages, render, translate
 
 
@@ -30,8 +31,9 @@ ANALYSIS_PAGES = {
 _STYLESHEETS = ("tokens.css", "base.css", "controls.css", "explorer.css")
 _HEADERS = {
     "Content-Security-Policy": (
-        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
-        "connect-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+        f"default-src 'none'; script-src 'self'; style-src 'self' '{STYLE_HASH}'; "
+        "img-src 'self' data: blob:; connect-src 'self'; "
+        "base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
     ),
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
@@ -124,6 +126,7 @@ def _page(
         "stylesheets": (*_STYLESHEETS, own_style) if has_own_style else _STYLESHEETS,
         "theme": theme if theme in ("light", "dark") else None,
         "signed_in": hasattr(request.state, "token"),
+        "unwanted_styles": map_style_ids(),
         "context": context,
     }
     return HTMLResponse(render(template, language, **frame, **values), status, _HEADERS)

@@ -1,23 +1,13 @@
 // Histograms, the error along an axis, the worst elements, and where the NaNs sit.
 
-import { Chart, axis, colour, legend, tip } from "../shared/chart.js";
+import { Chart, axis, colour, countingAxis, tip } from "../shared/chart.js";
 import { t } from "../shared/context.js";
 import { button, card, h, select, table } from "../shared/dom.js";
 import { count, figure, number, percent, shape } from "../shared/format.js";
 import { badge, label } from "../shared/labels.js";
 import { empty } from "../shared/panel.js";
 import { state, update } from "../shared/state.js";
-
-export const SMALL_CHART = { height: 170, grid: { left: 58, right: 20, top: 12, bottom: 26, outerBoundsMode: "none" } };
-
-export const sideLegend = (sides) => sides.length > 1 && legend(sides.map((side) => [side, label(side)]));
-
-/** Target is solid and golden dashed, so that they differ by more than colour. */
-export const sideLine = (side) => ({
-  type: "line",
-  color: colour(side),
-  lineStyle: { width: 1.6, type: side === "golden" ? "dashed" : "solid" },
-});
+import { CHART_HEIGHT, FLAW_AXIS, flawMarks, sideLegend, sideLine } from "./sides.js";
 
 /** `show(index)` zooms the map to an element. */
 export function summaryCards(summary, show) {
@@ -27,50 +17,38 @@ export function summaryCards(summary, show) {
 
 function histogramCard({ histogram: { edges, counts, sampled }, sides }) {
   const title = sampled ? t("Values (a sample)") : t("Values");
-  const centre = (bin) => edges[bin] / 2 + edges[bin + 1] / 2;
-  const chart = new Chart(title, SMALL_CHART.height).draw(() => ({
-    grid: SMALL_CHART.grid,
-    xAxis: axis({ type: "value", min: edges[0], max: edges.at(-1), splitNumber: 4, axisLabel: { showMinLabel: false, showMaxLabel: false } }),
-    yAxis: axis({ type: "value", minInterval: 1, splitNumber: 3 }),
-    tooltip: {
-      trigger: "axis",
-      formatter: ([{ dataIndex: bin }]) => tip(`${number(edges[bin])} … ${number(edges[bin + 1])}`, ...sides.map((side, n) => [label(side), count(counts[n][bin])])),
-    },
-    series: sides.map((side, n) => ({
-      ...sideLine(side), step: "middle", symbol: "none", areaStyle: { opacity: 0.14 },
-      data: counts[n].map((held, bin) => [centre(bin), held]),
-    })),
+  const centres = edges.slice(1).map((edge, bin) => edges[bin] / 2 + edge / 2);
+  const describe = ({ pointIndex: bin }) => tip(`${number(edges[bin])} … ${number(edges[bin + 1])}`, ...sides.map((side, n) => [label(side), count(counts[n][bin])]));
+  const chart = new Chart(title, CHART_HEIGHT, { describe }).draw(() => ({
+    data: sides.map((side, n) => ({ x: centres, y: counts[n], mode: "lines", line: sideLine(side, "hvh"), fill: "tozeroy", fillcolor: colour(side, 0.12) })),
+    layout: { xaxis: axis({ nticks: 6 }), yaxis: axis({ nticks: 5 }), hovermode: "x" },
   }));
   return card(title, sideLegend(sides), chart.element);
 }
 
 function alongCard({ axes, shape: lengths, sides }) {
   const [title, format] = sides.length > 1 ? [t("Error along"), percent] : [t("Typical size along"), number];
-  const chart = new Chart(title, SMALL_CHART.height);
-  const draw = (along) => {
-    const { bins, error, nonfinite } = axes[along];
-    const places = error.map((_, bin) => `${bins.start + bin * bins.width}`);
-    const flawed = nonfinite.some(Boolean);
-    chart.draw(() => ({
-      grid: SMALL_CHART.grid,
-      xAxis: axis({ type: "category", data: places }),
-      yAxis: [axis({ type: "value", splitNumber: 3, format }), { type: "value", show: false, min: 0, max: 1 }],
-      tooltip: {
-        trigger: "axis",
-        formatter: ([{ dataIndex: bin }]) => tip(places[bin], [label(sides.length > 1 ? "error" : "magnitude"), format(error[bin])], flawed && [label("nonfinite"), count(nonfinite[bin])]),
-      },
-      series: [
-        { type: "bar", color: colour("target"), barMinWidth: 1, barCategoryGap: "15%", progressive: 0, data: error.map(Number) },
-        { type: "scatter", yAxisIndex: 1, symbol: "rect", symbolSize: 6, color: colour("nan"), data: nonfinite.map((held) => (held ? 1 : null)) },
-      ],
-    }));
+  let along = state.along in axes ? Number(state.along) : mostUneven(axes);
+  const describe = ({ x, pointIndex: bin }) => {
+    const { error, nonfinite } = axes[along];
+    return tip(`${x}`, [label(sides.length > 1 ? "error" : "magnitude"), format(error[bin])], nonfinite[bin] > 0 && [label("nonfinite"), count(nonfinite[bin])]);
   };
-  const along = state.along in axes ? Number(state.along) : mostUneven(axes);
-  draw(along);
+  const chart = new Chart(title, CHART_HEIGHT, { describe }).draw(() => {
+    const { bins, error, nonfinite } = axes[along];
+    const [x, y, color] = [error.map((_, bin) => bin * bins.width), error.map(Number), colour("target")];
+    // A bar thinner than a pixel can vanish, and it may be the one bad channel.
+    const sizes = x.length <= 128 ? { type: "bar", marker: { color } } : { mode: "lines", fill: "tozeroy", line: { width: 1, color } };
+    const yaxis = axis({ nticks: 5, rangemode: "tozero", tickformat: sides.length > 1 ? ".3~p" : ".3~g" });
+    return {
+      data: [{ x, y, ...sizes }, flawMarks(x.filter((_, bin) => nonfinite[bin]))],
+      layout: { xaxis: countingAxis(0, x.at(-1)), yaxis, yaxis2: FLAW_AXIS, hovermode: "x" },
+    };
+  });
   const options = lengths.map((length, n) => [n, t("axis {axis} ({length})", { axis: n, length })]);
   const choose = (n) => {
-    update({ along: n });
-    draw(n);
+    along = Number(n);
+    update({ along });
+    chart.redraw();
   };
   return card(title, select(t("Axis"), options, along, choose), chart.element);
 }

@@ -95,17 +95,14 @@ export class TensorMap {
       values: sizes,
       rowHeight,
       names: { y: t("axis {axis}", { axis: y }), x: t("axis {axis}", { axis: x }) },
-      text: hasRoom ? (row, column) => elements[row][column].values.map(number).join("\n") : undefined,
+      text: hasRoom ? (row, column) => elements[row][column].values.map(number) : undefined,
       describe(row, column) {
         const element = elements?.[row][column];
         if (element) return tip(shape(element.index), ...sides.map((side, n) => [label(side), `${element.values[n]}`]), [sizeName, number(element.size)]);
         return tip(shape(spans.with(y, stretch(rows, row)).with(x, stretch(columns, column)).map(spanText)), [sizeName, number(sizes[row][column])]);
       },
       onClick: (row, column) => zoom(near(rows, row, CLOSE_UP.rows, sizes.length), near(columns, column, CLOSE_UP.columns, sizes[0].length)),
-      onBrush(down, across) {
-        const within = (pair, total) => pair.map((at) => Math.max(0, Math.min(at, total - 1))).sort((a, b) => a - b);
-        zoom(within(down, sizes.length), within(across, sizes[0].length));
-      },
+      onBrush: zoom,
     });
     const values = hasRoom && sides.length > 1 && t("Each cell has the target's value over the golden one.");
     return [map, h("p.hint", h("code", shape(spans.map(spanText))), " ", values || t("Each cell is the largest of the elements behind it."))];

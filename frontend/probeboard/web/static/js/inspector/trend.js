@@ -1,58 +1,48 @@
 // One value's statistics over the steps, target over golden.
 
-import { Chart, axis, colour, tip } from "../shared/chart.js";
+import { Chart, axis, countingAxis, tip } from "../shared/chart.js";
 import { t } from "../shared/context.js";
+import { chosen } from "../shared/controls.js";
 import { card, fill, h, select } from "../shared/dom.js";
 import { isNonfinite, number } from "../shared/format.js";
 import { label, labelled } from "../shared/labels.js";
 import { Panel } from "../shared/panel.js";
-import { state, update } from "../shared/state.js";
-import { SMALL_CHART, sideLegend, sideLine } from "./summary.js";
+import { update } from "../shared/state.js";
+import { CHART_HEIGHT, FLAW_AXIS, flawMarks, sideLegend, sideLine } from "./sides.js";
 
-const STATISTICS = ["norm", "max", "min", "mean"];
+const STATISTICS = labelled(["norm", "max", "min", "mean"]);
+
+const statistic = () => chosen("statistic", STATISTICS);
 
 export function trendCard(source, path) {
   const [panel, controls] = [new Panel(), h(".actions")];
-  const chart = new Chart(t("Over steps"), SMALL_CHART.height);
-  panel.load(
-    () => source.get(`${path}/trend`),
-    (trend) => {
-      const sides = ["target", "golden"].filter((side) => trend[side].length);
-      const statistic = () => (STATISTICS.includes(state.statistic) ? state.statistic : STATISTICS[0]);
-      const choose = (name) => {
-        update({ statistic: name });
-        chart.redraw();
-      };
-      fill(controls, sideLegend(sides), select(t("Statistic"), labelled(STATISTICS), statistic(), choose));
-      return chart.draw(() => options(trend, sides, statistic())).element;
-    },
-  );
+  const draw = (trend) => {
+    const sides = ["target", "golden"].filter((side) => trend[side].length);
+    const valueAt = (side, wanted) => trend[side].find(({ step }) => step === wanted)?.[statistic()];
+    const describe = ({ x }) => tip(t("Step {n}", { n: x }), ...sides.map((side) => [label(side), number(valueAt(side, x))]));
+    const chart = new Chart(t("Over steps"), CHART_HEIGHT, { describe }).draw(() => figure(trend, sides));
+    const choose = (name) => {
+      update({ statistic: name });
+      chart.redraw();
+    };
+    fill(controls, sideLegend(sides), select(t("Statistic"), STATISTICS, statistic(), choose));
+    return chart.element;
+  };
+  panel.load(() => source.get(`${path}/trend`), draw);
   return card(t("Over steps"), controls, panel.element);
 }
 
-function options(trend, sides, statistic) {
-  const steps = [...new Set(sides.flatMap((side) => trend[side].map(({ step }) => step)))].sort((a, b) => a - b);
-  const values = sides.map((side) => {
-    const byStep = new Map(trend[side].map((point) => [point.step, point[statistic]]));
-    return steps.map((step) => byStep.get(step) ?? null);
-  });
-  const lines = sides.map((side, n) => ({
-    ...sideLine(side),
-    symbol: side === "golden" ? "emptyRect" : "circle",
-    symbolSize: side === "golden" ? 9 : 6,
-    showSymbol: steps.length < 60,
-    z: 4 - n,
-    data: values[n].map((value) => (isNonfinite(value) ? null : value)),
+function figure(trend, sides) {
+  const points = sides.flatMap((side) => trend[side]);
+  const steps = points.map(({ step }) => step);
+  const lines = sides.toReversed().map((side) => ({
+    x: trend[side].map(({ step }) => step),
+    y: trend[side].map((point) => (isNonfinite(point[statistic()]) ? null : point[statistic()])),
+    mode: trend[side].length < 60 ? "lines+markers" : "lines",
+    line: sideLine(side),
+    marker: side === "golden" ? { symbol: "square-open", size: 9 } : { size: 5 },
   }));
-  const flaws = steps.map((_, place) => (values.some((side) => isNonfinite(side[place])) ? 1 : null));
-  return {
-    grid: SMALL_CHART.grid,
-    xAxis: axis({ type: "category", data: steps }),
-    yAxis: [axis({ type: "value", splitNumber: 3 }), { type: "value", show: false, min: 0, max: 1 }],
-    tooltip: {
-      trigger: "axis",
-      formatter: ([{ dataIndex: place }]) => tip(t("Step {n}", { n: steps[place] }), ...sides.map((side, n) => [label(side), number(values[n][place])])),
-    },
-    series: [...lines, { type: "scatter", yAxisIndex: 1, symbol: "rect", symbolSize: 8, color: colour("nan"), data: flaws }],
-  };
+  const flawed = points.filter((point) => isNonfinite(point[statistic()])).map(({ step }) => step);
+  const xaxis = countingAxis(Math.min(...steps), Math.max(...steps));
+  return { data: [...lines, flawMarks(flawed)], layout: { xaxis, yaxis: axis({ nticks: 5, rangemode: "tozero" }), yaxis2: FLAW_AXIS, hovermode: "x" } };
 }

@@ -1,84 +1,103 @@
-// ECharts in the page's colours. The library is fetched when first needed, so it delays nothing.
+// Plotly in the page's colours. It is fetched when a chart first shows, so nothing waits for it.
 
-import { h } from "./dom.js";
-import { number } from "./format.js";
+import { url } from "./context.js";
+import { fill, h } from "./dom.js";
 
-const LIBRARY = "../../vendor/echarts-6.1.0/echarts.esm.min.js";
+const CONFIG = { displayModeBar: false, doubleClick: false, showTips: false, showAxisDragHandles: false };
+
 const probe = document.body.appendChild(h("span", { hidden: true }));
-const colours = new Map();
 const shown = new Set();
+let library;
 
-/** A colour token of tokens.css, as a canvas needs it. */
-export function colour(name) {
-  if (!colours.has(name)) {
-    probe.style.color = `var(--${name})`;
-    colours.set(name, getComputedStyle(probe).color);
-  }
-  return colours.get(name);
+function loadPlotly() {
+  library ??= new Promise((resolve, reject) => {
+    const onerror = () => reject(new Error("Plotly could not be loaded."));
+    document.head.append(h("script", { src: url("/static/plotly.min.js"), onload: () => resolve(window.Plotly), onerror }));
+  });
+  return library;
 }
 
-addEventListener("themechange", () => {
-  colours.clear();
-  for (const chart of shown) chart.redraw();
-});
+/** A colour token of tokens.css, as Plotly needs it. */
+export function colour(name, opacity = 1) {
+  probe.style.color = `var(--${name})`;
+  return `rgba(${getComputedStyle(probe).color.match(/[\d.]+/g).slice(0, 3).join(", ")}, ${opacity})`;
+}
+
+addEventListener("themechange", () => shown.forEach((chart) => chart.redraw()));
 
 export class Chart {
-  #instance;
-  #options;
-  #events;
+  #plot = h("");
+  #tip = h(".tip", { hidden: true });
+  #figure;
+  #handlers;
 
-  /** `events` maps ECharts' event names to handlers. */
-  constructor(description, height, events = {}) {
-    this.element = h(".chart", { role: "img", "aria-label": description, style: { height: `${height}px` } });
-    this.#events = events;
-    new ResizeObserver(() => this.#fit()).observe(this.element);
+  /**
+   * `describe(point)` gives a tooltip's content, and `onClick(point)` acts; both take Plotly's point.
+   * With `onZoom({ x, y })` the user can drag out a part of the axes that are not `fixedrange`.
+   */
+  constructor(description, height, handlers = {}) {
+    const properties = { role: "img", "aria-label": description, style: { height: `${height}px` } };
+    this.element = h(".chart", properties, this.#plot, this.#tip);
+    this.#handlers = handlers;
+    new ResizeObserver(() => this.redraw()).observe(this.element);
   }
 
-  /** `options` is a function, since it is asked again when the theme changes. */
-  draw(options) {
-    this.#options = options;
+  /** `figure` gives `{ data, layout }`. It is asked again when the theme or the size changes. */
+  draw(figure) {
+    this.#figure = figure;
     this.redraw();
     return this;
   }
 
-  redraw() {
-    if (!this.#options) return;
-    const { tooltip, ...options } = this.#options();
-    const textStyle = { fontFamily: getComputedStyle(document.body).fontFamily, color: colour("muted") };
-    const frame = { confine: true, className: "tooltip", padding: 0, borderWidth: 0, transitionDuration: 0, backgroundColor: "transparent" };
-    this.#instance?.setOption({ animation: false, textStyle, tooltip: { ...frame, ...tooltip }, ...options }, true);
-    if (options.brush) this.#instance?.dispatchAction({ type: "takeGlobalCursor", key: "brush", brushOption: options.brush });
+  async redraw() {
+    if (!this.element.clientWidth && !shown.has(this)) return;
+    const plotly = await loadPlotly();
+    const { clientWidth: width, clientHeight: height } = this.element;
+    this.#tip.hidden = true;
+    if (!width || !this.#figure) return shown.delete(this) && plotly.purge(this.#plot);
+    const { data, layout } = this.#figure();
+    const frame = {
+      width,
+      height,
+      margin: { l: 58, r: 18, t: 10, b: 26, pad: 4 },
+      font: { family: getComputedStyle(document.body).fontFamily, size: 11, color: colour("muted") },
+      paper_bgcolor: "transparent",
+      plot_bgcolor: "transparent",
+      showlegend: false,
+      hovermode: "closest",
+      dragmode: this.#handlers.onZoom ? "zoom" : false,
+    };
+    plotly.react(this.#plot, data.map((trace) => ({ hoverinfo: "none", ...trace })), { ...frame, ...layout }, CONFIG);
+    if (!shown.has(this)) this.#listen();
+    shown.add(this);
   }
 
-  /** A chart holds a canvas only while it is on the page. */
-  async #fit() {
-    const echarts = await import(LIBRARY);
-    if (!this.element.clientWidth) {
-      this.#instance?.dispose();
-      this.#instance = null;
-      shown.delete(this);
-    } else if (this.#instance) this.#instance.resize();
-    else {
-      this.#instance = echarts.init(this.element);
-      for (const [name, handler] of Object.entries(this.#events)) this.#instance.on(name, handler);
-      shown.add(this);
-      this.redraw();
-    }
+  #listen() {
+    const { describe, onClick, onZoom } = this.#handlers;
+    this.#plot.on("plotly_click", ({ points }) => onClick?.(points[0]));
+    this.#plot.on("plotly_hover", ({ points, event }) => describe && this.#showTip(describe(points[0]), event));
+    this.#plot.on("plotly_unhover", () => (this.#tip.hidden = true));
+    this.#plot.on("plotly_relayout", () => onZoom?.({ x: this.#plot.layout.xaxis.range, y: this.#plot.layout.yaxis.range }));
+  }
+
+  /** Ours rather than Plotly's, which would read names from a dump as markup. */
+  #showTip(content, { clientX, clientY }) {
+    fill(this.#tip, content).hidden = false;
+    const { offsetWidth, offsetHeight, style } = this.#tip;
+    style.left = `${clientX + offsetWidth + 30 < innerWidth ? clientX + 14 : clientX - offsetWidth - 14}px`;
+    style.top = `${Math.min(clientY + 14, innerHeight - offsetHeight - 8)}px`;
   }
 }
 
-/** An axis in the page's colours. Its numbers have three digits unless `format` says otherwise. */
-export function axis({ format = number, axisLabel, ...options }) {
-  const isCategory = options.type === "category";
-  return {
-    axisLine: { onZero: false, lineStyle: { color: colour("line") } },
-    axisTick: { show: false },
-    splitLine: { show: !isCategory, lineStyle: { color: colour("faint-line") } },
-    axisLabel: { color: colour("muted"), fontSize: 11, hideOverlap: true, formatter: isCategory ? undefined : (value) => format(value), ...axisLabel },
-    nameTextStyle: { color: colour("muted"), fontSize: 11 },
-    ...options,
-  };
-}
+/** Text for a label, in which Plotly would otherwise obey tags. */
+export const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+
+/** An axis in the page's colours. */
+export const axis = (options = {}) => ({ gridcolor: colour("faint-line"), zeroline: false, exponentformat: "e", ...options });
+
+/** An axis of steps, ranks or indices, which has no tick between two of them. */
+export const countingAxis = (first, last, options = {}) =>
+  axis({ showgrid: false, tickformat: ",d", range: [first - 0.5, last + 0.5], ...(last - first < 8 && { dtick: 1 }), ...options });
 
 /** The powers of ten that the sizes span. A few tiny ones would waste the scale, so they are left out. */
 export function decades(values) {
@@ -87,15 +106,11 @@ export function decades(values) {
   return { least: exponents[Math.floor(exponents.length * 0.02)], most: exponents.at(-1) };
 }
 
-/** Lets the user drag out a part of the chart. `brushEnd` then has its `coordRange`. */
-export const brush = (brushType) => ({
-  brush: { brushType, xAxisIndex: 0, yAxisIndex: 0, transformable: false, outOfBrush: { colorAlpha: 1 }, brushStyle: { color: "rgba(90, 130, 220, 0.2)", borderWidth: 0 } },
-  toolbox: { show: false },
-});
-
 /** A tooltip's content: a title, then pairs of a name and a value. */
-export const tip = (title, ...pairs) =>
-  h(".tip", h("strong", title), pairs.filter(Boolean).map(([name, value]) => h("p", h("span.muted", name), h("span", value))));
+export const tip = (title, ...pairs) => [
+  h("strong", title),
+  pairs.filter(Boolean).map(([name, value]) => h("p", h("span.muted", name), h("span", value))),
+];
 
 /** `entries` are pairs of a swatch's class and its meaning. */
 export const legend = (entries) =>

@@ -1,73 +1,68 @@
-// Sizes on a log scale. NaN, Inf and no data each have a look of their own.
+// Sizes on a log scale. NaN, Inf, zero and no data each have a look of their own.
 
-import { Chart, axis, brush, colour, decades, legend } from "./chart.js";
+import { Chart, axis, colour, decades, legend, plain } from "./chart.js";
 import { t } from "./context.js";
 import { h } from "./dom.js";
 import { isNonfinite, number } from "./format.js";
 
-const STOPS = ["heat-0", "heat-1", "heat-2", "heat-3", "heat-4"];
+const RAMP = ["heat-0", "heat-1", "heat-2", "heat-3", "heat-4"];
+const OFF_SCALE = ["zero", "inf", "nan"];
 const MAX_DECADES = 7;
-const MONO_WIDTH = 6.7; // of a character of a label
+const LABEL = { length: 42, characterWidth: 6.7 };
 
 /**
  * `values` is by row, then column. `describe(row, column)` gives a tooltip, and `text(row, column)`
- * what a cell says. The scale reaches at least `ceiling`, so that small errors look small.
+ * the lines in a cell. The scale reaches at least `ceiling`, so that small errors look small.
+ * `onBrush(rows, columns)` is given the first and last of each that the user dragged out.
  */
 export function heatmap({ title, rows, columns, values, rowHeight = 18, ceiling = 0, format = number, names = {}, describe, text, onClick, onBrush }) {
-  const scale = logScale(values.flat(), ceiling);
-  const margin = Math.min(300, 14 + MONO_WIDTH * Math.max(...rows.map((row) => row.length))) + (names.y ? 20 : 0);
-  const top = names.x ? 40 : 24;
-  const events = {
-    click: ({ value: [column, row] }) => onClick?.(row, column),
-    brushEnd: ({ areas: [area] }) => area && onBrush(...area.coordRange.toReversed()),
-  };
-  const cells = () =>
-    values.flatMap((line, row) =>
-      line.flatMap((value, column) => {
-        if (value === null) return [];
-        const [fill, ink] = isNonfinite(value) ? [colour(value === "NaN" ? "nan" : "inf"), colour("surface")] : scale.colours(value);
-        const words = text?.(row, column) ?? (isNonfinite(value) && columns.length <= 40 && rowHeight >= 12 ? { NaN: "N" }[value] ?? "∞" : "");
-        return [{ value: [column, row, 0], itemStyle: { color: fill }, label: { show: Boolean(words), color: ink, formatter: () => words } }];
-      }),
-    );
-  const isDense = columns.length > 64 || rowHeight < 10;
-  const mono = { fontFamily: getComputedStyle(document.body).getPropertyValue("--mono") };
-  const chart = new Chart(title, top + 4 + rows.length * rowHeight, events).draw(() => ({
-    grid: { left: margin, right: 8, top, bottom: 4, outerBoundsMode: "none" },
-    xAxis: axis({ type: "category", data: columns, position: "top", name: names.x, nameLocation: "middle", nameGap: 24 }),
-    yAxis: axis({
-      type: "category", data: rows, inverse: true, name: names.y, nameLocation: "middle", nameGap: margin - 16,
-      axisLabel: { ...mono, formatter: (name) => (name.length > 42 ? `…${name.slice(-41)}` : name) },
+  const { least, most = 0 } = decades(values.flat());
+  const highest = Math.max(most, Math.log10(ceiling));
+  const lowest = Math.max(highest - MAX_DECADES, Math.min(highest - 1, least ?? 0));
+  const offScale = (value) => (isNonfinite(value) ? (value === "NaN" ? 2 : 1) : value === 0 ? 0 : null);
+  const onScale = (value) => (value && !isNonfinite(value) ? Math.log10(Math.abs(value)) : null);
+  const hasRoom = columns.length <= 40 && rowHeight >= 12;
+  const words = (value, row, column) => [text?.(row, column) ?? (hasRoom && isNonfinite(value) ? (value === "NaN" ? "N" : "∞") : "")].flat().join("<br>");
+
+  const trace = (level, tokens, zmin, zmax) => ({
+    type: "heatmap", zmin, zmax, showscale: false, hoverongaps: false,
+    z: values.map((line) => line.map(level)),
+    colorscale: tokens.map((token, place) => [place / (tokens.length - 1), colour(token)]),
+    // With neither, Plotly sets a style attribute that our policy refuses. The style sheet undoes the smoothing.
+    ...(columns.length <= 64 && rowHeight >= 10 ? { xgap: 1, ygap: 1 } : { zsmooth: "fast" }),
+    ...(rowHeight >= 12 && {
+      text: values.map((line, row) => line.map((value, column) => (level(value) === null ? "" : words(value, row, column)))),
+      texttemplate: "%{text}",
+      textfont: { size: 10 },
     }),
-    tooltip: { formatter: ({ value: [column, row] }) => describe(row, column) },
-    series: {
-      type: "heatmap", data: cells(), progressive: 0, label: { fontSize: 10, lineHeight: 11 },
-      itemStyle: { borderColor: colour("surface"), borderWidth: isDense ? 0 : 1 },
-      emphasis: { itemStyle: { borderColor: colour("text"), borderWidth: 1 } },
-    },
-    ...(onBrush && brush("rect")),
-  }));
+  });
+  const labels = rows.map((name) => (name.length > LABEL.length ? `…${name.slice(1 - LABEL.length)}` : name));
+  const left = 16 + LABEL.characterWidth * Math.max(...labels.map((name) => name.length)) + (names.y ? 22 : 0);
+  const margin = { l: left, r: 8, t: names.x ? 42 : 22, b: 4, pad: 3 };
+  const handlers = {
+    describe: ({ x, y }) => describe(y, x),
+    onClick: ({ x, y }) => onClick?.(y, x),
+    onZoom: onBrush && (({ x, y }) => onBrush(cellsIn(y, rows.length), cellsIn(x, columns.length))),
+  };
+  const chart = new Chart(title, margin.t + margin.b + rows.length * rowHeight, handlers);
+  chart.draw(() => {
+    const columnWidth = (chart.element.clientWidth - left) / columns.length;
+    const tickfont = { family: getComputedStyle(document.body).getPropertyValue("--mono") };
+    const xaxis = labelledAxis(columns, names.x, (10 + LABEL.characterWidth * columns.at(-1).length) / columnWidth, { side: "top", tickangle: 0 });
+    const yaxis = labelledAxis(labels, names.y, 14 / rowHeight, { range: [rows.length - 0.5, -0.5], tickfont });
+    return { data: [trace(onScale, RAMP, lowest, highest), trace(offScale, OFF_SCALE, 0, 2)], layout: { margin, xaxis, yaxis } };
+  });
   const key = legend([["nan", "NaN"], ["inf", "Inf"], ["zero", "0"], values.flat().includes(null) && ["none", t("no data")]]);
-  key.prepend(h("span", format(10 ** scale.lowest), h("i.ramp"), format(10 ** scale.highest)));
+  key.prepend(h("span", format(10 ** lowest), h("i.ramp"), format(10 ** highest)));
   return h(".heatmap", key, chart.element);
 }
 
-function logScale(values, ceiling) {
-  const { least, most = 0 } = decades(values);
-  const highest = Math.max(most, Math.log10(ceiling));
-  const lowest = Math.max(highest - MAX_DECADES, Math.min(highest - 1, least ?? 0));
-  const channels = (name) => colour(name).match(/[\d.]+/g).map(Number);
-  return {
-    lowest,
-    highest,
-    /** A cell's fill, and an ink that can be read on it. */
-    colours(value) {
-      if (!value) return [colour("zero"), colour("muted")];
-      const share = Math.max(0, (Math.log10(Math.abs(value)) - lowest) / (highest - lowest));
-      const at = Math.min(share * (STOPS.length - 1), STOPS.length - 1.001);
-      const [from, to] = STOPS.slice(Math.floor(at)).map(channels);
-      const [red, green, blue] = from.map((start, n) => Math.round(start + (to[n] - start) * (at % 1)));
-      return [`rgb(${red}, ${green}, ${blue})`, 0.3 * red + 0.59 * green + 0.11 * blue > 140 ? "#10151f" : "#fff"];
-    },
-  };
+/** A label takes the room of so many cells. */
+function labelledAxis(labels, name, room, options) {
+  const tickvals = [...labels.keys()].filter((place) => place % Math.ceil(room) === 0);
+  const ticktext = tickvals.map((place) => plain(labels[place]));
+  const title = { text: name, standoff: 6, font: { size: 11 } };
+  return axis({ showgrid: false, ticks: "", tickvals, ticktext, title, range: [-0.5, labels.length - 0.5], ...options });
 }
+
+const cellsIn = (range, total) => range.map((edge) => Math.max(0, Math.min(Math.round(edge), total - 1))).sort((a, b) => a - b);
