@@ -22,6 +22,7 @@ class Server:
     process: subprocess.Popen
     client: Client
     http: httpx.Client
+    database: str | None = None
 
     def settled(self, path):
         """The run or analysis at that path, once its job has ended."""
@@ -41,7 +42,7 @@ def running_server(data, *flags, command="serve", database=None, env=None, launc
             url = re.search(r"http://\S+(?=/ )", process.stdout.readline())[0]
             with httpx.Client(base_url=url, timeout=120, trust_env=False) as http:
                 http.get("/healthz").raise_for_status()
-                yield Server(url, data, process, Client(url), http)
+                yield Server(url, data, process, Client(url), http, database)
         finally:
             process.terminate()
 

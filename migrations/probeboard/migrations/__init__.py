@@ -18,13 +18,16 @@ def configure(connection: Connection, metadata: MetaData | None = None) -> Confi
     return config
 
 
-def upgrade(connection: Connection) -> None:
-    config = configure(connection)
-    known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+def revisions() -> list[str]:
+    """Oldest first."""
+    return sorted(one.revision for one in ScriptDirectory(Path(__file__).parent).walk_revisions())
+
+
+def upgrade(connection: Connection, revision: str = "head") -> None:
     current = MigrationContext.configure(connection).get_current_revision()
-    if current is not None and current not in known:
+    if current is not None and current not in revisions():
         raise ProbeboardError(
             f"The database was written by a newer Probeboard (revision {current}). "
             "Upgrade Probeboard to open it."
         )
-    command.upgrade(config, "head")
+    command.upgrade(configure(connection), revision)

@@ -1,0 +1,65 @@
+"""Stores a data folder of the present formats, which every later release must open whole.
+
+Run `python -m tools.freeze_format` before releasing a new migration or capture version. It
+replaces the fixture of the last revision, so a revision that is released needs a new one first.
+"""
+
+import shutil
+from json import dumps
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+
+from probeboard import migrations
+from probeboard.collector import Probe
+from tests.support.corpus import Corpus
+from tests.support.frozen import FOLDER, answers_about
+from tests.support.server import Server, running_server
+
+
+def main() -> None:
+    with TemporaryDirectory() as scratch:
+        frozen = Path(scratch, "frozen")
+        with running_server(frozen / "data") as server:
+            answers = fill(server, Path(scratch))
+        (frozen / "answers.json").write_text(dumps(answers))
+        for transient in ("locks", "scratch", "uploads"):
+            shutil.rmtree(frozen / "data" / transient)
+        print(shutil.make_archive(str(FOLDER / migrations.revisions()[-1]), "xztar", frozen))
+
+
+def fill(server: Server, scratch: Path) -> dict[str, Any]:
+    """A live capture, an uploaded one and a dump of msprobe's, with their analyses."""
+    client = server.client
+    capture(scratch / "target", 1e38, server=server.url)
+    capture(scratch / "golden", 1.0)
+    dump = Corpus(scratch)("pt26-dist-nan") / "target"
+    runs = [client.upload(path) for path in (scratch / "target", scratch / "golden", dump)]
+    made = {
+        "runs": runs,
+        "comparisons": [client.compare(runs[0], runs[1])],
+        "overflow-analyses": [client.overflow(run) for run in (runs[0], runs[2])],
+    }
+    answers = {}
+    for collection, subjects in made.items():
+        for subject in subjects:
+            answers.update(answers_about(server.http, collection, subject))
+    return answers
+
+
+def capture(folder: Path, scale: float, **options: Any) -> None:
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.GELU(), torch.nn.Linear(4, 2))
+    model.get_parameter("2.weight").data *= scale
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    with Probe(model, folder, tensors=True, **options) as probe:
+        for _ in range(2):
+            with probe.step():
+                model(torch.randn(3, 4)).square().mean().backward()
+                optimizer.step()
+
+
+if __name__ == "__main__":
+    main()
