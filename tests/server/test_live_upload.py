@@ -54,6 +54,21 @@ def test_a_run_grows_and_is_live_until_it_is_closed(server, folder, caplog):
     assert warnings_of(caplog) == []
 
 
+def test_a_run_is_compared_with_the_pinned_one_once_it_has_ended(
+    server, folder, tmp_path, monkeypatch
+):
+    golden = server.client.upload(write_steps(tmp_path / "pinned", [1, 2]), project=folder.name)
+    server.http.patch(f"/api/v1/runs/{golden['id']}", json={"pinned": True}).raise_for_status()
+    monkeypatch.setenv("PROBEBOARD_PROJECT", folder.name)
+    live = LiveUpload(folder, server.url)
+    publish(live, folder, [1])
+    wait_for(lambda: server.client.get("/runs", project=folder.name)["items"][0]["steps"] == 1)
+    publish(live, folder, [2], wrong_at=2)
+    live.close()
+    (comparison,) = wait_for(lambda: list(server.client.items("/comparisons", run=golden["id"])))
+    assert server.settled(f"/comparisons/{comparison['id']}")["result"]["suspects"][0]["step"] == 2
+
+
 def test_ranks_fill_one_run(server, folder, caplog):
     def train(rank):
         live = LiveUpload(folder, server.url)

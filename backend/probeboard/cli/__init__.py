@@ -10,6 +10,7 @@ from probeboard.cli.output import Commands
 _MODULES = {
     "compare": "analyse",
     "overflow": "analyse",
+    "inspect": "inspect",
     "serve": "server",
     "demo": "server",
     "upload": "remote",

@@ -21,15 +21,24 @@ server_option = click.option(
 @click.argument("path", type=click.Path(path_type=Path))
 @server_option
 @click.option("--name", help="The run's name.  [default: the folder's]")
+@click.option(
+    "--project",
+    envvar="PROBEBOARD_PROJECT",
+    help="The run's project. It is compared with the run pinned there.",
+)
 @click.option("--no-tensors", is_flag=True, help="Leave saved tensors out.")
 @json_option
-def upload(path: Path, server: str, name: str | None, no_tensors: bool, as_json: bool) -> None:
+def upload(
+    path: Path, server: str, name: str | None, project: str | None, no_tensors: bool, as_json: bool
+) -> None:
     """Upload the dump at PATH, and wait until it is ready.
 
     If an upload of it was cut short, live or not, this sends only what is missing.
     """
     with progress_bar("Uploading", "B") as progress:
-        run = Client(server).upload(path, name, tensors=not no_tensors, progress=progress)
+        run = Client(server).upload(
+            path, name, project=project, tensors=not no_tensors, progress=progress
+        )
     for warning in run["warnings"]:
         click.echo(f"warning: {warning}", err=True)
     click.echo(json.dumps(run, indent=2) if as_json else f"Run {run['id']} is ready: {run['name']}")

@@ -15,12 +15,12 @@ class Intake:
         self.uploads = Uploads(files.uploads)
         self._database, self._files, self._quota = database, files, quota
 
-    def add_files(self, name: str, label: str, folder: Path) -> int:
+    def add_files(self, name: str, label: str, folder: Path, project: str | None) -> int:
         """Queue the import of a folder in the scratch space, which the run takes over."""
         size = size_of(folder)
         self.require_room(size)
         with self._database.writing() as connection:
-            run = runs.create(connection, name, label, None, None)
+            run = runs.create(connection, name, label, None, None, project)
             self._files.adopt(run, folder, size)
         return run
 
@@ -72,7 +72,9 @@ class Intake:
             if any(manifest.starts):
                 raise ConflictError("The run that this upload adds to was deleted.")
             with self._database.writing() as connection:
-                run = runs.create(connection, manifest.name, manifest.label, None, identity)
+                run = runs.create(
+                    connection, manifest.name, manifest.label, None, identity, manifest.project
+                )
                 if grows := manifest.key is not None:
                     jobs.grow(connection, runs.job_of(connection, run), live=live)
                 self._files.adopt(run, self.uploads.folder(upload), manifest.size, grows=grows)

@@ -28,7 +28,6 @@ from probeboard.store.schema import analyses, jobs, runs, task_summaries
 class JobKind(str, Enum):
     IMPORT = "import"
     COMPARISON = "comparison"
-    OVERFLOW = "overflow"
     ANALYSIS = "analysis"
 
 
@@ -44,6 +43,7 @@ ACTIVE = (JobStatus.QUEUED.value, JobStatus.RUNNING.value)
 STATE_COLUMNS = jobs.c["status", "error", "tasks_done", "tasks_total", "created_at", "live_until"]
 
 _QUEUED = {"status": JobStatus.QUEUED.value, "lease_owner": None}
+_STRAGGLE_SECONDS = 2.0
 _LIVE_SECONDS = 100.0  # a collector that is heard from less often has died
 
 
@@ -229,6 +229,9 @@ def grow(connection: Connection, job: int, *, live: bool) -> None:
     connection.execute(
         this.where(jobs.c.status.not_in(ACTIVE)).values(**_QUEUED, error=None, attempts=0)
     )
+    if not live:  # the first rank has ended, so let the others' last steps into the same round
+        ending = this.where(jobs.c.lease_owner.is_(None), jobs.c.live_until > time.time())
+        connection.execute(ending.values(lease_until=time.time() + _STRAGGLE_SECONDS))
     set_live(connection, job, live)
 
 

@@ -27,6 +27,7 @@ class Manifest:
     name: str
     label: str  # the name of the folder or file that the user chose
     files: Sequence[ManifestFile]
+    project: str | None = None
     key: str | None = None  # uploads with one key add to one growing run
     starts: Sequence[int] = ()  # by file, the offset up to which that run needs nothing
 

@@ -45,12 +45,12 @@ class Store:
             cause = error.orig if isinstance(error, DBAPIError) else error
             raise ProbeboardError(f"{where}: it cannot be opened. {cause}") from None
 
-    def add_files(self, name: str, label: str, folder: Path) -> int:
-        return self.intake.add_files(name, label, folder)
+    def add_files(self, name: str, label: str, folder: Path, project: str | None = None) -> int:
+        return self.intake.add_files(name, label, folder, project)
 
-    def add_in_place(self, name: str, path: Path) -> int:
+    def add_in_place(self, name: str, path: Path, project: str | None = None) -> int:
         with self.database.writing() as connection:
-            return runs.create(connection, name, str(path), path, None)
+            return runs.create(connection, name, str(path), path, None, project)
 
     def open_dump(self, run: int) -> Dump:
         """The run's dump. Of a growing run, it lists only the snapshots that are imported."""
@@ -85,7 +85,7 @@ class Store:
                 return True
             jobs.forget_tasks(connection, job)
             if not _is_import(connection, job):
-                delete_pairings(connection, analyses.of_job(connection, job)[0])
+                delete_pairings(connection, analyses.of_job(connection, job).id)
                 return True
             run = runs.of_job(connection, job)
             for reader in analyses.jobs_reading(connection, run):
@@ -108,7 +108,7 @@ class Store:
             delete_traces(connection, run)
             jobs.restart(connection, job)
 
-    def delete_analysis(self, kind: JobKind, analysis: int) -> None:
+    def delete_analysis(self, kind: str, analysis: int) -> None:
         with self.database.writing(alone=True) as connection:
             _delete_analysis(connection, analyses.job_of(connection, kind, analysis))
 
@@ -137,12 +137,12 @@ def _is_import(connection: Connection, job: int) -> bool:
 
 
 def _restart_analysis(connection: Connection, job: int) -> None:
-    delete_pairings(connection, analyses.of_job(connection, job)[0])
+    delete_pairings(connection, analyses.of_job(connection, job).id)
     connection.execute(update(schema.analyses).filter_by(job_id=job).values(result=null()))
     jobs.restart(connection, job)
 
 
 def _delete_analysis(connection: Connection, job: int) -> None:
-    delete_pairings(connection, analyses.of_job(connection, job)[0])
+    delete_pairings(connection, analyses.of_job(connection, job).id)
     connection.execute(delete(schema.analyses).filter_by(job_id=job))
     jobs.remove(connection, job)

@@ -15,12 +15,17 @@ def main() -> int:
     parser.add_argument("path", help="a dump's folder, or an archive of it")
     parser.add_argument("--server", required=True, help="the server's address")
     parser.add_argument("--name", help="the run's name; by default the folder's")
+    parser.add_argument("--project", help="the run's project")
     parser.add_argument("--no-tensors", action="store_true", help="leave saved tensors out")
     parser.add_argument("--json", action="store_true", help="print the run as JSON")
     options = parser.parse_args(sys.argv[2:] if sys.argv[1:2] == ["upload"] else None)
     try:
         run = Client(options.server).upload(
-            options.path, options.name, tensors=not options.no_tensors, progress=_show_progress
+            options.path,
+            options.name,
+            project=options.project,
+            tensors=not options.no_tensors,
+            progress=_show_progress,
         )
     except ProbeboardError as error:
         print(f"error: {error}", file=sys.stderr)

@@ -35,6 +35,7 @@ class Client:
         path: str | os.PathLike[str],
         name: str | None = None,
         *,
+        project: str | None = None,
         tensors: bool = True,
         wait: bool = True,
         progress: Callable[[int, int], None] | None = None,
@@ -44,9 +45,11 @@ class Client:
         `progress` is called with the bytes that the server has and the bytes in all.
         """
         header, files = gather(Path(path), name, tensors)
-        run = upload(self._transport, header, files, progress)
-        if name and "key" in header:  # a live upload may have named it already
-            run = self.rename_run(run, name)
+        run = upload(self._transport, {**header, "project": project}, files, progress)
+        given = {"name": name, "project": project}
+        changes = {field: value for field, value in given.items() if value and value != run[field]}
+        if changes and "key" in header:  # the live upload made the run, with a name of its own
+            run = self._transport.request("PATCH", f"/runs/{run['id']}", changes)
         return self._follow("runs", run, wait)
 
     def register(self, path: str, name: str | None = None, *, wait: bool = True) -> Json:

@@ -126,6 +126,7 @@ class LiveUpload:
             for path, size in batch.items()
         ]
         header = {**identity._asdict(), "label": self._folder.name or "dump", "run": self._run}
+        header["project"] = os.environ.get("PROBEBOARD_PROJECT") or None
         self._run = upload(self._transport, header, files, live=live)["id"]
 
     def _read_identity(self) -> Identity:

@@ -27,7 +27,11 @@ def set_live(app: App, id: Id, request: Liveness) -> None:
     """Say that a growing run has a collector, which holds for 100 seconds, or that it has none."""
     try:
         with app.store.database.writing() as connection:
-            jobs.set_live(connection, runs.job_of(connection, id), request.live)
+            job = runs.job_of(connection, id)
+            if request.live:
+                jobs.set_live(connection, job, True)
+            elif jobs.is_growing(connection, job):
+                jobs.grow(connection, job, live=False)  # a last round, which ends the run
     except NotFoundError:
         raise GoneError(f"Run {id} was deleted on the server.") from None
 

@@ -32,6 +32,7 @@ class UploadRequest(BaseModel):
     name: Name | None = Field(None, description="The run's name; by default from `label`.")
     label: Name = Field(description="The name of the folder or archive, for messages.")
     files: list[ManifestFile] = Field(min_length=1, max_length=MAX_FILES)
+    project: Name | None = None
     key: str | None = Field(None, pattern=_HEX, description="Uploads with one key grow one run.")
     run: IdField | None = Field(None, description="That run, once known, to learn of its deletion.")
 
@@ -45,7 +46,7 @@ class UploadState(BaseModel):
 def begin_upload(app: App, request: UploadRequest) -> UploadState:
     """Begin or resume an upload. The answer lists what the server still lacks."""
     name = request.name or archives.stem(request.label)
-    manifest = Manifest(name, request.label, request.files, request.key)
+    manifest = Manifest(name, request.label, request.files, request.project, request.key)
     if manifest.size > (limit := app.settings.max_upload_bytes):
         raise TooLargeError(f"{manifest.label}: it is larger than the limit of {limit:,} bytes.")
     upload, missing = app.store.intake.begin(manifest, request.run)

@@ -3,12 +3,14 @@
 from functools import partial
 
 from pydantic import TypeAdapter
+from sqlalchemy import Connection
 
 from probeboard.analysis.results import abridge
 from probeboard.jobs.tasks import Plan, Work, Write
-from probeboard.store import Store, runs
+from probeboard.store import Store, projects, runs
+from probeboard.store.jobs import JobStatus
 from probeboard.store.traces import write_trace
-from probeboard.trace import Snapshot
+from probeboard.trace import Dump, Snapshot
 
 _WARNINGS = TypeAdapter(list[str])
 
@@ -20,10 +22,17 @@ def plan(store: Store, job: int) -> Plan:
 
     def reduce(summaries: list[str]) -> Write:
         found = [text for summary in summaries for text in _WARNINGS.validate_json(summary)]
-        return partial(runs.describe, run=run, dump=dump, warnings=abridge(dump.warnings + found))
+        return partial(_describe, run, dump, abridge(dump.warnings + found), store.files.size(run))
 
     work: list[Work] = [partial(_import, run, snapshot) for snapshot in dump.snapshots]
     return Plan(work, reduce, [f"{one.step} {one.rank} {one.size}" for one in dump.snapshots])
+
+
+def _describe(run: int, dump: Dump, warnings: list[str], size: int, connection: Connection) -> None:
+    runs.describe(connection, run, dump, warnings, size)
+    state = runs.get(connection, run)
+    if state.status is JobStatus.DONE and not state.live:
+        projects.compare_with_pinned(connection, run)
 
 
 def _import(run: int, snapshot: Snapshot) -> tuple[bytes, Write]:
