@@ -28,6 +28,7 @@ from probeboard.store.schema import analyses, jobs, runs, task_summaries
 class JobKind(str, Enum):
     IMPORT = "import"
     COMPARISON = "comparison"
+    OVERFLOW = "overflow"
     ANALYSIS = "analysis"
 
 

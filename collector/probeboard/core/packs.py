@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 PACK_BYTES = 16 << 20  # of data; what clients aim for
 MAX_PACK_BYTES = 64 << 20  # what a server accepts
+MAX_TABLE_BYTES = 4 << 20  # parsed, a table takes many times its size
 OVERLAP_BYTES = 1024  # of a growing file are compared, to see that it is still the same file
 CHECKSUM_HEADER = "X-Pack-CRC32"
 
@@ -43,9 +44,11 @@ def read_pack(pack: bytes) -> list[tuple[Piece, memoryview]]:
     """Raises ValueError if the pack is malformed."""
     try:
         at = _LENGTH.size + _LENGTH.unpack_from(pack)[0]
+        if at > MAX_TABLE_BYTES:
+            raise ValueError
         pieces = [Piece(*entry) for entry in json.loads(pack[_LENGTH.size : at])]
     except (struct.error, TypeError, ValueError, RecursionError):
-        raise ValueError("its table is malformed") from None
+        raise ValueError(f"its table is malformed, or over {MAX_TABLE_BYTES >> 20} MiB") from None
     if not all(type(number) is int and number >= 0 for piece in pieces for number in piece):
         raise ValueError("its table holds something other than counts")
     if at + sum(piece.size for piece in pieces) != len(pack):
