@@ -77,7 +77,7 @@ def runs_for(tool: str) -> list[Run]:
 
 
 def _record(tool: str, run: Run, folder: Path) -> None:
-    unfinished = folder.with_name("unfinished")
+    unfinished = folder.with_name(f"{folder.name}.unfinished")
     shutil.rmtree(unfinished, ignore_errors=True)
     with (folder.parent / "log").open("a") as log, redirect_stdout(log):
         TOOLS[tool](run, unfinished)

@@ -8,8 +8,11 @@ import numpy as np
 
 from probeboard.analysis import causality
 from probeboard.analysis.across_ranks import first_hand_findings
+from probeboard.analysis.across_steps import with_history
 from probeboard.analysis.align import Alignment, align, common_misses
-from probeboard.analysis.diagnose import Diagnosis, Finding, Status, diagnose
+from probeboard.analysis.align.alignment import invert
+from probeboard.analysis.align.mappings import NO_MAPPINGS
+from probeboard.analysis.diagnose import Diagnosis, Finding, History, Status, diagnose
 from probeboard.analysis.measure import Measures, measure
 from probeboard.analysis.measure.measures import discard_damaged
 from probeboard.analysis.options import NO_OPTIONS, CompareOptions
@@ -22,7 +25,7 @@ from probeboard.analysis.results import (
 )
 from probeboard.analysis.snapshots import SnapshotPairs
 from probeboard.trace import Trace, ValueKind
-from probeboard.trace.arrays import ABSENT
+from probeboard.trace.arrays import ABSENT, Floats, take
 from probeboard.trace.garbage import collection_paused
 
 
@@ -43,12 +46,14 @@ class ComparisonSummary:
     step: int
     rank: int
     findings: list[Finding]
+    history: History
     counts: Counts
     coverage: Coverage
     differs: bool
     complete: bool
     warnings: list[str]
-    misses: dict[str, str]  # lines of mapping files that matched nothing
+    remarks: dict[str, str]  # by topic; only a run's first on each is passed on
+    misses: dict[str, str]  # mapping lines and rules that matched nothing
     events: list[causality.Event]
 
 
@@ -72,6 +77,7 @@ class TraceComparison:
             step=target.step,
             rank=target.rank,
             findings=self.diagnosis.findings,
+            history=self.diagnosis.history,
             counts=counts,
             coverage=self._coverage(),
             differs=tally[Status.NOISE] > 0,
@@ -79,7 +85,8 @@ class TraceComparison:
             warnings=abridge(
                 [*target.warnings, *golden.warnings, *self.measures.unreadable.values()]
             ),
-            misses=self.alignment.misses,
+            remarks=self.diagnosis.remarks,
+            misses=self.alignment.misses | self.diagnosis.misses,
             events=causality.events_of(target),
         )
 
@@ -88,7 +95,9 @@ class TraceComparison:
         is_own_work = (alignment.call_column("repeats") == ABSENT) & ~alignment.call_column(
             "artefact"
         )
-        counted = is_own_work[alignment.node]
+        counted = is_own_work[alignment.node] & (
+            alignment.paired | ~alignment.bridged[alignment.node]
+        )
         tensors = counted & (alignment.slot_column("kind") == ValueKind.TENSOR)
         sides = (alignment.target_slot != ABSENT, alignment.golden_slot != ABSENT)
         checked = alignment.paired & ~np.isin(status, (Status.UNCHECKED, Status.UNREADABLE))
@@ -110,10 +119,22 @@ def compare_traces(
     with collection_paused():
         alignment = align(target, golden, options.mappings)
     measures = measure(alignment)
+    healthy = None if baseline is None else _baseline_errors(alignment, baseline, options)
     while True:
-        diagnosis = diagnose(alignment, measures)
+        diagnosis = diagnose(alignment, measures, options.rules, healthy)
         if not discard_damaged(alignment, measures, (found.row for found in diagnosis.findings)):
             return TraceComparison(alignment, measures, diagnosis)
+
+
+def _baseline_errors(alignment: Alignment, baseline: Trace, options: CompareOptions) -> Floats:
+    """By row, the baseline's error against the same golden value; NaN where it has none."""
+    # The baseline may be named like the target or like the golden run.
+    with collection_paused():
+        choices = [options.mappings, NO_MAPPINGS][: 1 + (options.mappings != NO_MAPPINGS)]
+        aligned = [align(baseline, alignment.golden, mappings) for mappings in choices]
+    best = max(aligned, key=lambda one: one.paired.sum())
+    row_of_slot = invert(best.golden_slot, len(alignment.golden.slots))
+    return take(measure(best).error, take(row_of_slot, alignment.golden_slot, ABSENT), np.nan)
 
 
 def conclude(pairs: SnapshotPairs, summaries: Sequence[ComparisonSummary]) -> ComparisonResult:
@@ -122,6 +143,8 @@ def conclude(pairs: SnapshotPairs, summaries: Sequence[ComparisonSummary]) -> Co
     counts = Counts(*map(sum, zip(*(astuple(one.counts) for one in summaries), strict=True)))
     coverage = Coverage(*map(sum, zip(*(astuple(one.coverage) for one in summaries), strict=True)))
     warnings = [*pairs.warnings, *(warning for one in summaries for warning in one.warnings)]
+    remarks = {topic: text for one in reversed(summaries) for topic, text in one.remarks.items()}
+    warnings += remarks.values()
     warnings += common_misses(one.misses for one in summaries)
     shortfall = _shortfall(coverage)
     suspects = [finding.suspect for finding in _first_findings(summaries)]
@@ -152,11 +175,26 @@ def _shortfall(coverage: Coverage) -> str | None:
 
 
 def _first_findings(summaries: Sequence[ComparisonSummary]) -> list[Finding]:
-    """Those of the first step that has any: later steps inherit its weights."""
-    for _, of_step in groupby(summaries, key=lambda summary: summary.step):
+    """Those of the first step in which a fault takes effect: later steps inherit its weights."""
+    earlier: dict[int, tuple[int, History]] = {}
+    without_effect: list[Finding] = []
+    for step, of_step in groupby(summaries, key=lambda summary: summary.step):
         ranks = list(of_step)
-        if any(one.findings for one in ranks):
-            findings = {one.rank: one.findings for one in ranks}
-            events = {one.rank: one.events for one in ranks}
-            return first_hand_findings(findings, events)[:MAX_SUSPECTS]
-    return []
+        findings = {
+            one.rank: with_history(one.findings, step, one.history, earlier.get(one.rank))
+            for one in ranks
+        }
+        earlier |= {one.rank: (step, one.history) for one in ranks}
+        if not any(findings.values()):
+            continue
+        ranked = first_hand_findings(findings, {one.rank: one.events for one in ranks})
+        if any(finding.spreads for finding in ranked):
+            return [*ranked, *(one for one in without_effect if not _is_among(one, ranked))][
+                :MAX_SUSPECTS
+            ]
+        without_effect = without_effect or ranked
+    return without_effect[:MAX_SUSPECTS]
+
+
+def _is_among(finding: Finding, findings: list[Finding]) -> bool:
+    return any(finding.suspect.call == other.suspect.call for other in findings)

@@ -1,4 +1,4 @@
-"""Where each value of a trace came from, as far as its statistics can tell."""
+"""Where each value of a trace came from, from recorded edges or else from its statistics."""
 
 from functools import cached_property
 
@@ -46,6 +46,8 @@ class Flow:
     @cached_property
     def producer(self) -> Ints:
         """For each slot, the latest earlier output that holds the same value."""
+        if self.trace.slots.has_edges:
+            return self.trace.slots.producer
         order = np.argsort(self.fingerprint, kind="stable")
         ordered = self.fingerprint[order]
         is_output = self.trace.slots.role[order] == Role.OUTPUT
@@ -74,6 +76,10 @@ class Flow:
             learns = slots.by_form(lambda form: form.key != "0" and bool(form.requires_grad), bool)
             found = taken & weighted[slots.call] & learns & (self.producer == ABSENT)
             return np.where(found, np.arange(len(slots)), ABSENT)
+        if slots.has_edges:
+            parameter = np.where(taken, slots.parameter, ABSENT)
+            parameter[declared] = declared
+            return parameter
         owner = np.full(len(slots) + 1, ABSENT)
         owner[self.fingerprint[declared[::-1]]] = declared[::-1]
         owner[ABSENT] = ABSENT

@@ -6,6 +6,7 @@ from enum import Enum
 from typing import Literal, TypeAlias, TypedDict
 
 from probeboard.analysis.reasons import Language, Parameter, Sentence, render, templates
+from probeboard.analysis.reasons.verdicts import Headline
 from probeboard.trace import Phase, Trace
 from probeboard.trace.arrays import ABSENT
 from probeboard.trace.stacks import user_frame
@@ -28,6 +29,7 @@ class Verdict(str, Enum):
     DIVERGED = "diverged"
     CLEAN = "clean"
     OVERFLOW = "overflow"
+    FAILED = "failed"
     INCONCLUSIVE = "inconclusive"
 
 
@@ -180,6 +182,10 @@ class Result:
     verdict: Verdict
     suspects: list[Suspect] = field(default_factory=list)  # the likeliest cause first
     warnings: list[str] = field(default_factory=list)
+
+    @property
+    def headline(self) -> Sentence:
+        return Headline[self.verdict.name]
 
 
 @dataclass(frozen=True, kw_only=True)

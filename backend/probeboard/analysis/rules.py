@@ -5,8 +5,6 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import yaml
-
 from probeboard.core.errors import InputError
 from probeboard.trace import Phase
 
@@ -35,30 +33,39 @@ class Rules:
     rules: tuple[Rule, ...] = ()  # where several cover a value, the last one holds
 
 
+NO_RULES = Rules()
+
+
 def parse_rules(text: str | bytes, label: str) -> Rules:
     """Raises InputError, naming `label` and the rule at fault."""
     try:
-        # Every scalar stays text, or YAML 1.1 would read the module `1.10` as the number 1.1.
-        document = yaml.load(text, _StrictLoader) or {}
+        document = _load(text) or {}
         _check_keys(document, ("tolerances", "ignore"), "the file")
         rules = [
             _rule(entry, section, number)
             for section in ("tolerances", "ignore")
             for number, entry in enumerate(_entries(document, section), 1)
         ]
-    except yaml.YAMLError as error:
-        raise InputError(label, f"it is not valid YAML ({' '.join(str(error).split())})") from None
     except ValueError as error:
         raise InputError(label, str(error)) from None
     return Rules(label, tuple(rules))
 
 
-class _StrictLoader(yaml.BaseLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        mapping = super().construct_mapping(node, deep)
-        if len(mapping) < len(node.value):
-            raise ValueError(f"a key is given twice near line {node.start_mark.line + 1}")
-        return mapping
+def _load(text: str | bytes) -> Any:
+    import yaml  # most runs have no rules, and should not wait for it
+
+    # Every scalar stays text, or YAML 1.1 would read the module `1.10` as the number 1.1.
+    class Loader(yaml.BaseLoader):
+        def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+            mapping = super().construct_mapping(node, deep)
+            if len(mapping) < len(node.value):
+                raise ValueError(f"a key is given twice near line {node.start_mark.line + 1}")
+            return mapping
+
+    try:
+        return yaml.load(text, Loader)
+    except yaml.YAMLError as error:
+        raise ValueError(f"it is not valid YAML ({' '.join(str(error).split())})") from None
 
 
 def _entries(document: dict[str, object], section: str) -> list[object]:

@@ -63,7 +63,8 @@ def shared_content(target: Dump, golden: Dump) -> Content:
     """The richest thing that both dumps record. It chooses the table's columns."""
     shared = target.content & golden.content
     return next(
-        (c for c in (Content.TENSORS, Content.CHECKSUMS) if c in shared), Content.STATISTICS
+        (c for c in (Content.TENSORS, Content.CHECKSUMS, Content.SKETCHES) if c in shared),
+        Content.STATISTICS,
     )
 
 
@@ -100,6 +101,8 @@ class _Columns:
         yield "Result", results
         yield "Err_message", messages
         yield from self._judgement()
+        if content is not Content.STATISTICS:
+            yield from self._estimates()
         if content is Content.TENSORS:
             yield from self._element_counts()
         yield "NPU_Stack_Info", self._stacks()
@@ -178,6 +181,12 @@ class _Columns:
         yield "Evidence", objects(evidence.name.lower() for evidence in Evidence)[measures.evidence]
         modules = objects(module or "" for module in self._alignment.call_column("module"))
         yield "Module", modules[self._alignment.node]
+
+    def _estimates(self) -> Iterator[tuple[str, Column]]:
+        measures = self._comparison.measures
+        sketched = measures.evidence == Evidence.SKETCH
+        yield "Estimated RelativeL2Err", Numbers(measures.error, sketched)
+        yield "Estimated Cosine", Numbers(measures.cosine, sketched & ~np.isnan(measures.cosine))
 
     def _element_counts(self) -> Iterator[tuple[str, Column]]:
         measured = self._comparison.measures.evidence == Evidence.TENSOR

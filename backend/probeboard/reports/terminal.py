@@ -2,10 +2,15 @@
 
 from collections.abc import Iterator
 
-from probeboard.analysis.reasons.verdicts import Headline
-from probeboard.analysis.results import ComparisonResult, OverflowResult, Result, Site, Verdict
+from probeboard.analysis.results import ComparisonResult, OverflowResult, Result, Site, Suspect
 
-HEADLINES = {verdict: Headline[verdict.name].template() for verdict in Verdict}
+_IN_FULL = 3  # further suspects get a line each; --json has all of every one
+_BASES = {
+    "checksum": ", from checksums",
+    "statistics": ", from statistics",
+    "sketch": ", estimated from sketches",
+    "tensor": ", from tensors",
+}
 
 
 def describe(result: Result) -> str:
@@ -13,16 +18,32 @@ def describe(result: Result) -> str:
 
 
 def _lines(result: Result) -> Iterator[str]:
-    yield f"{result.verdict.value}: {HEADLINES[result.verdict]}"
+    yield f"{result.verdict.value}: {result.headline.template()}"
     for number, suspect in enumerate(result.suspects, 1):
-        yield ""
-        yield f"{number}. {suspect.module or suspect.call} ({suspect.kind.value})"
-        yield f"   {suspect.reason}"
-        yield f"   {suspect.call}, {_place(suspect)}"
-        if source := suspect.source:
-            yield f"   {source.path}:{source.line}  {source.code}"
+        yield from [""] * (number <= _IN_FULL + 1)
+        yield f"{number}. {suspect.module or suspect.call} ({_qualities(suspect)})"
+        if number <= _IN_FULL:
+            yield from (f"   {line}" for line in _particulars(suspect))
     notes = [*_notes(result), *(f"warning: {warning}" for warning in result.warnings)]
     yield from ["", *notes] if notes else []
+
+
+def _qualities(suspect: Suspect) -> str:
+    if suspect.confidence is None:
+        return suspect.kind.value
+    basis = _BASES.get(suspect.evidence or "", "")
+    return f"{suspect.kind.value}; {suspect.confidence.value} confidence{basis}"
+
+
+def _particulars(suspect: Suspect) -> Iterator[str]:
+    yield suspect.reason
+    yield f"{suspect.call}, {_place(suspect)}"
+    if source := suspect.source:
+        yield f"{source.path}:{source.line}  {source.code}"
+    if suspect.consequences:
+        yield f"Later values that differ because of it: {suspect.consequences:,}."
+    if suspect.next_step:
+        yield f"Next: {suspect.next_step.text}"
 
 
 def _notes(result: Result) -> Iterator[str]:

@@ -1,21 +1,29 @@
-"""Picks, from all the rows beyond their bounds, those where a difference is born."""
+"""Holds each row to its bound, and names the calls where differences are born."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 import numpy as np
 
 from probeboard.analysis.align import Alignment
-from probeboard.analysis.diagnose import tolerance
-from probeboard.analysis.diagnose.explain import explain, explain_one_sided
+from probeboard.analysis.diagnose import graph, tolerance, weights
+from probeboard.analysis.diagnose.alarms import Alarm, Sign
+from probeboard.analysis.diagnose.arguments import argument_alarms, changed_arguments
+from probeboard.analysis.diagnose.bias import Biases
+from probeboard.analysis.diagnose.births import births_among
+from probeboard.analysis.diagnose.calibration import apply_rules, calibrated
 from probeboard.analysis.diagnose.facts import Facts
-from probeboard.analysis.measure import Evidence, Measures
-from probeboard.analysis.results import MAX_SUSPECTS, Suspect
-from probeboard.trace import CallKind, Phase
-from probeboard.trace.arrays import ABSENT, Bools, Floats, Ints, take
-
-# After the first fault, another must stand out this far to count as independent of it.
-_INDEPENDENCE = 20.0
+from probeboard.analysis.diagnose.findings import Finding, findings_of, structural_findings
+from probeboard.analysis.diagnose.history import History, history_of
+from probeboard.analysis.diagnose.noise import FLOAT32_NOISE, Noise
+from probeboard.analysis.diagnose.remarks import remarks_on
+from probeboard.analysis.diagnose.rewrites import without_effect
+from probeboard.analysis.diagnose.updates import update_alarms
+from probeboard.analysis.measure import Measures
+from probeboard.analysis.rules import NO_RULES, Rules
+from probeboard.trace import CallKind
+from probeboard.trace.arrays import ABSENT, Bools, Floats, Ints
 
 
 class Status(IntEnum):
@@ -32,129 +40,110 @@ class Status(IntEnum):
 
 
 @dataclass(frozen=True)
-class Finding:
-    suspect: Suspect
-    node: int
-    row: int  # ABSENT for a call that only one side has
-    position: int  # the last target call at or before the node, to order it among ranks
-
-
-@dataclass(frozen=True)
 class Diagnosis:
     status: Ints  # by row
-    bound: Floats
+    bound: Floats  # the error that rounding explains
     findings: list[Finding]  # the likeliest cause first
+    history: History
+    remarks: dict[str, str] = field(default_factory=dict)  # on what is no fault, by topic
+    misses: dict[str, str] = field(default_factory=dict)  # rules that matched nothing
 
 
-def diagnose(alignment: Alignment, measures: Measures) -> Diagnosis:
+def diagnose(
+    alignment: Alignment,
+    measures: Measures,
+    rules: Rules = NO_RULES,
+    baseline: Floats | None = None,
+) -> Diagnosis:
+    """`baseline` is a known-good run's error in each row; NaN where it has none."""
     facts = Facts(alignment, measures)
-    bound = tolerance.bounds(facts)
-    beyond = facts.judged & ((measures.error > bound) | _weights_with_other_bits(facts))
-    births = _births(facts, beyond, bound)
-    position = np.maximum.accumulate(alignment.target_call)
+    noise = Noise(facts, facts.comparable & ~without_effect(facts), weights.hidden_drift(facts))
+    changed = changed_arguments(facts, noise)
+    bound = np.where(
+        facts.is_parameter, weights.weight_bounds(facts, noise), tolerance.bounds(facts, noise)
+    )
+    if baseline is not None:
+        bound = calibrated(facts, noise, bound, baseline)
+    ruled, misses = apply_rules(facts, rules)
+    is_ruled, is_ignored = ~np.isnan(ruled), np.isinf(ruled)
+    bound = np.where(is_ruled, ruled, bound)
 
-    findings = []
-    for row in births:
-        suspect, node = explain(facts, row, float(bound[row]))
-        findings.append(Finding(suspect, node, row, int(position[node])))
-    if not (len(alignment.target.slots) and len(alignment.golden.slots)):
-        findings = [
-            Finding(explain_one_sided(alignment, node), node, ABSENT, int(position[node]))
-            for node in _structural_differences(alignment)
-        ]
+    alarms = [
+        *_error_alarms(facts, noise, bound, is_ruled),
+        *argument_alarms(facts, changed & ~is_ignored),
+    ]
+    alarms += [one for one in _finer_alarms(facts, noise, baseline) if not is_ruled[one.row]]
+    births = births_among(facts, noise, _with_graph_cut(facts, alarms, is_ignored))
+
+    bound = np.where(is_ruled, bound, _as_if_healthy(facts, noise, bound, births))
+    bound[facts.is_argument] = np.where(
+        changed, FLOAT32_NOISE, np.maximum(facts.error, FLOAT32_NOISE)
+    )[facts.is_argument]
+    inherited = noise.judged & ~facts.is_argument & (measures.error > bound)
+    if len(alignment.target.slots) and len(alignment.golden.slots):
+        findings = findings_of(facts, noise, changed, births, inherited)
+    else:
+        findings = structural_findings(alignment)
 
     status = np.select(
-        [alignment.golden_slot == ABSENT, alignment.target_slot == ABSENT, beyond, ~facts.judged],
-        [Status.TARGET_ONLY, Status.GOLDEN_ONLY, Status.INHERITED, Status.UNCHECKED],
+        [
+            alignment.golden_slot == ABSENT,
+            alignment.target_slot == ABSENT,
+            ~noise.judged,
+            inherited,
+        ],
+        [Status.TARGET_ONLY, Status.GOLDEN_ONLY, Status.UNCHECKED, Status.INHERITED],
         np.where(measures.differs, Status.NOISE, Status.EQUAL),
     ).astype(np.int8)
     status[list(measures.unreadable)] = Status.UNREADABLE
-    status[births] = Status.BORN
-    return Diagnosis(status, bound, findings)
+    status[[birth.row for birth in births if alignment.paired[birth.row]]] = Status.BORN
+    history = history_of(facts, noise, is_ruled, baseline)
+    return Diagnosis(status, bound, findings, history, remarks_on(facts, noise, births), misses)
 
 
-def _weights_with_other_bits(facts: Facts) -> Bools:
-    """Before any update, a weight of the same dtype has no excuse for a single element."""
-    if facts.alignment.target.step:
-        return np.zeros(len(facts.alignment), bool)
-    differ = facts.measures.other_checksum.copy()
-    ours, theirs = facts.alignment.slot_columns("dtype", None)
-    for row, metrics in facts.measures.metrics.items():
-        differ[row] = ours[row] == theirs[row] and metrics.max_relative > 4 * facts.roundoff[row]
-    # A widened copy has the same dtype on both sides though the weights do not.
-    slots = facts.alignment.target.slots
-    differ &= facts.is_parameter & (take(slots.dtype, facts.parameter_slot, None) == ours)
-    return differ
-
-
-def _births(facts: Facts, beyond: Bools, bound: Floats) -> list[int]:
-    alignment, error = facts.alignment, facts.measures.error
-    spoilt = np.flatnonzero(beyond & facts.is_output)
-    before_spread = np.arange(len(beyond)) <= (spoilt[0] if len(spoilt) else len(beyond))
-
-    checked_inputs = facts.judged & ~facts.is_output
-    unchecked_inputs = (
-        facts.is_tensor & ~facts.is_output & (facts.measures.evidence == Evidence.NONE)
+def _error_alarms(facts: Facts, noise: Noise, bound: Floats, is_ruled: Bools) -> Iterator[Alarm]:
+    error = facts.measures.error
+    tested = noise.judged & ~facts.is_argument & (facts.is_tensor | facts.is_computed)
+    # An update is judged as a step. The weight that it starts from was judged where it was used.
+    tested &= (
+        (facts.kind != CallKind.UPDATE) | ~facts.is_parameter & ~facts.is_output | np.isinf(error)
     )
-    has_children = np.isin(alignment.node, alignment.parent)
-    stands_out = (
-        facts.is_output
-        & (facts.phase == Phase.FORWARD)
-        & (facts.call_kind != CallKind.SAVED)
-        & ~has_children
-        & (facts.worst_in_call(np.ones(len(beyond)), checked_inputs & facts.is_tensor) > 0)
-        & (
-            facts.worst_in_call(np.ones(len(beyond)), checked_inputs & beyond | unchecked_inputs)
-            == 0
+    beyond = (error > bound) | weights.with_other_bits(facts) & ~is_ruled
+    if facts.is_checkpoint:
+        beyond |= facts.measures.other_shape & ~is_ruled
+    for row in np.flatnonzero(tested & beyond).tolist():
+        yield Alarm(row, Sign.ERROR, float(error[row]), float(bound[row]))
+
+
+def _finer_alarms(facts: Facts, noise: Noise, baseline: Floats | None) -> Iterator[Alarm]:
+    for alarm in Biases(facts, noise).alarms():
+        if baseline is None or not abs(alarm.error) < baseline[alarm.row]:
+            yield alarm
+    yield from update_alarms(facts, noise)
+    if facts.is_checkpoint and facts.alignment.target.complete and facts.alignment.golden.complete:
+        yield from (
+            Alarm(row, Sign.ALONE) for row in np.flatnonzero(~facts.alignment.paired).tolist()
         )
-        & (error > _INDEPENDENCE * np.maximum(bound, facts.worst_in_call(error, checked_inputs)))
+
+
+def _with_graph_cut(facts: Facts, alarms: list[Alarm], is_ignored: Bools) -> list[Alarm]:
+    """A cut in the graph shows only in backward, but its place is in forward."""
+    lacking = np.flatnonzero(graph.gradients_of_one_side(facts) & ~is_ignored)[:1].tolist()
+    signs = lacking + [alarm.row for alarm in alarms if facts.is_backward[alarm.row]]
+    if not signs or (cut := graph.first_cut(facts)) == ABSENT or is_ignored[cut]:
+        return alarms
+    return [
+        Alarm(min(signs), Sign.GRAPH, cause=cut),
+        *(one for one in alarms if one.row != min(signs)),
+    ]
+
+
+def _as_if_healthy(facts: Facts, noise: Noise, bound: Floats, births: list[Alarm]) -> Floats:
+    """After a fault, a bound allows for what is inherited. Users want to see that as excess."""
+    first = next((birth.row for birth in births if birth.sign is not Sign.ARGUMENT), None)
+    if first is None:
+        return bound
+    after = (np.arange(len(bound)) > first) & ~facts.is_parameter
+    return np.where(
+        after, np.minimum(bound, tolerance.bounds_at_level_of(facts, noise, first)), bound
     )
-    if len(spoilt) and facts.measures.evidence[spoilt[0]] != Evidence.TENSOR:
-        stands_out[:] = False  # inputs whose statistics agree may still be in another order
-    # Sizes and indices are often computed from data, so after a fault they prove nothing.
-    is_setting = facts.is_argument & (alignment.slot_columns("dtype", None)[0] != "int")
-    candidates = beyond & (before_spread | facts.is_parameter | is_setting | stands_out)
-
-    births = _one_for_each_cause(facts, np.flatnonzero(candidates))
-    # A change that left its call's outputs alone is the least likely cause of anything.
-    had_effect = facts.worst_in_call(facts.measures.differs.astype(float), facts.is_output) > 0
-    return sorted(births, key=lambda row: not had_effect[row])
-
-
-def _one_for_each_cause(facts: Facts, rows: Ints) -> list[int]:
-    """A call is named once, and so is a value that several calls take."""
-    alignment = facts.alignment
-    births: list[int] = []
-    nodes: set[int] = set()
-    values: set[tuple[object, ...]] = set()
-    for row in rows.tolist():
-        ours, theirs = alignment.target_slot[row], alignment.golden_slot[row]
-        value = (
-            facts.target_flow.fingerprint[ours],
-            facts.golden_flow.fingerprint[theirs],
-            alignment.target.slots.value[ours],
-        )
-        if alignment.node[row] not in nodes and value not in values:
-            births.append(row)
-        nodes.add(int(alignment.node[row]))
-        values.add(value)
-        if len(births) == MAX_SUSPECTS:
-            break
-    return births
-
-
-def _structural_differences(alignment: Alignment) -> list[int]:
-    """With no values to go by: the outermost calls that only one side has, modules first."""
-    if not all(trace.complete for trace in (alignment.target, alignment.golden)):
-        return []
-    kind = alignment.call_column("kind")
-    shared = np.intersect1d(alignment.target.calls.kind, alignment.golden.calls.kind)
-    alone = (alignment.target_call == ABSENT) | (alignment.golden_call == ABSENT)
-    if len(alignment.target.slots) or len(alignment.golden.slots):
-        shared = shared[shared == CallKind.MODULE]  # a dump with values may omit minor operators
-    outermost = alone & ~take(alone, alignment.parent, False) & np.isin(kind, shared)
-    outermost &= (alignment.call_column("phase") == Phase.FORWARD) & (
-        alignment.call_column("repeats") == ABSENT
-    )
-    nodes = np.flatnonzero(outermost)
-    return [int(node) for node in nodes[np.argsort(kind[nodes], kind="stable")][:MAX_SUSPECTS]]

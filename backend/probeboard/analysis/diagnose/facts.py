@@ -1,79 +1,235 @@
-"""What the rules need to know about each row, as columns."""
+"""What the rules need to know about each row and node, as columns."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from probeboard.analysis.align import Alignment
 from probeboard.analysis.align.alignment import invert
+from probeboard.analysis.diagnose.families import Family, family_of, plain_name
 from probeboard.analysis.flow import Flow
 from probeboard.analysis.measure import Evidence, Measures
-from probeboard.core.operators import canonical_name
-from probeboard.trace import CallKind, Role, ValueKind
-from probeboard.trace.arrays import ABSENT, Bools, Floats, Ints, take
+from probeboard.trace import MAX, MEAN, MIN, CallKind, Phase, Role, SlotForm, ValueKind
+from probeboard.trace.arrays import ABSENT, Array, Bools, Floats, Ints, take
 
 # Arguments that choose where or how a call runs, and not what it computes.
 _HOW_NOT_WHAT = frozenset(
-    {"async_op", "copy", "device", "foreach", "fused", "group_id", "inplace", "non_blocking",
-     "pin_memory", "requires_grad", "return_dict", "tag", "use_cache"}
+    {"async_op", "capturable", "copy", "device", "foreach", "fused", "group_id", "inplace",
+     "non_blocking", "pin_memory", "requires_grad", "return_dict", "tag", "use_cache"}
 )  # fmt: skip
-_MOVES = frozenset({"to", "cuda", "npu", "cpu", "type", "astype", "cast"})
+_WRITES_INTO = frozenset({"indexcopy", "indexput", "maskedscatter", "scatter", "setitem"})
 
 
 class Facts:
+    """A name that starts with `node_` is by node. The others are by row."""
+
     def __init__(self, alignment: Alignment, measures: Measures) -> None:
         self.alignment, self.measures = alignment, measures
         self.target_flow, self.golden_flow = Flow(alignment.target), Flow(alignment.golden)
+        self.node, self.nodes = alignment.node, len(alignment.target_call)
+        self.node_kind: Ints = alignment.call_column("kind")
+        self.node_phase: Ints = alignment.call_column("phase")
+        self.node_paired: Bools = np.minimum(alignment.target_call, alignment.golden_call) != ABSENT
+        self.node_holds: Bools = np.zeros(self.nodes + 1, bool)  # other calls of the model's
+        self.node_holds[alignment.parent[self.node_kind != CallKind.GRADIENTS]] = True
+        self.node_holds = self.node_holds[:-1]
+        self.node_family: Ints = self.by_operator(family_of, np.int8)
+
+        self.kind, self.phase = self.node_kind[self.node], self.node_phase[self.node]
+        self.family = self.node_family[self.node]
         self.is_output: Bools = alignment.slot_column("role") == Role.OUTPUT
         self.is_tensor: Bools = alignment.slot_column("kind") == ValueKind.TENSOR
-        self.roundoff: Floats = np.maximum(*alignment.slot_columns("roundoff", 0.0))
-        self.phase: Ints = alignment.call_column("phase")[alignment.node]
-        self.call_kind: Ints = alignment.call_column("kind")[alignment.node]
-        self.is_discrete: Bools = self.is_tensor & (self.roundoff == 0)
+        self.size: Floats = np.maximum(alignment.slot_column("size"), 1)
+        ours, theirs = alignment.slot_columns("roundoff", 0.0)
+        self.roundoff: Floats = np.where(alignment.paired, np.maximum(ours, theirs), 0.0)
+        self.is_discrete: Bools = self.is_tensor & (np.minimum(ours, theirs) == 0)
+        self.is_float: Bools = self.is_tensor & ~self.is_discrete
+        self.is_blind: Bools = measures.evidence == Evidence.STATISTICS  # to the order of elements
 
-    def runs(self, operators: frozenset[str]) -> Bools:
-        """Rows of the operators with these canonical names."""
-        calls = self.alignment.target.calls
-        names = {name for name in set(calls.operator) if canonical_name(name) in operators}
-        chosen = np.fromiter(map(names.__contains__, calls.operator), bool, len(calls))
-        chosen &= calls.kind == CallKind.OPERATOR
-        return take(chosen, self.alignment.target_call, False)[self.alignment.node]
+    def by_form(self, describe: Callable[[SlotForm], object], dtype: DTypeLike) -> Array:
+        """Something about the form of the target's slot; zero where there is none."""
+        column = self.alignment.target.slots.by_form(describe, dtype)
+        return take(column, self.alignment.target_slot, 0)
 
-    def worst_in_call(self, values: Floats, rows: Bools) -> Floats:
-        """For each row, the largest of `values` over those of its call's rows that are chosen."""
-        worst = np.zeros(len(self.alignment.target_call))
-        np.fmax.at(worst, self.alignment.node[rows], values[rows])
-        return worst[self.alignment.node]
+    def by_operator(self, describe: Callable[[str], object], dtype: DTypeLike) -> Array:
+        """By node, something about the operator or the module's class."""
+        names, numbers = self._operators
+        column: Array = np.fromiter(map(describe, names), dtype, len(names))[numbers]
+        return column
+
+    def most_by_node(self, values: Array, rows: Bools) -> Floats:
+        """The largest of `values` among each node's chosen rows, or zero."""
+        most = np.zeros(self.nodes)
+        np.maximum.at(most, self.node[rows], values[rows].astype(np.float64, copy=False))
+        return most
+
+    def any_by_node(self, rows: Bools) -> Bools:
+        found = np.zeros(self.nodes, bool)
+        found[self.node[rows]] = True
+        return found
+
+    def rows_of(self, node: int) -> range:
+        return range(*np.searchsorted(self.node, [node, node + 1]))
 
     @cached_property
-    def judged(self) -> Bools:
+    def _operators(self) -> tuple[list[str], Ints]:
+        operators = self.alignment.call_column("operator").tolist()
+        numbers = {name: number for number, name in enumerate(set(operators))}
+        return list(numbers), np.fromiter(map(numbers.__getitem__, operators), int, len(operators))
+
+    @cached_property
+    def node_of_target_call(self) -> Ints:
+        return invert(self.alignment.target_call, len(self.alignment.target.calls))
+
+    @cached_property
+    def node_forward(self) -> Ints:
+        """The forward call that a backward call, or a module's gradients, come from."""
+        alignment = self.alignment
+        twin = take(alignment.target.calls.twin, alignment.target_call, ABSENT)
+        forward = take(self.node_of_target_call, twin, ABSENT)
+        of_parent = take(forward, alignment.parent, ABSENT)
+        return np.where(
+            (self.node_kind == CallKind.GRADIENTS) & (twin == ABSENT), of_parent, forward
+        )
+
+    @cached_property
+    def comparable(self) -> Bools:
         """Rows whose difference, if they have one, means something."""
-        alignment = self.alignment
-        junk = take(self.target_flow.uninitialised, alignment.target_slot, False)
-        junk |= take(self.golden_flow.uninitialised, alignment.golden_slot, False)
-        junk |= take(self.target_flow.overwritten, alignment.target_slot, False) != take(
-            self.golden_flow.overwritten, alignment.golden_slot, False
+        alignment, ours, theirs = self.alignment, self.target_flow, self.golden_flow
+        junk = take(ours.uninitialised, alignment.target_slot, False)
+        junk |= take(theirs.uninitialised, alignment.golden_slot, False)
+        junk |= take(ours.overwritten, alignment.target_slot, False) != take(
+            theirs.overwritten, alignment.golden_slot, False
         )
-        named = alignment.target.slots.by_form(
-            lambda form: form.key.rpartition(".")[2] in _HOW_NOT_WHAT, bool
-        )
-        incidental = ~self.is_tensor & (
-            take(named, alignment.target_slot, False) | self.runs(_MOVES)
-        )
-        judged: Bools = (self.measures.evidence != Evidence.NONE) & ~junk & ~incidental
-        return judged
+        junk |= self._unwritten_destinations()
+        named = self.by_form(lambda form: form.key.rpartition(".")[2] in _HOW_NOT_WHAT, bool)
+        incidental = ~self.is_tensor & (named | (self.family == Family.COPY))
+        comparable: Bools = (self.measures.evidence != Evidence.NONE) & ~junk & ~incidental
+        return comparable
+
+    def _unwritten_destinations(self) -> Bools:
+        """What is about to be written into may come from an `empty` that was not recorded."""
+        writes = self.by_operator(lambda name: plain_name(name) in _WRITES_INTO, bool)[self.node]
+        is_first = self.by_form(lambda form: form.key == "0", bool) & ~self.is_output
+        if not (destinations := writes & is_first & self.is_float & ~self.is_backward).any():
+            return destinations
+        unwritten: Bools = destinations & (np.maximum(*self.producers) == ABSENT)
+        return unwritten
 
     @cached_property
-    def producer(self) -> Ints:
-        """The row at which the target's value was made."""
+    def error(self) -> Floats:
+        """Finite, so that it can be computed with: zero without evidence, and never infinite."""
+        return np.minimum(np.where(self.comparable, np.nan_to_num(self.measures.error), 0.0), 1e9)
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def magnitude(self) -> Floats:
+        """Of a typical element of the golden value, or of the target's if that one is all zero."""
+        ours, theirs = self.alignment.slot_columns("magnitude", np.nan)
+        magnitude = np.where(theirs > 0, theirs, ours / self.measures.scale)
+        return np.where(np.isfinite(magnitude), magnitude, 0.0)
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def breadth(self) -> Floats:
+        """The root of how many elements carry the value's norm. Errors average out over those."""
+        extremes = np.abs(self.alignment.golden.slots.statistics[:, [MAX, MIN]])
+        peak = take(np.maximum(extremes[:, 0], extremes[:, 1]), self.alignment.golden_slot, np.nan)
+        return np.fmax(np.sqrt(self.size) * np.minimum(self.magnitude / peak, 1), 1)
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def flatness(self) -> Floats:
+        """The golden value's magnitude over its standard deviation."""
+        mean = take(self.alignment.golden.slots.statistics[:, MEAN], self.alignment.golden_slot, 0)
+        return 1 / np.sqrt(np.clip(np.nan_to_num(1 - (mean / self.magnitude) ** 2, nan=1), 1e-6, 1))
+
+    @cached_property
+    def slack(self) -> Floats:
+        """The error of a few elements strays further from the usual than that of many."""
+        return 1 + 2 / self.breadth
+
+    @cached_property
+    def crosses_jump(self) -> Bools:
+        jumping = np.where(self.is_backward, Family.KINKED, Family.STEP)
+        crosses: Bools = self.is_computed & (self.family == jumping)
+        return crosses
+
+    @cached_property
+    def axes(self) -> Ints:
+        """How many are longer than 1."""
+        return self.by_form(lambda form: sum(length > 1 for length in form.shape), np.int8)
+
+    @cached_property
+    def width(self) -> Floats:
+        """The length of the longest axis."""
+        return self.by_form(lambda form: max((1, *form.shape)), np.float64)
+
+    @cached_property
+    def learns(self) -> Bools:
+        """Whether the weight in this row is one that an optimizer may update."""
+        slots = self.alignment.target.slots
+        learns = slots.by_form(lambda form: form.requires_grad is not False, bool)
+        return take(learns, self.parameter_slot, False)
+
+    @cached_property
+    def producers(self) -> tuple[Ints, Ints]:
+        """The row that made the target's value, and the one that made the golden value."""
+        ours, theirs = (
+            take(invert(slots, len(flow.producer)), take(flow.producer, slots, ABSENT), ABSENT)
+            for flow, slots in (
+                (self.target_flow, self.alignment.target_slot),
+                (self.golden_flow, self.alignment.golden_slot),
+            )
+        )
+        return ours, theirs
+
+    @cached_property
+    def origin(self) -> Ints:
+        """An earlier row that holds this very pair of values, or ABSENT."""
         alignment = self.alignment
-        slot = take(self.target_flow.producer, alignment.target_slot, ABSENT)
-        return take(invert(alignment.target_slot, len(alignment.target.slots)), slot, ABSENT)
+        ours = take(self.target_flow.fingerprint, alignment.target_slot, ABSENT)
+        theirs = take(self.golden_flow.fingerprint, alignment.golden_slot, ABSENT)
+        rows = np.flatnonzero(self.comparable & (ours != ABSENT) & (theirs != ABSENT))
+        pair = ours[rows] << 32 | theirs[rows]
+        _, first, number = np.unique(pair, return_index=True, return_inverse=True)
+        origin = np.full(len(alignment), ABSENT)
+        origin[rows] = np.where(rows[first[number]] < rows, rows[first[number]], ABSENT)
+        if alignment.target.slots.has_edges and alignment.golden.slots.has_edges:
+            ours, theirs = self.producers
+            origin = np.where((ours == theirs) & (ours != ABSENT), ours, origin)
+        return self._with_gradients_handed_on(origin)
+
+    def _with_gradients_handed_on(self, origin: Ints) -> Ints:
+        """An optimizer is given what backward left, though clipped, unscaled or averaged."""
+        given = (
+            (self.kind == CallKind.UPDATE) & self.is_tensor & ~self.is_output & ~self.is_parameter
+        )
+        if not (given := given & self.comparable).any():
+            return origin
+        trace, slots = self.alignment.target, self.alignment.target_slot
+
+        def weight_of(row: int) -> tuple[str | None, str]:
+            key = trace.slots.form_of(slots[row]).key.removesuffix(".grad")
+            return trace.calls.module[trace.slots.call[slots[row]]], key
+
+        left = np.flatnonzero((self.kind == CallKind.GRADIENTS) & self.comparable).tolist()
+        latest = {weight_of(row): row for row in left}
+        for row in np.flatnonzero(given & (origin == ABSENT)).tolist():
+            origin[row] = min(latest.get(weight_of(row), ABSENT), row - 1)
+        return origin
 
     @cached_property
     def parameter_slot(self) -> Ints:
         """The target slot that describes the weight in this row, if it is one."""
-        return take(self.target_flow.parameter, self.alignment.target_slot, ABSENT)
+        alignment = self.alignment
+        slot = take(self.target_flow.parameter, alignment.target_slot, ABSENT)
+        if (alignment.golden.slots.role == Role.PARAMETER).any():
+            # In a narrow dtype an activation can have a weight's extremes by chance.
+            slot[take(self.golden_flow.parameter, alignment.golden_slot, 0) == ABSENT] = ABSENT
+        return slot
 
     @cached_property
     def is_parameter(self) -> Bools:
@@ -82,9 +238,23 @@ class Facts:
 
     @cached_property
     def is_argument(self) -> Bools:
-        """A setting, or a number that no earlier call computed."""
-        number_type = self.alignment.slot_columns("dtype", None)[0]
-        computed = (number_type == "float") & (self.producer != ABSENT)
-        computed &= take(self.measures.differs, self.producer, False)
-        is_argument: Bools = ~self.is_tensor & ~self.is_output & ~computed
+        is_argument: Bools = ~self.is_tensor & ~self.is_output
         return is_argument
+
+    @cached_property
+    def is_computed(self) -> Bools:
+        """Outputs of a call that holds no other, so that its inputs alone decide them."""
+        is_call = (self.kind == CallKind.OPERATOR) | (self.kind == CallKind.MODULE)
+        is_computed: Bools = self.is_output & is_call & ~self.node_holds[self.node]
+        return is_computed
+
+    @cached_property
+    def is_backward(self) -> Bools:
+        is_backward: Bools = self.phase == Phase.BACKWARD
+        return is_backward
+
+    @cached_property
+    def is_checkpoint(self) -> bool:
+        """Whether there are only weights, and nothing ran."""
+        slots = self.alignment.target.slots
+        return bool(len(slots) and (slots.role == Role.PARAMETER).all())

@@ -1,149 +1,83 @@
-"""How much error rounding explains in each row.
-
-The run has a noise level. It starts at the roundoff of the dtypes in use, and creeps up with the
-errors accepted so far. A row's bound is a multiple of the level as it stood at that row.
-"""
+"""The largest error that each computed value may have without being a suspect."""
 
 import numpy as np
 
-from probeboard.analysis.align.alignment import invert
 from probeboard.analysis.diagnose.facts import Facts
+from probeboard.analysis.diagnose.families import COMPOUND, Family
+from probeboard.analysis.diagnose.noise import Noise
 from probeboard.analysis.measure import Evidence
-from probeboard.trace import Phase, Role, dtypes
-from probeboard.trace.arrays import ABSENT, Floats, Ints, take
+from probeboard.trace import CallKind, Phase
+from probeboard.trace.arrays import Floats, take
 
-FLOAT32_NOISE = 1e-6  # what reordering float32 arithmetic causes
-FORWARD_MARGIN, BACKWARD_MARGIN = 4.0, 6.0
-PARAMETER_MARGIN = 2.5  # a cast of the weight, then the rounding of its statistic
-MAX_CREEP = 1.5  # for each output
-MAX_LEVEL = 0.1
-AMPLIFICATION = 2.5  # of an accepted input error by one call; squaring doubles it
-DRIFT_PER_STEP = 8.0  # roundoffs by which healthy weights can part in a step
+ANYTHING = 1e12  # a bound that only NaN or Inf exceeds
 
-_SUMS = frozenset({"add", "sub", "rsub", "sum", "mean", "cumsum", "all_reduce", "reduce"})
-_SUMS_IN_BACKWARD = frozenset({"softmax", "log_softmax", "expand", "repeat", "broadcast_to"})
-# Near its kink, rounding moves an element to the other branch and changes it wholly.
-_KINKED = frozenset(
-    {"relu", "relu6", "leaky_relu", "hardtanh", "abs", "clamp", "max", "min", "amax", "amin"}
-    | {"maximum", "minimum", "max_pool1d", "max_pool2d", "max_pool3d"}
-)
+# Healthy errors stay within these multiples of what is expected, in forward and in backward.
+_MARGINS, _BLIND_MARGINS = (2.5, 3.0), (2.0, 2.8)
+_UNSEEN = 1.6  # times more, where the code that made the value is not known
+_SAME_VALUE = 2.0  # a view that reorders elements gets a fresh estimate from its sketch
+# An operator can bring out an error that large exact elements hid in its input, but only so far.
+_MOST_HIDDEN = {Family.COPY: 1.0, Family.SUM: 1.5, Family.SMOOTH: 2.0, Family.KINKED: 2.0}
+_MOST_HIDDEN_ELSEWHERE = 16.0
+_MOST_ANGLE_ERROR = 0.03  # an angle that is rounded by more has lost what it encodes
 
 
-def bounds(facts: Facts) -> Floats:
-    measures = facts.measures
-    # A narrow dtype passes no error on where its elements are known to be equal.
-    may_differ = measures.differs | (measures.evidence == Evidence.STATISTICS)
-    passed_on = np.maximum.accumulate(np.where(may_differ, facts.roundoff, 0.0))
-    precision = np.maximum(np.maximum(passed_on, facts.roundoff), FLOAT32_NOISE)
-    drift = _drift(facts, precision)
-    slack = _slack(facts)
-    margin = np.where(facts.phase == Phase.FORWARD, FORWARD_MARGIN, BACKWARD_MARGIN)
-
-    computed = facts.judged & measures.differs & ~facts.is_parameter & ~facts.is_argument
-    computed &= measures.evidence != Evidence.CHECKSUM
-    level = _levels(facts, np.flatnonzero(computed), np.maximum(precision, drift), margin, slack)
-    bound = margin * slack * level
-    flips = (facts.phase == Phase.OPTIMIZER) | (facts.phase == Phase.BACKWARD) & facts.runs(_KINKED)
-    bound = np.where(flips & facts.is_output, np.maximum(bound, 2 * np.sqrt(level)), bound)
-    bound = np.where(facts.is_parameter, _parameter_bounds(facts, precision, drift), bound)
-    bound[facts.is_argument] = FLOAT32_NOISE
-    bound[facts.is_discrete | (measures.evidence == Evidence.CHECKSUM) | measures.other_shape] = 0
-    _excuse_inherited(facts, np.flatnonzero(computed), bound)
-    return bound
+def bounds(facts: Facts, noise: Noise) -> Floats:
+    bound = np.where(facts.is_float, _float_bounds(facts, noise), _exact_bounds(facts, noise))
+    resized = facts.measures.other_shape & ~facts.is_blind
+    bound[resized] = ANYTHING * noise.choices.after_flip[resized]
+    other_indices = facts.most_by_node(noise.carried, ~facts.is_output & ~facts.is_float) >= 1
+    bound[other_indices[facts.node] & facts.is_output] = ANYTHING
+    by_checksum = facts.measures.evidence == Evidence.CHECKSUM
+    bound[by_checksum] = (facts.is_output & (noise.node_given[facts.node] > 0))[by_checksum]
+    before = take(noise.error, facts.origin, 0.0)
+    again = np.where(before > 0.5, ANYTHING, _SAME_VALUE * before)  # such a value is all error
+    return np.where(noise.is_repeat, np.maximum(again, bound), bound)
 
 
-def _levels(facts: Facts, rows: Ints, floor: Floats, margin: Floats, slack: Floats) -> Floats:
-    levels = np.zeros(len(floor))
-    rows = rows[facts.is_output[rows] & ~facts.is_discrete[rows]]
-    level = 0.0
-    columns = (rows, facts.measures.error[rows] / slack[rows], floor[rows], margin[rows])
-    for row, error, at_least, allowed in zip(*(column.tolist() for column in columns), strict=True):
-        levels[row] = level = max(level, at_least)
-        if error > allowed * level:
-            break  # what follows a fault says nothing about rounding
-        level = max(level, min(error, MAX_CREEP * level, MAX_LEVEL))
-    return np.maximum(np.maximum.accumulate(levels), floor)
+def bounds_at_level_of(facts: Facts, noise: Noise, row: int) -> Floats:
+    """What the bounds would be if errors had stayed as they were at this row."""
+    level = np.maximum(noise.level[row], np.maximum.accumulate(noise.rounding) / 2)
+    bound = _margins(facts) * noise.conditioning.gain * noise.conditioning.underflow * level
+    return np.where(facts.is_discrete | (facts.measures.evidence == Evidence.CHECKSUM), 0, bound)
 
 
-@np.errstate(all="ignore")
-def _slack(facts: Facts) -> Floats:
-    """The factor by which a row is worse conditioned than an ordinary large tensor."""
-    alignment = facts.alignment
-    magnitude = alignment.slot_columns("magnitude", np.nan)[1]
-    is_masked_statistic = alignment.slot_column("masked") & (
-        facts.measures.evidence == Evidence.STATISTICS
-    )
-    size = np.where(is_masked_statistic, 1, np.maximum(alignment.slot_column("size"), 1))
-    few_elements = 1 + np.where(facts.phase == Phase.FORWARD, 2, 8) / np.sqrt(size)
-
-    # A sum is as exact as its terms, however small it comes out.
-    floats = (facts.roundoff > 0) & facts.judged
-    terms = facts.worst_in_call(magnitude, floats & ~facts.is_output)
-    is_sum = facts.runs(_SUMS) & (facts.phase != Phase.BACKWARD)
-    is_sum |= facts.runs(_SUMS_IN_BACKWARD) & (facts.phase == Phase.BACKWARD)
-    terms = np.where(is_sum & facts.is_output, terms, 0.0)
-    # The terms of a gradient are not recorded; those of its siblings are of a like size.
-    gradients = floats & facts.is_output & (facts.phase == Phase.BACKWARD)
-    terms = np.where(gradients, np.fmax(terms, facts.worst_in_call(magnitude, gradients)), terms)
-
-    smallest = take(
-        alignment.target.slots.by_form(
-            lambda form: dtypes.float_format(form.dtype).smallest, float
-        ),
-        alignment.target_slot,
-        0.0,
-    )
-    magnitude = np.where(magnitude > 0, magnitude, alignment.slot_columns("magnitude", 0.0)[0])
-    underflow = smallest / facts.roundoff
-    return few_elements * np.fmax(np.nan_to_num(np.fmax(terms, underflow) / magnitude, posinf=1), 1)
+def _margins(facts: Facts) -> Floats:
+    margins = np.array([_MARGINS, _BLIND_MARGINS])
+    margin = margins[facts.is_blind.astype(int), facts.is_backward.astype(int)] * facts.slack
+    is_known = facts.is_computed & ~np.isin(facts.family, COMPOUND)
+    return np.where(is_known, margin, _UNSEEN * margin)
 
 
-def _drift(facts: Facts, precision: Floats) -> float:
-    """How far the weights have parted over earlier steps, as far as rounding can explain it."""
-    errors = facts.measures.error[facts.is_parameter & facts.judged]
-    errors = errors[np.isfinite(errors)]
-    step = facts.alignment.target.step
-    if not step or not len(errors):
-        return 0.0
-    explicable = min(DRIFT_PER_STEP * step * precision.max(), MAX_LEVEL / 2)
-    return float(min(np.quantile(errors, 0.75), explicable))
+def _float_bounds(facts: Facts, noise: Noise) -> Floats:
+    margin = _margins(facts)
+    hidden = np.array([_MOST_HIDDEN.get(one, _MOST_HIDDEN_ELSEWHERE) for one in Family])
+    at_most = np.minimum(noise.expected, hidden[facts.family] * noise.local)
+    is_operator = facts.is_computed & (facts.kind == CallKind.OPERATOR)
+    bound = margin * np.where(is_operator, at_most, noise.expected)
+
+    # Rounding moves a share of the elements across a jump, and changes each of them wholly.
+    at_jump = np.where(facts.is_backward, noise.node_saved[facts.node], noise.incoming)
+    crossed = np.where(at_jump > 0, 2 * np.sqrt(at_jump) + 1.5 / facts.breadth, 0.0)
+    bound = np.where(facts.crosses_jump, np.maximum(bound, crossed), bound)
+
+    is_angle = facts.is_computed & (facts.family == Family.PERIODIC) & ~facts.is_backward
+    unamplified = np.maximum(margin * noise.incoming, _MOST_ANGLE_ERROR)
+    bound = np.where(is_angle, np.minimum(bound, unamplified), bound)
+
+    # An optimizer's state comes from unrecorded steps, and it divides rounding by rounding.
+    is_opaque = (facts.phase == Phase.OPTIMIZER) & (facts.kind == CallKind.OPERATOR)
+    is_judged = facts.is_output & (facts.axes > 1)
+    loosely = np.where(is_judged, np.maximum(bound, 4 * np.sqrt(noise.expected)), ANYTHING)
+    return np.where(is_opaque, loosely, bound)
 
 
-@np.errstate(all="ignore")
-def _parameter_bounds(facts: Facts, precision: Floats, drift: float) -> Floats:
-    alignment = facts.alignment
-    slots = alignment.target.slots
-    # An operator may be handed a widened copy, so the module's own record sets the precision.
-    owner = take(invert(alignment.target_slot, len(slots)), facts.parameter_slot, ABSENT)
-    is_declared = take(slots.role, facts.parameter_slot, -1) == Role.PARAMETER
-    stored = np.where(is_declared, take(facts.roundoff, owner, 0.0), precision)
-    bound = PARAMETER_MARGIN * np.maximum(stored, facts.roundoff)
-    if not alignment.target.step or not facts.is_parameter.any():
-        return bound
-    # A bias that began at zero is nothing but its updates, so it is judged beside the others.
-    magnitude = alignment.slot_columns("magnitude", np.nan)[1]
-    typical = np.median(np.nan_to_num(magnitude[facts.is_parameter]))
-    smallness = np.fmax(np.nan_to_num(typical / magnitude, posinf=1), 1)
-    bounds: Floats = np.maximum(bound, FORWARD_MARGIN * max(drift, precision.max())) * smallness
-    return bounds
-
-
-def _excuse_inherited(facts: Facts, rows: Ints, bound: Floats) -> None:
-    """An error that was accepted where it arose is accepted downstream too."""
-    error, node = facts.measures.error, facts.alignment.node
-    rows = rows[(error[rows] > bound[rows]) & np.isfinite(error[rows])]
-    first_row = np.searchsorted(node, node[rows])
-    for row, first in zip(rows.tolist(), first_row.tolist(), strict=True):
-        if facts.is_output[row]:
-            sources = [other for other in range(first, row) if not facts.is_output[other]]
-        else:
-            sources = [] if facts.producer[row] == ABSENT else [facts.producer[row]]
-        accepted = [
-            other for other in sources if facts.judged[other] and error[other] <= bound[other]
-        ]
-        incoming = max((error[other] for other in accepted), default=0.0)
-        if facts.is_discrete[row] and any(facts.measures.differs[other] for other in accepted):
-            bound[row] = error[row]  # a near-tie fell the other way
-        bound[row] = max(bound[row], AMPLIFICATION * incoming)
-        if error[row] > bound[row] and facts.is_output[row]:
-            return  # from here on, errors are inherited from a fault
+def _exact_bounds(facts: Facts, noise: Noise) -> Floats:
+    """Integers and flags must be equal, unless they are chosen by inexact values."""
+    choices = noise.choices
+    # Ties are as common as the error is large beside the spread of the values.
+    flatness = facts.most_by_node(facts.flatness, facts.is_float & ~facts.is_output)[facts.node]
+    tied = 4 * np.sqrt((noise.incoming + noise.rounding) * flatness) + 3 / np.sqrt(facts.size)
+    chosen = np.where(choices.ranks, ANYTHING, tied)  # the ranked values are judged instead
+    is_number = ~facts.is_tensor & facts.is_output
+    bound = np.where(is_number, _MARGINS[0] * noise.expected, ANYTHING * choices.after_flip)
+    return np.where(choices.made, chosen, bound)

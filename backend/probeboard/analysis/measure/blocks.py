@@ -1,8 +1,8 @@
 """Walks two tensors together in pieces, so that memory does not grow with their size."""
 
-import mmap
 from collections.abc import Iterator
 
+from probeboard.core.pages import release_pages
 from probeboard.trace.arrays import Array
 
 _RELEASE_EVERY = 1 << 22  # elements
@@ -15,8 +15,8 @@ def paired_blocks(target: Array, golden: Array, size: int) -> Iterator[tuple[Arr
         yield ours, theirs
         unreleased += ours.size
         if unreleased >= _RELEASE_EVERY:
-            _release_pages(target)
-            _release_pages(golden)
+            release_pages(target)
+            release_pages(golden)
             unreleased = 0
 
 
@@ -30,12 +30,3 @@ def _split(target: Array, golden: Array, size: int) -> Iterator[tuple[Array, Arr
     for start in range(0, len(target), rows or 1):
         piece = slice(start, start + rows) if rows else start
         yield from _split(target[piece], golden[piece], size)
-
-
-def _release_pages(array: Array) -> None:
-    """Pages of a mapped file count as our memory until we hand them back."""
-    base = array.base
-    while base is not None and not isinstance(base, mmap.mmap):
-        base = getattr(base, "base", None)
-    if base is not None and hasattr(base, "madvise") and memoryview(base).readonly:
-        base.madvise(mmap.MADV_DONTNEED)

@@ -1,5 +1,6 @@
 """One error for each row of an alignment, whatever the evidence behind it."""
 
+import math
 import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,12 @@ from functools import partial
 import numpy as np
 
 from probeboard.analysis.align import Alignment
+from probeboard.analysis.measure.scaling import loss_scales
+from probeboard.analysis.measure.sketches import (
+    SKETCH_ROUNDOFF,
+    comparable_sketches,
+    estimate_from_sketches,
+)
 from probeboard.analysis.measure.statistics import estimate_error, same
 from probeboard.analysis.measure.sums import NO_MASKS
 from probeboard.analysis.measure.tensors import TensorMetrics, compare_arrays
@@ -41,6 +48,8 @@ class Measures:
     differs: Bools  # in any way, however slight
     other_checksum: Bools
     other_shape: Bools
+    cosine: Floats  # from tensors, or estimated from sketches; else NaN
+    scale: Floats  # the loss scale that was divided out of the target's value; mostly 1
     metrics: dict[int, TensorMetrics] = field(default_factory=dict)
     unreadable: dict[int, str] = field(default_factory=dict)  # why, naming the file
 
@@ -57,16 +66,21 @@ def measure(alignment: Alignment) -> Measures:
         error=np.full(rows, np.nan),
         differs=np.zeros(rows, bool),
         other_checksum=np.zeros(rows, bool),
-        other_shape=tensors & _shapes_differ(alignment),
+        other_shape=tensors & _shapes_differ(alignment) & ~alignment.regrouped,
+        cosine=np.full(rows, np.nan),
+        scale=loss_scales(alignment),
     )
     comparable = tensors & ~measures.other_shape
     _measure_checksums(alignment, measures, comparable)
     numeric = np.isin(ours, (ValueKind.TENSOR, ValueKind.NUMBER)) & (ours == theirs)
-    _measure_statistics(alignment, measures, numeric & ~measures.other_shape)
+    # The same values may be laid out in another shape, so their statistics still compare.
+    other_size = measures.other_shape & np.not_equal(*alignment.slot_columns("size", 0.0))
+    _measure_statistics(alignment, measures, numeric & ~other_size)
+    _measure_sketches(alignment, measures, comparable)
     _measure_values(alignment, measures, (ours == theirs) & ~tensors, ours)
     measures.record(comparable & (alignment.slot_column("size") == 0), Evidence.VALUE, 0.0)
-    measures.record(measures.other_shape, Evidence.VALUE, 1.0)
-    measures.differs[measures.other_shape] = True
+    measures.record(other_size, Evidence.VALUE, 1.0)
+    measures.differs[other_size] = True
     _measure_tensors(alignment, measures, comparable)
     return measures
 
@@ -100,8 +114,11 @@ def _measure_statistics(alignment: Alignment, measures: Measures, candidates: Bo
     proven_equal = (measures.evidence == Evidence.CHECKSUM) & ~measures.other_checksum
     rows = np.flatnonzero(candidates & known[:, MAX] & ~proven_equal)
     ours, theirs = (side[rows] for side in alignment.slot_columns("statistics", np.nan))
+    ours /= measures.scale[rows, None]
     masked = np.logical_and(*alignment.slot_columns("masked", False))[rows]
     error = estimate_error(ours, theirs, known[rows], alignment.slot_column("size")[rows], masked)
+    printing = alignment.target.statistics_roundoff + alignment.golden.statistics_roundoff
+    error = np.maximum(error - printing, 0)
     # One overflow may give NaN on one device and Inf on another, so any two non-finites match.
     our_flaws, their_flaws = (
         nonfinite[rows] & ~(masked & (statistics[:, MAX] < np.inf))
@@ -111,6 +128,17 @@ def _measure_statistics(alignment: Alignment, measures: Measures, candidates: Bo
     )
     measures.record(rows, Evidence.STATISTICS, np.where(our_flaws != their_flaws, np.inf, error))
     measures.differs[rows] |= (known[rows] & ~same(ours, theirs)).any(axis=1)
+
+
+def _measure_sketches(alignment: Alignment, measures: Measures, candidates: Bools) -> None:
+    proven_equal = (measures.evidence == Evidence.CHECKSUM) & ~measures.other_checksum
+    rows = np.flatnonzero(candidates & comparable_sketches(alignment) & ~proven_equal)
+    error, measures.cosine[rows] = estimate_from_sketches(alignment, rows, measures.scale[rows])
+    error[(error < SKETCH_ROUNDOFF) & (alignment.slot_column("roundoff")[rows] == 0)] = 0
+    error[np.isinf(measures.error[rows])] = np.inf  # sketches leave NaN and Inf out
+    usable = ~np.isnan(error)  # their sums can overflow
+    measures.record(rows[usable], Evidence.SKETCH, error[usable])
+    measures.differs[rows] |= error > 0
 
 
 def _measure_values(alignment: Alignment, measures: Measures, alike: Bools, kind: Ints) -> None:
@@ -140,8 +168,17 @@ def _measure_tensors(alignment: Alignment, measures: Measures, candidates: Bools
             measures.unreadable[row] = f"{outcome}."  # its statistics can still show a fault
             continue
         measures.metrics[row] = outcome
-        measures.record(row, Evidence.TENSOR, np.inf if outcome.conflicts else outcome.relative_l2)
-        measures.differs[row] = not outcome.equal
+        measures.record(row, Evidence.TENSOR, _error(outcome, float(measures.scale[row])))
+        measures.differs[row], measures.cosine[row] = not outcome.equal, outcome.cosine
+
+
+def _error(metrics: TensorMetrics, scale: float) -> float:
+    if metrics.conflicts:
+        return math.inf
+    ratio = metrics.norm_ratio / scale
+    if scale == 1 or not math.isfinite(ratio * metrics.cosine):
+        return metrics.relative_l2
+    return math.sqrt((ratio - 1) ** 2 + 2 * ratio * (1 - metrics.cosine))
 
 
 def _compare_files(alignment: Alignment, row: int, fused: bool) -> TensorMetrics | InputError:
@@ -151,7 +188,8 @@ def _compare_files(alignment: Alignment, row: int, fused: bool) -> TensorMetrics
     if target.slots.masked[ours] and golden.slots.masked[theirs]:
         masks = (_mask_level(target, ours), _mask_level(golden, theirs))
     try:
-        return compare_arrays(_load(target, ours), _load(golden, theirs), masks, fused=fused)
+        left, right = load_tensor(target, ours), load_tensor(golden, theirs)
+        return compare_arrays(left.reshape(right.shape), right, masks, fused=fused)
     except InputError as error:
         return error
 
@@ -161,7 +199,7 @@ def _mask_level(trace: Trace, slot: int) -> float:
     return max(0.9 * lowest, dtypes.mask_threshold(trace.slots.form_of(slot).dtype))
 
 
-def _load(trace: Trace, slot: int) -> Array:
+def load_tensor(trace: Trace, slot: int) -> Array:
     assert trace.tensors is not None
     location, shape = trace.slots.location[slot], trace.slots.form_of(slot).shape
     array = trace.tensors.load(location)

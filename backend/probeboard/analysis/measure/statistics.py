@@ -5,8 +5,6 @@ import numpy as np
 from probeboard.trace import MAX, MEAN, MIN, NORM
 from probeboard.trace.arrays import Bools, Floats
 
-# A float32 sum of n terms can be off by about this times the root of n, with no fault.
-_SUMMATION_ERROR = 2.0**-23
 # An extreme is a single element, whose error is often this many times the typical one.
 _EXTREME_SPREAD = 2.0
 
@@ -40,10 +38,20 @@ def estimate_error(
     change = np.where(usable, np.abs(target - golden), 0.0)
     ours, theirs = (_scales(np.where(usable, np.abs(side), 0.0), size) for side in (target, golden))
     errors = np.where(change > 0, change / np.where(theirs > 0, theirs, ours), 0.0)
-    errors[:, [MEAN, NORM]] -= _SUMMATION_ERROR * np.sqrt(size - 1)[:, None]
+    errors[:, [MEAN, NORM]] -= summation_error(size)[:, None]
     errors[:, [MAX, MIN]] /= np.where(usable[:, NORM] & (size > 1), _EXTREME_SPREAD, 1)[:, None]
     worst: Floats = np.minimum(np.fmax.reduce(errors, axis=1), np.finfo(np.float64).max)
     return worst
+
+
+def summation_error(size: Floats) -> Floats:
+    """How far a float32 sum of this many terms can be off, with no fault.
+
+    It wanders with the root of their number, and stalls as the total outgrows the terms: torch's
+    norm of 39 million float16 weights is 5% short.
+    """
+    error: Floats = 2.0**-23 * np.sqrt(size - 1) + 0.03 * (size * 2.0**-24) ** 1.5
+    return error
 
 
 def _scales(magnitudes: Floats, size: Floats) -> Floats:

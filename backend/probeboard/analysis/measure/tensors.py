@@ -24,6 +24,7 @@ class TensorMetrics(NamedTuple):
     within_thousandth: float  # the share of elements
     within_five_thousandths: float
     relative_l2: float  # over finite, unmasked elements; 1 if the golden ones are all zero
+    norm_ratio: float  # the target's over the golden one
     target_nan: int
     target_inf: int
     golden_nan: int
@@ -89,6 +90,7 @@ def _metrics(sums: Sums, size: int) -> TensorMetrics:
         within_thousandth=sums.within_thousandth / size * defined,
         within_five_thousandths=sums.within_five_thousandths / size * defined,
         relative_l2=relative_l2,
+        norm_ratio=target_norm / golden_norm if golden_norm else math.nan,
         target_nan=sums.target_nan,
         target_inf=sums.target_inf,
         golden_nan=sums.golden_nan,

@@ -5,9 +5,21 @@ import pkgutil
 from functools import cache
 
 from probeboard.analysis.reasons.comparison import Reason
+from probeboard.analysis.reasons.details import Detail
+from probeboard.analysis.reasons.next_steps import NextStep
 from probeboard.analysis.reasons.sentence import Language, Parameter, Sentence, render
 
-__all__ = ["Language", "Parameter", "Reason", "Sentence", "render", "sentences", "templates"]
+__all__ = [
+    "Detail",
+    "Language",
+    "NextStep",
+    "Parameter",
+    "Reason",
+    "Sentence",
+    "render",
+    "sentences",
+    "templates",
+]
 
 
 def sentences() -> list[Sentence]:

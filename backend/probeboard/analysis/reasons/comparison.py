@@ -8,41 +8,117 @@ class Reason(Sentence):
         "argument {name} is {target} in the target and {golden} in the golden run",
         "参数 {name} 在待测运行中为 {target}，在标杆运行中为 {golden}",
     )
+    SETTING_CHANGED = (
+        "setting {name} is {target} in the target and {golden} in the golden run",
+        "设置 {name} 在待测运行中为 {target}，在标杆运行中为 {golden}",
+    )
     PARAMETER_DIFFERS = (
-        "parameter {name} differs by {error:percent}; rounding explains {bound:percent}",
-        "权重 {name} 相差 {error:percent}；舍入只能解释 {bound:percent}",
+        "parameter {name} differs by {error:percent} (rounding explains {bound:percent})",
+        "权重 {name} 相差 {error:percent}（舍入可解释 {bound:percent}）",
     )
     PARAMETER_BITS_DIFFER = (
         "parameter {name} has the same dtype in both runs, but other values",
         "权重 {name} 在两次运行中数据类型相同，数值却不同",
     )
-    INPUT_DIFFERS = (
-        "input {name} differs by {error:percent} on arrival, so its data or the unrecorded code"
-        " that made it differs; rounding explains {bound:percent}",
-        "输入 {name} 传入时已相差 {error:percent}，说明数据或生成它的未记录代码不同；"
-        "舍入只能解释 {bound:percent}",
+    WEIGHTS_PARTED = (
+        "by step {step} the median weight differs by {error:percent} (healthy drift explains "
+        "{bound:percent}), so earlier updates differed",
+        "到第 {step} 步，权重误差的中位数为 {error:percent}（正常漂移可解释 {bound:percent}），"
+        "说明此前的更新不同",
     )
-    INPUT_BITS_DIFFER = (
-        "input {name} has another checksum on arrival",
-        "输入 {name} 传入时校验和已不同",
+    WEIGHT_ONLY_IN_TARGET = "weight {name} is only in the target", "权重 {name} 只存在于待测一方"
+    WEIGHT_ONLY_IN_GOLDEN = "weight {name} is missing from the target", "待测一方缺少权重 {name}"
+    INPUT_DIFFERS = (
+        "{name} differs by {error:percent} on arrival (rounding explains {bound:percent}), so "
+        "the data or the unrecorded code that made it differs",
+        "{name} 传入时已相差 {error:percent}（舍入可解释 {bound:percent}），"
+        "说明数据或生成它的未记录代码不同",
+    )
+    INPUT_BITS_DIFFER = "{name} has another checksum on arrival", "{name} 传入时校验和已不同"
+    DATA_DIFFERS = (
+        "{name} holds other integers on arrival, so the runs were given different data",
+        "{name} 传入时整数值已不同，说明两次运行的数据不同",
+    )
+    INTEGERS_DIFFER = (
+        "{name} holds other integers or flags, and no near-tie explains it",
+        "{name} 的整数或布尔值不同，且无法用近似并列解释",
+    )
+    RANDOM_DRAW = (
+        "the runs draw different random numbers here, as for a dropout mask, so the output "
+        "differs by {error:percent}",
+        "两次运行在此处抽到不同的随机数（如 dropout 掩码），输出因此相差 {error:percent}",
+    )
+    MADE_UNSEEN = (
+        "this module's own code hands on a value, as {name}, that differs by {error:percent} "
+        "(rounding explains {bound:percent})",
+        "此模块自身代码传出的值（作为 {name}）相差 {error:percent}（舍入可解释 {bound:percent}）",
     )
     OUTPUT_DIFFERS = (
-        "output {name} differs by {error:percent} while the inputs agree; rounding explains "
-        "{bound:percent}",
-        "输入一致，输出 {name} 却相差 {error:percent}；舍入只能解释 {bound:percent}",
+        "{name} differs by {error:percent} while the inputs agree (rounding explains "
+        "{bound:percent})",
+        "输入一致，{name} 却相差 {error:percent}（舍入可解释 {bound:percent}）",
+    )
+    BACKWARD_DIFFERS = (
+        "gradient {name} differs by {error:percent} while the forward call and the arriving "
+        "gradient agree (rounding explains {bound:percent})",
+        "前向调用和传入的梯度都一致，梯度 {name} 却相差 {error:percent}（舍入可解释 "
+        "{bound:percent}）",
     )
     OUTPUT_BITS_DIFFER = (
-        "output {name} has another checksum while the inputs agree; checksums cannot tell "
-        "whether rounding explains it",
-        "输入一致，输出 {name} 的校验和却不同；校验和无法判断是否由舍入引起",
+        "{name} has another checksum while the inputs agree, and checksums cannot tell whether "
+        "rounding explains it",
+        "输入一致，{name} 的校验和却不同，而校验和无法判断是否由舍入引起",
+    )
+    TOO_LARGE = (
+        "{name} is {error:percent} too large throughout, a one-sided error (rounding explains "
+        "{bound:percent})",
+        "{name} 整体偏大 {error:percent}，属单向误差（舍入可解释 {bound:percent}）",
+    )
+    TOO_SMALL = (
+        "{name} is {error:percent} too small throughout, a one-sided error (rounding explains "
+        "{bound:percent})",
+        "{name} 整体偏小 {error:percent}，属单向误差（舍入可解释 {bound:percent}）",
+    )
+    TOO_HIGH = (
+        "{name} is too high by {error:percent} of its size, a one-sided error "
+        "(rounding explains {bound:percent})",
+        "{name} 整体偏高，偏移量为其大小的 {error:percent}，属单向误差"
+        "（舍入可解释 {bound:percent}）",
+    )
+    TOO_LOW = (
+        "{name} is too low by {error:percent} of its size, a one-sided error "
+        "(rounding explains {bound:percent})",
+        "{name} 整体偏低，偏移量为其大小的 {error:percent}，属单向误差"
+        "（舍入可解释 {bound:percent}）",
     )
     VALUE_DIFFERS = (
-        "{name} differs by {error:percent}; rounding explains {bound:percent}",
-        "{name} 相差 {error:percent}；舍入只能解释 {bound:percent}",
+        "{name} differs by {error:percent} (rounding explains {bound:percent})",
+        "{name} 相差 {error:percent}（舍入可解释 {bound:percent}）",
     )
     GRADIENT_DIFFERS = (
-        "the gradient of {name} differs by {error:percent}; rounding explains {bound:percent}",
-        "{name} 的梯度相差 {error:percent}；舍入只能解释 {bound:percent}",
+        "the gradient of {name} differs by {error:percent} (rounding explains {bound:percent})",
+        "{name} 的梯度相差 {error:percent}（舍入可解释 {bound:percent}）",
+    )
+    GRADIENT_ONLY_IN_TARGET = (
+        "a gradient flows back through {name} in the target, but not in the golden run",
+        "梯度在待测运行中经 {name} 回传，在标杆运行中没有",
+    )
+    GRADIENT_ONLY_IN_GOLDEN = (
+        "no gradient flows back through {name} in the target: it is detached or frozen",
+        "待测运行中没有梯度经 {name} 回传：它被分离或冻结了",
+    )
+    UPDATE_DIFFERS = (
+        "the optimizer's update of {name} differs by {error:percent} while the gradient agrees "
+        "(rounding explains {bound:percent})",
+        "梯度一致，优化器对 {name} 的更新却相差 {error:percent}（舍入可解释 {bound:percent}）",
+    )
+    UPDATED_ONLY_IN_TARGET = (
+        "the optimizer updates {name} only in the target",
+        "优化器只在待测运行中更新 {name}",
+    )
+    UPDATED_ONLY_IN_GOLDEN = (
+        "the optimizer does not update {name} in the target",
+        "待测运行的优化器没有更新 {name}",
     )
     RECEIVED_DIFFERS = (
         "what it received differs by {error:percent}, though no peer in the dump sent a difference",
@@ -60,14 +136,13 @@ class Reason(Sentence):
         "{name} holds NaN or Inf in the golden run, but not in the target",
         "{name} 在标杆运行中含有 NaN 或 Inf，在待测运行中没有",
     )
-    ONLY_IN_TARGET = (
-        "{name} runs only in the target",
-        "{name} 只在待测运行中执行",
+    ONLY_IN_TARGET = "{name} runs only in the target", "{name} 只在待测运行中执行"
+    ONLY_IN_GOLDEN = "{name} runs only in the golden run", "{name} 只在标杆运行中执行"
+    WRITTEN_OTHERWISE = (
+        "the target runs {target} where the golden run has {golden}",
+        "待测运行执行 {target}，标杆运行则执行 {golden}",
     )
-    ONLY_IN_GOLDEN = (
-        "{name} runs only in the golden run",
-        "{name} 只在标杆运行中执行",
-    )
+
     BORN = (
         "{value} is born here, in {dtype}, from finite inputs",
         "{value} 在此处由有限的输入产生，类型为 {dtype}",

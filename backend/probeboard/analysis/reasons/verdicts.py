@@ -14,4 +14,5 @@ class Headline(Sentence):
         "没有 NaN 或 Inf 传到输出、损失或梯度。",
     )
     OVERFLOW = "Values overflow or turn into NaN.", "数值溢出或变为 NaN。"
+    FAILED = "A check failed.", "有检查未通过。"
     INCONCLUSIVE = "Nothing was found, but evidence is missing.", "未发现问题，但证据不全。"

@@ -1,0 +1,89 @@
+"""Which changed arguments and settings are the user's doing, and could matter."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from probeboard.analysis.diagnose.alarms import Alarm, Sign
+from probeboard.analysis.diagnose.facts import Facts
+from probeboard.analysis.diagnose.families import Family
+from probeboard.analysis.diagnose.noise import FLOAT32_NOISE, Noise
+from probeboard.trace import MAX, CallKind, Phase, ValueKind, dtypes
+from probeboard.trace.arrays import ABSENT, Bools
+
+SETTING_PREFIX = "self."
+
+# Code asks its dtype for these, so they change with it: the epsilon, the largest, the least normal.
+_DTYPE_LIMITS = [
+    {2 * one.roundoff, one.largest, one.smallest / one.roundoff / 2}
+    for one in dtypes.FLOAT_FORMATS.values()
+    if one.roundoff < 0.01
+]
+_WRITTEN_DIGITS = 6  # a number with more was computed
+
+
+def changed_arguments(facts: Facts, noise: Noise) -> Bools:
+    changed = noise.judged & facts.is_argument & (facts.error > FLOAT32_NOISE)
+    for row in np.flatnonzero(changed).tolist():
+        ours, theirs = values_of(facts, row)
+        if isinstance(ours, float) and isinstance(theirs, float):
+            is_measured = _is_long(ours) and _is_long(theirs)
+            is_measured &= facts.error[row] < 4 * noise.blind_level[row] or _was_made(facts, row)
+            changed[row] = not (is_measured or _follow_the_dtype(ours, theirs))
+    return changed
+
+
+def argument_alarms(facts: Facts, changed: Bools) -> Iterator[Alarm]:
+    """A changed factor or mode is a fault even where rounding hides its effect.
+
+    Integers and switches are not: many spell one thing in two ways, or are computed from data.
+    """
+    passes_input_on = facts.any_by_node(facts.is_output & (facts.origin != ABSENT))
+    for row in np.flatnonzero(changed).tolist():
+        node, values = facts.node[row], values_of(facts, row)
+        if facts.family[row] == Family.RANDOM and passes_input_on[node]:
+            continue  # a dropout that is switched off
+        if is_setting(facts, row) and facts.node_holds[node]:
+            continue  # if it matters, it is an argument of some call within
+        is_factor = any(isinstance(value, float) for value in values)
+        is_mode = all(isinstance(value, str) for value in values) and not is_setting(facts, row)
+        if is_factor or (is_mode and facts.kind[row] == CallKind.OPERATOR):
+            yield Alarm(row, Sign.SETTING if facts.phase[row] == Phase.OPTIMIZER else Sign.ARGUMENT)
+
+
+def is_setting(facts: Facts, row: int) -> bool:
+    slot = int(facts.alignment.target_slot[row])
+    return slot != ABSENT and facts.alignment.target.slots.form_of(slot).key.startswith(
+        SETTING_PREFIX
+    )
+
+
+def values_of(facts: Facts, row: int) -> tuple[object, object]:
+    alignment = facts.alignment
+    return (
+        alignment.target.slots.value[alignment.target_slot[row]],
+        alignment.golden.slots.value[alignment.golden_slot[row]],
+    )
+
+
+def _is_long(number: float) -> bool:
+    return float(f"{number:.{_WRITTEN_DIGITS}g}") != number
+
+
+def _was_made(facts: Facts, row: int) -> bool:
+    """Whether some earlier call gave this number, as `item` does."""
+    slots, slot = facts.alignment.target.slots, facts.alignment.target_slot[row]
+    scalars = (slots.size[:slot] == 1) & (slots.kind[:slot] == ValueKind.TENSOR)
+    return bool((slots.statistics[:slot][scalars, MAX] == slots.statistics[slot, MAX]).any())
+
+
+def _follow_the_dtype(ours: float, theirs: float) -> bool:
+    def is_limit(number: float) -> bool:
+        limits = (limit for limits in _DTYPE_LIMITS for limit in limits)
+        return math.isinf(number) or any(
+            math.isclose(abs(number), one, rel_tol=0.02) for one in limits
+        )
+
+    are_masks = max(ours, theirs) <= -9900
+    return are_masks or (is_limit(ours) and is_limit(theirs))

@@ -1,0 +1,295 @@
+"""Says which call an alarm is the fault of, and why."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from probeboard.analysis.align import Alignment
+from probeboard.analysis.diagnose import places
+from probeboard.analysis.diagnose.advice import advise
+from probeboard.analysis.diagnose.alarms import Alarm, Sign
+from probeboard.analysis.diagnose.arguments import SETTING_PREFIX, is_setting, values_of
+from probeboard.analysis.diagnose.facts import Facts
+from probeboard.analysis.diagnose.families import Family
+from probeboard.analysis.diagnose.noise import Noise
+from probeboard.analysis.diagnose.wording import Wording
+from probeboard.analysis.reasons import Detail, Parameter, Reason
+from probeboard.analysis.results import Cause, Site, Statement, Suspect
+from probeboard.core.operators import canonical_name
+from probeboard.trace import CallKind, Phase, Trace
+from probeboard.trace.arrays import ABSENT, Bools
+
+_LISTED = 4
+
+
+class Blamer:
+    def __init__(self, facts: Facts, noise: Noise, changed: Bools) -> None:
+        self.facts, self.noise, self.changed = facts, noise, changed
+        self.alignment = facts.alignment
+        self.wording = Wording(facts)
+
+    def blame(self, alarm: Alarm) -> tuple[Suspect, int]:
+        """The suspect, and the node that it names."""
+        facts, row = self.facts, alarm.row
+        node = int(facts.node[row])
+        if alarm.sign is Sign.ALONE:
+            suspect = self._alone(row)
+        elif alarm.sign is Sign.GRAPH:
+            suspect, node = self._cut(alarm.cause)
+        elif alarm.sign is Sign.SETTING:
+            suspect = self._argument(node, row)
+        elif alarm.sign is Sign.ARGUMENT:
+            suspect = self._argument(node, row).detailed(Statement.of(Detail.NO_VISIBLE_EFFECT))
+        elif facts.is_parameter[row]:
+            suspect = self._differing(node, Cause.PARAMETER, Reason.PARAMETER_DIFFERS, alarm)
+        elif facts.is_computed[row] or (
+            facts.kind[row] == CallKind.UPDATE and facts.is_output[row]
+        ):
+            suspect, node = self._computed(alarm)
+        else:
+            suspect, node = self._arrived(alarm)
+        return advise(facts, alarm, suspect), node
+
+    def _computed(self, alarm: Alarm) -> tuple[Suspect, int]:
+        """The call's own inputs agree."""
+        facts, row = self.facts, alarm.row
+        node = culprit = int(facts.node[row])
+        if facts.is_blind[row] and not self._changed_in(node):
+            hidden = places.hidden_reordering(facts, row, self.changed)
+            culprit = node if hidden == ABSENT else hidden
+        if not facts.node_paired[culprit]:
+            return self._written_otherwise(culprit, alarm)
+        if changed := self._changed_in(culprit):
+            effect = self.wording.effect(alarm)
+            return self._argument(culprit, changed[0]).detailed(*effect), culprit
+        if self._draws_at_random(node) and math.isfinite(alarm.error):
+            return self._at(
+                node, Cause.INPUT, Reason.RANDOM_DRAW, {"error": alarm.error}, row
+            ), node
+        if self.alignment.target_call[node] in self.alignment.target.calls.communication:
+            return self._differing(node, Cause.COMMUNICATION, Reason.RECEIVED_DIFFERS, alarm), node
+        reason = Reason.UPDATE_DIFFERS if alarm.sign is Sign.UPDATE else Reason.OUTPUT_DIFFERS
+        suspect = self._differing(node, Cause.COMPUTATION, reason, alarm)
+        is_finite = math.isfinite(alarm.error)
+        return suspect.detailed(*self._circumstances(node) * is_finite), node
+
+    def _arrived(self, alarm: Alarm) -> tuple[Suspect, int]:
+        """No call that both sides have is seen to make this value."""
+        facts, row = self.facts, alarm.row
+        node = int(facts.node[row])
+        if facts.kind[row] == CallKind.SAVED:
+            return self._differing(node, Cause.COMPUTATION, Reason.VALUE_DIFFERS, alarm), node
+        if facts.kind[row] in (CallKind.GRADIENTS, CallKind.UPDATE):
+            return self._differing(node, Cause.COMPUTATION, Reason.GRADIENT_DIFFERS, alarm), node
+        if (stranger := places.one_sided_producer(facts, row)) != ABSENT:
+            return self._written_otherwise(stranger, alarm)
+        module = node if facts.is_output[row] else places.handing_module(facts, row)
+        if module == ABSENT or not facts.node_paired[module]:
+            return self._differing(node, Cause.INPUT, Reason.INPUT_DIFFERS, alarm), node
+        if changed := self._changed_in(module):
+            effect = self.wording.effect(alarm)
+            return self._argument(module, changed[0]).detailed(*effect), module
+        reason = Reason.OUTPUT_DIFFERS if facts.is_output[row] else Reason.MADE_UNSEEN
+        is_own = facts.is_output[row] or module == self.alignment.parent[node]
+        is_own &= facts.is_output[row] or facts.kind[row] == CallKind.OPERATOR
+        named = node if is_own else module
+        suspect = self._differing(named, Cause.COMPUTATION, reason, alarm)
+        source = Site.fields_of(self.alignment.target, self._call_below(module, node))["source"]
+        return replace(suspect, source=source or suspect.source).detailed(*self._wiring(row)), named
+
+    def _written_otherwise(self, node: int, alarm: Alarm) -> tuple[Suspect, int]:
+        """A call that only one side has made the wrong value."""
+        facts, alignment = self.facts, self.alignment
+        effect = self.wording.effect(alarm)
+        outermost = places.outermost_one_sided(facts, node)
+        module = int(alignment.parent[outermost])
+        if facts.node_kind[outermost] == CallKind.MODULE:
+            return one_sided_suspect(alignment, outermost).detailed(*effect), outermost
+        if module == ABSENT:
+            return one_sided_suspect(alignment, node).detailed(*effect), node
+        named = node if alignment.target_call[node] != ABSENT else module
+        if changed := self._changed_in(module):
+            return self._argument(module, changed[0]).detailed(*effect), module
+        ours, theirs = (_listing(names) for names in places.one_sided_operators(facts, module))
+        if ours and theirs:
+            parameters: dict[str, Parameter] = {"target": ours, "golden": theirs}
+            suspect = self._at(named, Cause.COMPUTATION, Reason.WRITTEN_OTHERWISE, parameters)
+        else:
+            reason = Reason.ONLY_IN_TARGET if ours else Reason.ONLY_IN_GOLDEN
+            suspect = self._at(named, Cause.STRUCTURE, reason, {"name": ours or theirs or "a call"})
+        if not math.isfinite(alarm.error):
+            suspect = replace(suspect, kind=Cause.NONFINITE)
+        return suspect.detailed(*effect), named
+
+    def _cut(self, row: int) -> tuple[Suspect, int]:
+        facts, alignment = self.facts, self.alignment
+        node = int(facts.node[row])
+        if not (facts.is_output[row] or facts.is_parameter[row]):
+            module = places.handing_module(facts, row)
+            is_own = module == ABSENT or module == alignment.parent[node]
+            node = node if is_own or not facts.node_paired[module] else module
+        is_tracked = alignment.target.slots.form_of(int(alignment.target_slot[row])).requires_grad
+        reason = Reason.GRADIENT_ONLY_IN_TARGET if is_tracked else Reason.GRADIENT_ONLY_IN_GOLDEN
+        suspect = self._at(node, Cause.STRUCTURE, reason, {"name": self.wording.name(row)}, row)
+        return replace(suspect, phase=Phase.BACKWARD.name.lower()), node
+
+    def _alone(self, row: int) -> Suspect:
+        alignment = self.alignment
+        in_target = alignment.target_slot[row] != ABSENT
+        trace = alignment.target if in_target else alignment.golden
+        slot = int((alignment.target_slot if in_target else alignment.golden_slot)[row])
+        if self.facts.is_checkpoint:
+            reason = Reason.WEIGHT_ONLY_IN_TARGET if in_target else Reason.WEIGHT_ONLY_IN_GOLDEN
+        else:
+            reason = Reason.UPDATED_ONLY_IN_TARGET if in_target else Reason.UPDATED_ONLY_IN_GOLDEN
+        name: dict[str, Parameter] = {"name": trace.slots.form_of(slot).key}
+        return _suspect(trace, int(trace.slots.call[slot]), Cause.STRUCTURE, reason, name, slot)
+
+    def _argument(self, node: int, row: int) -> Suspect:
+        name = self.wording.key(row).removeprefix(SETTING_PREFIX)
+        ours, theirs = map(str, values_of(self.facts, row))
+        reason = Reason.SETTING_CHANGED if is_setting(self.facts, row) else Reason.ARGUMENT_CHANGED
+        parameters: dict[str, Parameter] = {"name": name, "target": ours, "golden": theirs}
+        suspect = self._at(node, Cause.ARGUMENT, reason, parameters, row)
+        return suspect.detailed(*self._setting_behind(node, row))
+
+    def _setting_behind(self, node: int, argument: int) -> list[Statement]:
+        """An operator's argument is often a setting of its module, which has a better name."""
+        module, values = int(self.alignment.parent[node]), values_of(self.facts, argument)
+        return [
+            Statement.of(
+                Detail.FROM_SETTING, name=self.wording.key(row).removeprefix(SETTING_PREFIX)
+            )
+            for row in ([] if module == ABSENT else self._changed_in(module))
+            if is_setting(self.facts, row) and values_of(self.facts, row) == values
+        ][:1]
+
+    def _changed_in(self, node: int) -> list[int]:
+        """The changed arguments of a call, or of the forward call behind it."""
+        facts = self.facts
+        rows = [
+            row
+            for one in (node, facts.node_forward[node])
+            if one != ABSENT
+            for row in facts.rows_of(one)
+        ]
+        # A private setting, such as which attention to use, says how and not what.
+        return [row for row in rows if self.changed[row] and "._" not in self.wording.key(row)]
+
+    def _draws_at_random(self, node: int) -> bool:
+        facts = self.facts
+        if facts.node_phase[node] != Phase.FORWARD:
+            return False
+        slots = self.alignment.target.slots
+        drops = any(
+            "dropout" in slots.form_of(slot).key
+            and isinstance(slots.value[slot], float)
+            and slots.value[slot] > 0
+            for slot in self.alignment.target.slots_of(self.alignment.target_call[node])
+        )
+        is_off = any(
+            slots.form_of(slot).key.endswith(("train", "training")) and slots.value[slot] is False
+            for slot in self.alignment.target.slots_of(self.alignment.target_call[node])
+        )
+        return bool(facts.node_family[node] == Family.RANDOM or drops) and not is_off
+
+    def _circumstances(self, node: int) -> list[Statement]:
+        """What is not known to agree, among the things that a call was given."""
+        facts, alignment = self.facts, self.alignment
+        inputs = [row for row in facts.rows_of(node) if not facts.is_output[row]]
+        ours, theirs = alignment.slot_columns("kind", ABSENT)
+        unmatched = [row for row in inputs if ours[row] != theirs[row]]
+        if unmatched and not alignment.reworded[node]:
+            row = unmatched[0]
+            given = self.wording.given(row)
+            return [
+                Statement.of(
+                    Detail.GIVEN_OTHERWISE,
+                    name=self.wording.key(row),
+                    target=given[0],
+                    golden=given[1],
+                )
+            ]
+        if facts.node_family[node] == Family.PERIODIC and facts.error[inputs].any():
+            return [Statement.of(Detail.ANGLE_ROUNDED, size=float(facts.magnitude[inputs].max()))]
+        if any(facts.is_blind[row] and facts.size[row] > 1 for row in inputs):
+            return [Statement.of(Detail.ORDER_UNSEEN)]
+        return []
+
+    def _wiring(self, row: int) -> list[Statement]:
+        ours, theirs = (int(producers[row]) for producers in self.facts.producers)
+        if ABSENT in (ours, theirs) or ours == theirs:
+            return []
+        names = self.alignment.call_column("name")[self.facts.node[[ours, theirs]]]
+        return [Statement.of(Detail.REWIRED, target=names[0], golden=names[1])]
+
+    def _call_below(self, module: int, node: int) -> int:
+        """The call that `module` itself makes on the way to `node`. Its stack is in that code."""
+        while node != module and self.alignment.parent[node] not in (module, ABSENT):
+            node = int(self.alignment.parent[node])
+        if node == module:  # its result: take the last call that it made
+            held = (self.alignment.parent == module) & (self.alignment.target_call != ABSENT)
+            node = int(np.flatnonzero(held)[-1]) if held.any() else node
+        return int(self.alignment.target_call[node])
+
+    def _differing(self, node: int, cause: Cause, reason: Reason, alarm: Alarm) -> Suspect:
+        reason, parameters = self.wording.difference(reason, alarm)
+        if (
+            reason in (Reason.TARGET_NONFINITE, Reason.GOLDEN_NONFINITE)
+            and cause is Cause.COMPUTATION
+        ):
+            cause = Cause.NONFINITE
+        suspect = self._at(node, cause, reason, parameters, alarm.row)
+        return suspect.detailed(*self.wording.pattern(alarm))
+
+    def _at(
+        self,
+        node: int,
+        cause: Cause,
+        reason: Reason,
+        parameters: dict[str, Parameter],
+        row: int = ABSENT,
+    ) -> Suspect:
+        slot = ABSENT if row == ABSENT else int(self.alignment.target_slot[row])
+        call = int(self.alignment.target_call[node])
+        return _suspect(self.alignment.target, call, cause, reason, parameters, slot)
+
+
+def one_sided_suspect(alignment: Alignment, node: int) -> Suspect:
+    in_target = alignment.target_call[node] != ABSENT
+    trace = alignment.target if in_target else alignment.golden
+    call = int((alignment.target_call if in_target else alignment.golden_call)[node])
+    is_module = trace.calls.kind[call] == CallKind.MODULE
+    name = (is_module and trace.calls.module[call]) or trace.calls.operator[call]
+    reason = Reason.ONLY_IN_TARGET if in_target else Reason.ONLY_IN_GOLDEN
+    suspect = Suspect.at(trace, call, Cause.STRUCTURE, reason, {"name": name})
+    parent = int(alignment.parent[node])
+    if in_target or parent == ABSENT or alignment.target_call[parent] == ABSENT:
+        return suspect
+    # The target may wrap or rename the module around it.
+    ours = alignment.target.calls.module[alignment.target_call[parent]] or ""
+    theirs = alignment.golden.calls.module[alignment.golden_call[parent]] or ""
+    inner = (suspect.module or "").removeprefix(theirs).strip(".")
+    return replace(suspect, module=f"{ours}.{inner}".strip("."))
+
+
+def _suspect(
+    trace: Trace,
+    call: int,
+    cause: Cause,
+    reason: Reason,
+    parameters: dict[str, Parameter],
+    slot: int,
+) -> Suspect:
+    """A call with no stack of its own, such as an update, takes that of its module."""
+    suspect = Suspect.at(trace, call, cause, reason, parameters, slot)
+    if suspect.source or suspect.module is None:
+        return suspect
+    first = trace.calls.module.index(suspect.module)
+    return replace(suspect, source=Site.fields_of(trace, first)["source"])
+
+
+def _listing(operators: list[str]) -> str:
+    names = list(dict.fromkeys(map(canonical_name, operators)))
+    return ", ".join(names[:_LISTED] + ["..."] * (len(names) > _LISTED))

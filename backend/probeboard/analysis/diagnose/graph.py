@@ -1,0 +1,38 @@
+"""Finds where gradients stop flowing in one run only, as after a `detach` or a frozen weight."""
+
+import numpy as np
+
+from probeboard.analysis.diagnose.facts import Facts
+from probeboard.trace import CallKind, Phase, ValueKind
+from probeboard.trace.arrays import ABSENT, Bools, take
+
+
+def gradients_of_one_side(facts: Facts) -> Bools:
+    """Parameter gradients that one run lacks, though it has others."""
+    ours, theirs = (kind == ValueKind.TENSOR for kind in facts.alignment.slot_columns("kind", -1))
+    is_gradient = facts.kind == CallKind.GRADIENTS
+    alone: Bools = is_gradient & (ours != theirs) & (is_gradient & ours & theirs).any()
+    return alone
+
+
+def first_cut(facts: Facts) -> int:
+    """The first forward row that autograd tracks on one side only, or ABSENT."""
+    alignment = facts.alignment
+    ours, theirs = alignment.form_columns(lambda form: form.requires_grad, None)
+    forward = (facts.phase == Phase.FORWARD) & facts.is_float & facts.comparable
+    tracked = forward & ours.astype(bool) & theirs.astype(bool)
+    differs = forward & (ours != theirs) & np.not_equal(ours, None) & np.not_equal(theirs, None)
+    if not (tracked & facts.is_output).any():
+        return ABSENT  # a framework that has no such flag
+    for trace, calls in (
+        (alignment.target, alignment.target_call),
+        (alignment.golden, alignment.golden_call),
+    ):
+        # Checkpointing runs its first pass without autograd.
+        recomputed = np.isin(np.arange(len(trace.calls)), trace.calls.repeats)
+        differs &= ~take(recomputed, calls, False)[facts.node]
+    # So does a custom function. Nothing is cut unless the value leaves it untracked.
+    meets_tracked = ~facts.is_output & facts.any_by_node(tracked & facts.is_output)[facts.node]
+    leaves = facts.is_output & (facts.kind == CallKind.MODULE)
+    rows = np.flatnonzero(differs & (meets_tracked | leaves | facts.is_parameter))
+    return int(rows[0]) if len(rows) else ABSENT

@@ -1,0 +1,111 @@
+"""Follows a wrong value back from the call that shows it to the code that made it."""
+
+from collections.abc import Iterator
+
+from probeboard.analysis.diagnose.facts import Facts
+from probeboard.analysis.diagnose.families import Family
+from probeboard.trace import CallKind
+from probeboard.trace.arrays import ABSENT, Bools, Ints
+
+_LONGEST_CHAIN = 16
+
+
+def one_sided_producer(facts: Facts, row: int) -> int:
+    """The node that made this value on one side, if the other side has no such call."""
+    for producers in facts.producers:
+        made = row
+        for _ in range(_LONGEST_CHAIN):  # through the modules that only handed it on
+            made = int(producers[made])
+            if made == ABSENT or not facts.node_holds[facts.node[made]]:
+                break
+        if made != ABSENT and _is_own_work_of_one_side(facts, int(facts.node[made])):
+            return int(facts.node[made])
+    return ABSENT
+
+
+def handing_module(facts: Facts, row: int) -> int:
+    """For a call's input, the module whose own code passed it in. ABSENT for the caller's."""
+    pair = _pair(facts, row)
+    node = int(facts.alignment.parent[facts.node[row]])
+    while node != ABSENT:
+        inputs = [one for one in facts.rows_of(node) if not facts.is_output[one]]
+        if not any(_pair(facts, one) == pair for one in inputs):
+            break
+        node = int(facts.alignment.parent[node])
+    return node
+
+
+def hidden_reordering(facts: Facts, row: int, changed: Bools) -> int:
+    """A call that may have put an input of this row's call in another order, unseen by statistics.
+
+    It gives the same statistics as it took, and runs on one side only or with other arguments.
+    """
+    is_changed = facts.any_by_node(changed)
+    for start in facts.rows_of(facts.node[row]):
+        if facts.is_output[start] or not facts.is_tensor[start] or facts.is_parameter[start]:
+            continue
+        for producers in facts.producers:
+            for node in _chain_of_moves(facts, start, producers):
+                if is_changed[node] or _is_own_work_of_one_side(facts, node):
+                    return node
+    return ABSENT
+
+
+def _chain_of_moves(facts: Facts, row: int, producers: Ints) -> Iterator[int]:
+    for _ in range(_LONGEST_CHAIN):
+        if (row := int(producers[row])) == ABSENT:
+            return
+        node = int(facts.node[row])
+        if facts.node_holds[node]:
+            continue
+        if facts.node_family[node] not in (Family.MOVE, Family.COPY):
+            return
+        if facts.node_family[node] == Family.MOVE:
+            yield node
+        row = facts.rows_of(node)[0]
+
+
+def _is_own_work_of_one_side(facts: Facts, node: int) -> bool:
+    alignment = facts.alignment
+    in_target = alignment.target_call[node] != ABSENT
+    trace, other = (alignment.target, alignment.golden)[:: 1 if in_target else -1]
+    call = (alignment.target_call if in_target else alignment.golden_call)[node]
+    is_recorded_there = trace.calls.kind[call] in other.calls.kind
+    is_extra = trace.calls.artefact[call] or trace.calls.repeats[call] != ABSENT
+    return not facts.node_paired[node] and is_recorded_there and not is_extra
+
+
+def outermost_one_sided(facts: Facts, node: int) -> int:
+    """The largest call around a one-sided node that is one-sided too."""
+    while (parent := int(facts.alignment.parent[node])) != ABSENT and not facts.node_paired[parent]:
+        node = parent
+    return node
+
+
+def one_sided_operators(facts: Facts, module: int) -> tuple[list[str], list[str]]:
+    """The operators that a module runs only in the target, and those only in the golden run."""
+    alignment = facts.alignment
+    alone = (
+        (alignment.parent == module) & ~facts.node_paired & (facts.node_kind == CallKind.OPERATOR)
+    )
+    ours, theirs = (
+        [trace.calls.operator[call] for call in calls[alone].tolist() if call != ABSENT]
+        for trace, calls in (
+            (alignment.target, alignment.target_call),
+            (alignment.golden, alignment.golden_call),
+        )
+    )
+    return ours, theirs
+
+
+def _pair(facts: Facts, row: int) -> tuple[object, ...]:
+    """Equal for rows that hold the same two values."""
+    return tuple(
+        None
+        if slot == ABSENT
+        else (flow.fingerprint[slot], flow.trace.slots.form_of(slot).requires_grad)
+        for flow, slot in (
+            (facts.target_flow, int(facts.alignment.target_slot[row])),
+            (facts.golden_flow, int(facts.alignment.golden_slot[row])),
+        )
+    )

@@ -1,0 +1,41 @@
+"""What explains a difference without being a fault. The user should still hear of it."""
+
+import numpy as np
+
+from probeboard.analysis.diagnose.alarms import Alarm, Sign
+from probeboard.analysis.diagnose.facts import Facts
+from probeboard.analysis.diagnose.noise import Noise
+from probeboard.analysis.diagnose.weights import saved_narrower
+
+
+def remarks_on(facts: Facts, noise: Noise, births: list[Alarm]) -> dict[str, str]:
+    """A sentence for each topic."""
+    target, remarks = facts.alignment.target, {}
+    if len(scaled := np.flatnonzero(facts.measures.scale != 1)):
+        remarks["loss scale"] = (
+            f"{target.label}: its gradients are {facts.measures.scale[scaled[0]]:g} times the "
+            "golden run's, as under loss scaling. They are compared with that factor divided out."
+        )
+    if count := int(saved_narrower(facts).sum()):
+        remarks["storage"] = (
+            f"{target.label}: {count:,} weights were rounded to 16 bits on one side."
+        )
+    if len(
+        gone := np.flatnonzero(facts.comparable & ~noise.judged & np.isinf(facts.measures.error))
+    ):
+        name = target.slot_name(int(facts.alignment.target_slot[gone[0]]))
+        remarks["overflow"] = (
+            f"{target.label}: {name} holds NaN or Inf in one run only, "
+            "but the result of its module agrees."
+        )
+    first_fault = min((one.row for one in births if one.sign is not Sign.ARGUMENT), default=None)
+    if len(flips := np.flatnonzero(noise.choices.flips[:first_fault])):
+        choices = np.flatnonzero(noise.choices.made[: flips[0] + 1])
+        call = facts.alignment.target_call[facts.node[choices[-1] if len(choices) else flips[0]]]
+        module = f" in {target.calls.module[call]}" if target.calls.module[call] else ""
+        remarks["flip"] = (
+            f"{target.label}: rounding decides a near-tie the other way at "
+            f"{target.calls.name[call]}{module}. That is no fault, but what depends on the "
+            "choice differs from there on, and only a large fault can show through it."
+        )
+    return remarks

@@ -1,0 +1,88 @@
+"""What a difference looks like, and what else bears on it. Each follows a reason."""
+
+from probeboard.analysis.reasons.sentence import Sentence
+
+
+class Detail(Sentence):
+    ALL_ZERO = "it is all zeros in the target", "它在待测运行中全为零"
+    SIGN_FLIPPED = "it equals the golden value with its sign flipped", "它等于标杆值取反"
+    SCALED = (
+        "it equals the golden value scaled by {factor:number}",
+        "它等于标杆值乘以 {factor:number}",
+    )
+    OFFSET = (
+        "it equals the golden value plus an offset of {offset:number}",
+        "它等于标杆值加上偏移 {offset:number}",
+    )
+    TRANSPOSED = "it equals the golden value transposed", "它等于标杆值的转置"
+    AXES_SWAPPED = (
+        "it equals the golden value with axes {first} and {second} transposed",
+        "它等于标杆值交换第 {first}、{second} 轴",
+    )
+    SHIFTED = (
+        "it equals the golden value shifted by {places} along axis {axis}",
+        "它等于标杆值沿第 {axis} 轴平移 {places} 位",
+    )
+    REVERSED = (
+        "it equals the golden value reversed along axis {axis}",
+        "它等于标杆值沿第 {axis} 轴倒序",
+    )
+    INTERLEAVED = (
+        "it equals the golden value permuted along axis {axis}, with halves interleaved",
+        "它等于标杆值沿第 {axis} 轴重排，前后两半交错",
+    )
+    PERMUTED = (
+        "it equals the golden value permuted along axis {axis}",
+        "它等于标杆值沿第 {axis} 轴重排",
+    )
+    REORDERED = (
+        "it holds the same values in another order, as if transposed or permuted",
+        "数值相同而顺序不同，像是经过转置或重排",
+    )
+    ROUNDED_THROUGH = "its values were rounded through {dtype}", "其数值曾被舍入到 {dtype}"
+    CONFINED = (
+        "the error is confined to index {indices} of the {length} along axis {axis}",
+        "误差只出现在第 {axis} 轴（长 {length}）的下标 {indices}",
+    )
+    GROWING = "the error grows with the position along axis {axis}", "误差沿第 {axis} 轴随位置增大"
+    OTHER_TENSOR = "it equals {other} of the golden run", "它等于标杆运行中的 {other}"
+    ZEROS = (
+        "{target:percent} of it is zero, against {golden:percent} in the golden run",
+        "其中 {target:percent} 为零，标杆运行中为 {golden:percent}",
+    )
+    UNCHANGED = (
+        "in the target it is unchanged since step {step}",
+        "它在待测运行中自第 {step} 步起未变",
+    )
+    NOT_MOVED = "in the target the step left it unchanged", "待测运行的这一步没有改变它"
+
+    THEN_DIFFERS = "then {name} differs by {error:percent}", "随后 {name} 相差 {error:percent}"
+    THEN_OTHER = "then {name} differs", "随后 {name} 不同"
+    THEN_NONFINITE = (
+        "then {name} holds NaN or Inf in one run",
+        "随后 {name} 只在一次运行中含有 NaN 或 Inf",
+    )
+    NO_VISIBLE_EFFECT = "rounding hides any effect here", "它在此处的影响未超出舍入误差"
+    FROM_SETTING = "it comes from the module's setting {name}", "它来自模块的设置 {name}"
+    GIVEN_OTHERWISE = (
+        "argument {name} is {target} in the target and {golden} in the golden run",
+        "参数 {name} 在待测运行中为 {target}，在标杆运行中为 {golden}",
+    )
+    REWIRED = (
+        "the target takes it from {target}, and the golden run from {golden}",
+        "待测运行取自 {target}，标杆运行取自 {golden}",
+    )
+    ORDER_UNSEEN = (
+        "statistics would not show an input or weight that is transposed or permuted",
+        "统计量看不出输入或权重是否经过转置或重排",
+    )
+    ANGLE_ROUNDED = (
+        "angles as large as {size:number} were rounded too coarsely, so keep positions and "
+        "frequencies in float32",
+        "大到 {size:number} 的角度被舍入得过粗，位置和频率应保持 float32",
+    )
+    ALSO_ELSEWHERE = "the same is true of {count} more calls", "另有 {count} 个调用情况相同"
+    MANY_WEIGHTS = (
+        "{count} weights differ, so the runs may not have loaded the same checkpoint",
+        "共有 {count} 个权重不同，两次运行加载的检查点可能不同",
+    )

@@ -1,0 +1,74 @@
+"""What would settle a suspect, or mend it. `pattern` names its module or its call."""
+
+from probeboard.analysis.reasons.sentence import Sentence
+
+
+class NextStep(Sentence):
+    MATCH_ARGUMENT = (
+        "Give both runs the same value, and compare again.",
+        "让两次运行取相同的值，再比对一次。",
+    )
+    CHECK_LOADING = (
+        "Check how the weights of {pattern} are converted and loaded.",
+        "检查 {pattern} 的权重如何转换和加载。",
+    )
+    CHECK_DATA = (
+        "Feed both runs the same batch: check the sampler's seed and the preprocessing.",
+        "让两次运行使用同一批数据：检查采样器的种子和预处理。",
+    )
+    FIX_RANDOMNESS = (
+        "Call seed_all() in both runs. Across devices, which draw differently, use "
+        "seed_all(rm_dropout=True).",
+        "在两次运行中都调用 seed_all()。不同设备的随机数不同，请用 seed_all(rm_dropout=True)。",
+    )
+    READ_CODE = (
+        "Compare the code of {pattern} in the two runs.",
+        "对比两次运行中 {pattern} 的代码。",
+    )
+    CHECK_GRAPH = (
+        "Look in {pattern} for detach(), .data, no_grad() or requires_grad=False.",
+        "在 {pattern} 中查找 detach()、.data、no_grad() 或 requires_grad=False。",
+    )
+    CHECK_GRADIENT = (
+        "Check the hooks, clipping, unscaling and reduction that this gradient goes through.",
+        "检查此梯度经过的钩子、裁剪、反缩放和归约。",
+    )
+    CHECK_OPTIMIZER = (
+        "Compare the optimizers' settings, parameter groups and state, and the learning-rate "
+        "schedules.",
+        "对比两边优化器的设置、参数组和状态，以及学习率调度。",
+    )
+    CHECK_OPERATOR = (
+        "Run the target under OpCheck, which holds this operator to a float64 reference.",
+        "在 OpCheck 下运行待测程序，用 float64 参考值检验此算子。",
+    )
+    TRACE_OVERFLOW = (
+        "Run `probeboard overflow` on the run that holds it, to see why and how far it spreads.",
+        "对含有它的运行执行 `probeboard overflow`，查看成因和传播范围。",
+    )
+    CAPTURE_TENSORS = (
+        'Capture both runs with Probe(..., tensors=["{pattern}"]) to see which elements differ.',
+        '用 Probe(..., tensors=["{pattern}"]) 采集两次运行，查看哪些元素不同。',
+    )
+    CAPTURE_SKETCHES = (
+        'Capture both runs with Probe(..., tensors=["{pattern}"]), which sees every element.',
+        '用 Probe(..., tensors=["{pattern}"]) 采集两次运行，它能看到每个元素。',
+    )
+    CAPTURE_OPERATORS = (
+        'Capture both runs with Probe(..., level="op", include=["{pattern}"]) to find the '
+        "operator.",
+        '用 Probe(..., level="op", include=["{pattern}"]) 采集两次运行，定位到算子。',
+    )
+    CAPTURE_ALL_RANKS = (
+        "Capture every rank of this group, with ranks=None.",
+        "用 ranks=None 采集该通信组的所有 rank。",
+    )
+    EARLIER_STEPS = (
+        "Capture both runs from step 0, to see where the weights begin to part.",
+        "从第 0 步开始采集两次运行，查看权重从何处开始分离。",
+    )
+    ADD_BASELINE = (
+        "This is close to rounding. Settle it with --baseline, a known-good run at the target's "
+        "precision.",
+        "此差异接近舍入误差。请用 --baseline 提供一次同精度的正常运行来确认。",
+    )
