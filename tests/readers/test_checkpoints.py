@@ -231,3 +231,23 @@ def test_renamed_weights_find_their_counterparts(tmp_path):
 def test_rounded_weights_are_noise(tmp_path):
     rounded = {name: weight.bfloat16() for name, weight in WEIGHTS.items() if name != "count"}
     assert against_golden(tmp_path, WEIGHTS | rounded)["verdict"] == "noise"
+
+
+def test_missing_and_extra_weights_are_told_apart(tmp_path):
+    weights = {name: weight for name, weight in WEIGHTS.items() if name != "blocks.1.0.bias"}
+    result = against_golden(tmp_path, weights | {"head.weight": torch.ones(3, 3)})
+    assert sorted(culprits(result)) == [("blocks.1.0", "structure"), ("head", "structure")]
+    assert (result["counts"]["target_only"], result["counts"]["golden_only"]) == (1, 1)
+
+
+@pytest.mark.parametrize("owner", ["blocks.0.0", "blocks.0.1"])  # square, and not
+def test_a_transposed_weight_is_called_so(tmp_path, owner):
+    turned = {f"{owner}.weight": WEIGHTS[f"{owner}.weight"].T.contiguous()}
+    (suspect,) = against_golden(tmp_path, WEIGHTS | turned)["suspects"]
+    assert suspect["module"] == owner
+    assert "transposed" in suspect["reason"]
+
+
+def test_weights_rounded_and_widened_again_are_noise(tmp_path):
+    rounded = {name: weight.bfloat16().to(weight.dtype) for name, weight in WEIGHTS.items()}
+    assert against_golden(tmp_path, rounded)["verdict"] == "noise"

@@ -168,3 +168,4 @@ def test_a_name_map_pairs_other_keys(corpus):
     sides = [case / "npy-target", case / "npy-golden"]
     result = result_of("compare", *sides, "--mapping", case / "compare-npy.json")
     assert (result["counts"]["matched"], result["counts"]["target_only"]) == (3, 0)
+    assert sorted(calls_named(result)) == ["hidden_state_0", "logits_0"]

@@ -9,7 +9,7 @@ import numpy as np
 from probeboard.analysis import causality
 from probeboard.analysis.across_ranks import first_hand_findings
 from probeboard.analysis.across_steps import with_history
-from probeboard.analysis.align import Alignment, align, common_misses
+from probeboard.analysis.align import Alignment, align, common_misses, renamed_weights
 from probeboard.analysis.align.alignment import invert
 from probeboard.analysis.align.mappings import NO_MAPPINGS
 from probeboard.analysis.diagnose import Diagnosis, Finding, History, Status, diagnose
@@ -83,7 +83,12 @@ class TraceComparison:
             differs=tally[Status.NOISE] > 0,
             complete=target.complete and golden.complete and not counts.unreadable,
             warnings=abridge(
-                [*target.warnings, *golden.warnings, *self.measures.unreadable.values()]
+                [
+                    *target.warnings,
+                    *golden.warnings,
+                    *self.measures.unreadable.values(),
+                    *renamed_weights(self.alignment),
+                ]
             ),
             remarks=self.diagnosis.remarks,
             misses=self.alignment.misses | self.diagnosis.misses,

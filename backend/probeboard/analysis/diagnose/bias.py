@@ -22,7 +22,7 @@ _INHERITED = 2.0  # two factors add their biases
 
 
 class Biases:
-    """By row: the relative `growth` of the norm and `shift` of the mean, and the `bound` on both."""
+    """By row: the norm's relative `growth`, the mean's `shift`, and the `bound` on both."""
 
     @np.errstate(all="ignore")
     def __init__(self, facts: Facts, noise: Noise) -> None:

@@ -34,8 +34,8 @@ _NAMES = {
     Family.MOVE: "getitem|transpose|t|permute|expand(as)?|repeat(interleave)?|broadcastto|cat|stack"
     "|split|chunk|unbind|narrow|select|slice|gather|index(select)?|embedding|roll|flip|pad|where"
     "|maskedfill|tri[lu]|tile|swapaxes|movedim|neg",
-    Family.SUM: r"addn?|r?sub|(reduce)?(sum|mean)|cumsum|(all)?reduce|biasadd|(index|scatter)add|lerp|kldiv"
-    r"|(adaptive)?avgpool\dd|addc(mul|div)|reducescatter\w*",
+    Family.SUM: r"addn?|r?sub|(reduce)?(sum|mean)|cumsum|(all)?reduce|biasadd"
+    r"|(index|scatter)add|lerp|kldiv|(adaptive)?avgpool\dd|addc(mul|div)|reducescatter\w*",
     Family.PRODUCT: "mul|r?div|pow|square|r?sqrt|reciprocal",
     Family.CONTRACTION: r"linear|dense|(batch)?matmul(ext)?|b?mm|(add|baddb)mm|einsum|mv|dot"
     r"|conv(transpose)?\dd|convolution",

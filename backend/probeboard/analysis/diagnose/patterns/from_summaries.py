@@ -37,11 +37,10 @@ class Summaries:
         if not ours[:2].any():
             return Statement.of(Detail.ALL_ZERO)
         error = self.facts.error[self.row]
-        if dtype := narrower_dtype(
-            ours[:2], theirs[:2], error * (3 if self.facts.is_blind[self.row] else 1)
-        ):
-            if self.target.slots.roundoff[self.ours] < FLOAT32_NOISE:  # else chance would do it
-                return Statement.of(Detail.ROUNDED_THROUGH, dtype=dtype)
+        is_wide = self.target.slots.roundoff[self.ours] < FLOAT32_NOISE  # else chance would do it
+        elementwise = error * (3 if self.facts.is_blind[self.row] else 1)
+        if is_wide and (dtype := narrower_dtype(ours[:2], theirs[:2], elementwise)):
+            return Statement.of(Detail.ROUNDED_THROUGH, dtype=dtype)
         factor = float(ours[NORM] / theirs[NORM])
         if self._is_scaled_by(-1.0):
             return Statement.of(Detail.SIGN_FLIPPED)
