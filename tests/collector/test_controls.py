@@ -121,7 +121,7 @@ def test_overflow_follows_the_real_edge_between_two_alike_nans(tmp_path):
     result = result_of("overflow", tmp_path)
     assert [suspect["module"] for suspect in result["suspects"]] == ["first"]
     assert [origin["module"] for origin in result["harmless"]] == ["second"]
-    assert result["suspects"][0]["reason"].endswith("(4 of 4 values)")
+    assert result["suspects"][0]["reason"].endswith("4 of its 4 values are not finite")
 
 
 def test_a_nan_born_in_backward(tmp_path):

@@ -111,3 +111,4 @@ def test_a_nan_that_ddp_spreads_is_traced_to_its_rank(runs):
         (0, 1, "module.blocks.1.act")
     ]
     assert any(hop["rank"] == 0 and hop["from_rank"] == 1 for hop in result["spread"])
+    assert not result["harmless"]

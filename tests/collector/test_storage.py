@@ -151,22 +151,23 @@ def test_memory_stays_flat(tmp_path):
             with probe.step():
                 model(torch.randn(4)).sum().backward()
         gc.collect()
+        sys._clear_type_cache()
         return tracemalloc.get_traced_memory()[0], threading.active_count()
 
     with Probe(model, tmp_path) as probe:
         held_after(5)
         tracemalloc.start()
         try:
-            (early, threads), (late, later_threads) = held_after(20), held_after(200)
+            (early, threads), (late, later_threads) = held_after(20), held_after(100)
         finally:
             tracemalloc.stop()
-    assert late - early < 20_000
+    assert late - early < 10_000
     assert later_threads <= threads
 
 
 def step_counts(server, name):
     runs = server.http.get("/api/v1/runs").json()["items"]
-    return [one["step_count"] for one in runs if one["name"] == name]
+    return [one["steps"] for one in runs if one["name"] == name]
 
 
 def test_a_run_grows_on_the_server_while_it_trains(server, tmp_path):

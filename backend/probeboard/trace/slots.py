@@ -95,7 +95,7 @@ class Slots:
     sketch: Ints  # a row of `sketches`, or ABSENT. Slots that share a row hold the same values
     sketches: Array  # float32, `SKETCH_SIZE` wide
     producer: Ints  # the latest output that gave or wrote this very tensor, or ABSENT
-    parameter: Ints  # the parameter slot that this input is, or ABSENT
+    parameter: Ints  # another parameter slot of this very tensor, or ABSENT
 
     def __len__(self) -> int:
         return len(self.form)

@@ -12,12 +12,12 @@ from probeboard.collector import environment
 from probeboard.collector.errors import NonFiniteError
 from probeboard.collector.frameworks import Adapter, Session
 from probeboard.collector.notices import Notices
-from probeboard.collector.options import Options
+from probeboard.collector.options import Numbers, Options
 from probeboard.collector.recording.births import FirstBirths
 from probeboard.collector.recording.departures import FirstDepartures
 from probeboard.collector.recording.evidence import Trigger
 from probeboard.collector.recording.recorder import Recorder
-from probeboard.collector.run import Destination, Run
+from probeboard.collector.run import Destination, Process, Run
 
 
 class Capture:
@@ -31,6 +31,8 @@ class Capture:
         config: Mapping[str, Any] | None = None,
     ) -> None:
         self.step = 0
+        self.rank: int | None = None  # in place of the process's own
+        self.micro_steps: Numbers | None = None  # to record only these
         self.notices = Notices()
         self.recorder: Recorder | None = None
         self.session: Session | None = None
@@ -97,6 +99,7 @@ class Capture:
             self._start_run(run, models)
             reader = self._adapter.reader()
             self.recorder = Recorder(run, self.step, self._options, reader, self._triggers)
+        self.recorder.selection.micro_steps = self.micro_steps
         self.recorder.open()
         self.session = self._adapter.session(models, self.recorder)
         self.session.attach()
@@ -104,7 +107,10 @@ class Capture:
     def _joined_run(self) -> Run:
         """Not before the first step, as the script may make its process group after the probe."""
         if self._run is None:
-            self._run = Run(self._destination, self._adapter.process(), self.notices)
+            process = self._adapter.process()
+            if self.rank is not None:  # other processes may share the folder, unknown to us
+                process = Process(self.rank, None)
+            self._run = Run(self._destination, process, self.notices)
         return self._run
 
     def _start_run(self, run: Run, models: Sequence[Any]) -> None:
@@ -135,14 +141,15 @@ class Capture:
 
     def _end_run(self) -> None:
         run = self._joined_run()
-        if self._is_rank_wanted(run.process.rank):
+        rank, world_size, _ = run.process
+        if self._is_rank_wanted(rank):
             self._say_what_was_missed()
-        elif run.process.rank or any(map(self._is_rank_wanted, range(run.process.world_size))):
+        elif rank or not world_size or any(map(self._is_rank_wanted, range(world_size))):
             return
         else:
             self.notices.warn(
                 f"Nothing was recorded: ranks={self._options.ranks} matches none of the run's "
-                f"{run.process.world_size}, which count from 0.",
+                f"{world_size}, which count from 0.",
                 gap=True,
             )
         self._start_run(run, [])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -28,6 +28,14 @@ class Session(Protocol):
 
     def save(self, name: str, value: object, gradient: bool) -> None: ...
 
+    def add_module(self, path: str, module: Any) -> None:
+        """Also record a module that is no part of the models."""
+
+    def run_operator(
+        self, name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Call any function, and record it as one operator."""
+
 
 class Adapter(Protocol):
     name: str
@@ -51,10 +59,17 @@ def adapter_for(models: Sequence[object]) -> Adapter:
         adapter: Adapter = import_module(package).Adapter()
         if all(isinstance(model, adapter.model_type) for model in models):
             return adapter
-    given = ", ".join(sorted({type(model).__name__ for model in models}))
-    raise OptionError(
-        f"model is of type {given}. It must be a Module or a Cell, or a list of them."
-    )
+    raise _not_models(models)
+
+
+def check_models(adapter: Adapter, models: Sequence[object]) -> None:
+    if not all(isinstance(model, adapter.model_type) for model in models):
+        raise _not_models(models)
+
+
+def _not_models(models: Sequence[object]) -> OptionError:
+    given = ", ".join(sorted({type(model).__name__ for model in models})) or "None"
+    return OptionError(f"model is of type {given}. It takes a Module or a Cell, or a list of them.")
 
 
 def as_models(model: object) -> list[Any]:

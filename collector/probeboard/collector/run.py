@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import re
 import uuid
@@ -25,7 +26,7 @@ _runs_by_folder: Counter[str] = Counter()
 
 class Process(NamedTuple):
     rank: int = 0
-    world_size: int = 1
+    world_size: int | None = 1
     # Given a key and a proposal, it returns the first proposal that any rank made for the key.
     agree: Callable[[str, str], str] | None = None
 
@@ -116,7 +117,9 @@ class Run:
         own, world_size, _ = self.process
         for start in sorted((self.folder / capture.RUN_FOLDER).glob("rank*.start.json")):
             rank = int(found[1]) if (found := _START_FILE.fullmatch(start.name)) else None
-            if rank is not None and (rank == own or (own == 0 and rank >= world_size)):
+            if rank is not None and (
+                rank == own or (own == 0 and rank >= (world_size or math.inf))
+            ):
                 self._set_aside(start, rank)
 
     def _set_aside(self, start: Path, rank: int) -> None:

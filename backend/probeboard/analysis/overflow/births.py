@@ -6,7 +6,8 @@ from probeboard.analysis.flow import Flow
 from probeboard.analysis.overflow.flaws import MASK_LIKE, NONFINITE, Flaw, spell, tally
 from probeboard.analysis.overflow.origins import Nature, Origin
 from probeboard.analysis.reasons import Parameter, Reason
-from probeboard.analysis.results import Cause, Suspect
+from probeboard.analysis.reasons.overflow import OverflowDetail
+from probeboard.analysis.results import Cause, Statement, Suspect
 from probeboard.core.operators import canonical_name
 from probeboard.trace import MAX, MIN, CallKind, Phase, Role, ValueKind, dtypes
 from probeboard.trace.arrays import ABSENT, Ints
@@ -26,16 +27,14 @@ class Births:
             Nature.UNINITIALISED, slot, Cause.NONFINITE, Reason.HARMLESS_UNINITIALISED
         )
 
-    def of_input(self, slot: int) -> Origin | None:
+    def of_input(self, slot: int, parameter: int = ABSENT) -> Origin | None:
         """For a value that no recorded call made. None if it is nothing to report."""
-        flaw = self._flaws[slot]
-        is_parameter = self._flow.parameter[slot] != ABSENT
-        if not flaw & NONFINITE:
+        if not self._flaws[slot] & NONFINITE:
             return None
         if self._is_additive_mask(slot):
             return self._mask(slot)
-        if is_parameter:
-            name = self._trace.slots.form_of(int(self._flow.parameter[slot])).key
+        if parameter != ABSENT:
+            name = self._trace.slots.form_of(parameter).key
             return self._origin(
                 Nature.BORN, slot, Cause.PARAMETER, Reason.ARRIVES_IN_PARAMETER, name=name
             )
@@ -140,14 +139,16 @@ class Births:
             "value": spell(self._flaws[slot]),
             "dtype": form.dtype,
             "name": form.key,
-            **tally(trace.slots, slot),
             **more,
         }
         blamed = call if blamed == ABSENT else blamed
         harmless = _HARMLESS.get(nature, Reason.HARMLESS_GONE)
+        suspect = Suspect.at(trace, blamed, cause, reason, parameters, slot)
+        if counts := tally(trace.slots, slot):
+            suspect = suspect.detailed(Statement.of(OverflowDetail.NONFINITE_COUNT, **counts))
         return Origin(
             nature,
             call,
-            Suspect.at(trace, blamed, cause, reason, parameters, slot),
+            suspect,
             Suspect.at(trace, blamed, cause, harmless, parameters, slot),
         )

@@ -58,6 +58,7 @@ class _Scan:
         self._by_fingerprint: dict[int, Origin] = {}
         self._made_inside: dict[int, Origin] = {}  # by call: the latest that its children gave
         self._unused: dict[int, Origin] = {}  # outputs that no later call has taken, oldest first
+        self._joined: list[tuple[Origin, Origin]] = []  # the second carries the first on
 
     def run(self) -> list[Origin]:
         slots = self._trace.slots
@@ -68,7 +69,7 @@ class _Scan:
             self._visit(call, [slot for slot in self._trace.slots_of(call) if flawed[slot]])
         if self._origins:
             self._mark_harm()
-        return self._origins
+        return [origin for origin in self._origins if not self._fold_into_forward(origin)]
 
     def _visit(self, call: int, flawed: list[int]) -> None:
         calls, role = self._trace.calls, self._trace.slots.role
@@ -99,9 +100,10 @@ class _Scan:
         if origin and origin.nature is not Nature.UNINITIALISED:
             return origin
         origin = self._by_fingerprint.get(int(flow.fingerprint[slot]))
-        if flow.parameter[slot] != ABSENT:
-            owner = int(flow.parameter[slot])
-            origin = self._origin_of.get(owner) or self._add(self._births.of_input(slot), owner)
+        recorded = self._trace.slots.parameter[slot]
+        if (owner := int(flow.parameter[slot] if recorded == ABSENT else recorded)) != ABSENT:
+            origin = self._origin_of.get(owner)
+            origin = origin or self._add(self._births.of_input(slot, owner), owner)
         elif origin is None or origin.nature is Nature.UNINITIALISED:
             origin = self._through_unrecorded(slot) or self._add(self._births.of_input(slot), slot)
         return origin
@@ -139,6 +141,7 @@ class _Scan:
         masks = [origin for origin in taken if origin.nature is Nature.MASK]
         carried = live or (masks if flaw & Flaw.MINUS_INF and not flaw & ~MASK_LIKE else [])
         origin = min(carried, key=lambda one: one.position, default=None)
+        self._joined += [(one, origin) for one in live if origin and one is not origin]
         origin = origin or self._add(self._births.of_output(slot, bool(masks)), slot)
         if origin:
             self._carry(origin, call, slot)
@@ -172,3 +175,18 @@ class _Scan:
                 origin.harmful |= bool(sinks.fatal[slot] and phase != Phase.OPTIMIZER)
             elif origin.nature is not Nature.UNINITIALISED:
                 origin.harmful |= bool(sinks.fatal[slot] or is_left_over)
+        for origin, carrier in reversed(self._joined):
+            origin.harmful |= carrier.harmful
+
+    def _fold_into_forward(self, origin: Origin) -> bool:
+        """Backward reads what its forward call saved, so a harmful value there is the cause."""
+        twin = int(self._trace.calls.twin[origin.position])
+        if twin == ABSENT or origin.nature is not Nature.BORN:
+            return False
+        for slot in self._trace.slots_of(twin):
+            cause = self._origin_of.get(slot) or self._by_edge(slot)
+            if cause and cause.harmful and cause.nature not in _INERT:
+                cause.sent_by += origin.sent_by
+                cause.path += origin.path[: MAX_HOPS - len(cause.path)]
+                return True
+        return False

@@ -93,10 +93,10 @@ class SlotRows:
         is_parameter = take(self._role, source, Role.OUTPUT) == Role.PARAMETER
         source = take(np.argsort(order), source, ABSENT)
         is_earlier = source < np.arange(len(order))
-        is_input = self._role[order] == Role.INPUT
+        is_taken = self._role[order] != Role.OUTPUT
         return (
             np.where(~is_parameter & is_earlier, source, ABSENT),
-            np.where(is_parameter & is_input, source, ABSENT),
+            np.where(is_parameter & is_taken, source, ABSENT),
         )
 
     def _by_slot(self, pairs: Any) -> Objects:

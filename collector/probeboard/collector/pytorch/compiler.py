@@ -43,8 +43,8 @@ def exempt(*functions: Callable[..., Any]) -> None:
 
 
 def is_compiled(module: torch.nn.Module) -> bool:
-    attributes = vars(module)
-    return "_orig_mod" in module._modules or attributes.get("_compiled_call_impl") is not None
+    is_wrapper = type(module).__name__ == "OptimizedModule"
+    return is_wrapper or vars(module).get("_compiled_call_impl") is not None
 
 
 def calls_captured() -> int:

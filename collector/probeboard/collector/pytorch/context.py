@@ -44,12 +44,15 @@ class Context:
         self.differentiating: list[Call] = []  # the backward calls that have begun and not ended
         self.modules: dict[int, tuple[str, torch.nn.Module]] = {}  # by id: the path, the module
         for number, model in enumerate(models):
-            for path, module in model.named_modules(prefix=str(number) if len(models) > 1 else ""):
-                self.modules.setdefault(id(module), (path, module))
+            self.add_modules(str(number) if len(models) > 1 else "", model)
         self._pid = os.getpid()
         self._stacks = Stacks(
             lambda row: recorder.rows.add("stacks", row), self._classify, zones.is_plumbing
         )
+
+    def add_modules(self, prefix: str, model: torch.nn.Module) -> None:
+        for path, module in model.named_modules(prefix=prefix):
+            self.modules.setdefault(id(module), (path, module))
 
     def observe(self, action: Callable[..., _Result], *args: Any) -> _Result | None:
         """Run recording code, unseen by any mode. A forked data loader's worker records nothing."""

@@ -14,6 +14,7 @@ from probeboard.collector.pytorch import compiler, modules, operators
 from probeboard.collector.pytorch.backward import Backward
 from probeboard.collector.pytorch.collectives import Collectives
 from probeboard.collector.pytorch.context import Context, is_in_backward
+from probeboard.collector.pytorch.naming import Operator
 from probeboard.collector.pytorch.parameters import Gradients, Updates
 from probeboard.collector.pytorch.replicas import Averaging
 from probeboard.collector.recording.calls import BACKWARD, OUTPUT, SAVED, Call
@@ -64,6 +65,16 @@ class Session:
     def save(self, name: str, value: object, gradient: bool) -> None:
         if not (compiler.is_tracing() or compiler.is_intercepting()):
             self._context.observe(self._save, name, value, gradient)
+
+    def add_module(self, path: str, module: torch.nn.Module) -> None:
+        self._context.add_modules(path, module)
+
+    def run_operator(
+        self, name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        if self._operators is None or compiler.is_tracing() or compiler.is_intercepting():
+            return function(*args, **kwargs)
+        return self._operators.run(Operator(name), function, args, kwargs)
 
     def _watching_passes(self, run_backward: Callable[..., Any]) -> Callable[..., Any]:
         """`backward()` reaches the engine with our mode off, which would hide recomputation."""

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from probeboard.collector.options import Options, Patterns
+from probeboard.collector.options import Numbers, Options, Patterns
 from probeboard.collector.recording.calls import GRADIENTS, MODULE, SAVED, UPDATE, Call
 
 
 class Selection:
     def __init__(self, options: Options) -> None:
         self.is_paused = False
+        self.micro_steps: Numbers | None = None
         self._options = options
         self._is_in_scope = options.scope is None
         self._last: Call | None = None  # the scope closes when this ends
@@ -25,6 +26,7 @@ class Selection:
             _matches(options.exclude, call) or bool(outer and outer.is_excluded)
         )
         is_chosen = self._scope_admits(call) and call.is_included and not call.is_excluded
+        is_chosen &= self.micro_steps is None or call.micro_step in self.micro_steps
         call.is_wanted = not self.is_paused and (
             call.kind == SAVED or (is_chosen and call.phase in options.phases)
         )

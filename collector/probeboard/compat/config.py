@@ -1,0 +1,211 @@
+"""Reads and checks msprobe's config.json, and turns it into the collector's options."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from probeboard.collector.errors import OptionError
+from probeboard.collector.options import PHASES, ROLES, Numbers, Options, Patterns, check_choice
+
+_Check = Callable[[str, Any], object]
+
+
+def _one_of(*allowed: object) -> _Check:
+    return lambda key, value: check_choice(key, value, allowed)
+
+
+def _of_type(kind: type, words: str) -> _Check:
+    def check(key: str, value: object) -> None:
+        if not isinstance(value, kind):
+            raise OptionError(f"{key} is {value!r}. It takes {words}.")
+
+    return check
+
+
+def _list_of(check_item: _Check) -> _Check:
+    def check(key: str, value: Any) -> None:
+        _of_type(list, "a list")(key, value)
+        for item in value:
+            check_item(key, item)
+
+    return check
+
+
+def _limit(key: str, value: object) -> None:
+    if type(value) is not int or value == 0 or value < -1:
+        raise OptionError(f"{key} is {value!r}. It takes a number from 1 up, or -1 for no limit.")
+
+
+def _refused(cause: str, *harmless: object) -> _Check:
+    def check(key: str, value: object) -> None:
+        if value and value not in harmless:
+            raise OptionError(f"{key} is {value!r}, which {cause}.")
+
+    return check
+
+
+NEEDS_TOOLKIT = "needs Ascend's CANN toolkit and msprobe itself"
+_UNSUPPORTED = "Probeboard does not support"
+_FLAG, _TEXT = _one_of(True, False), _of_type(str, "text")
+_NAMES = _list_of(_TEXT)
+_SELECTION = {
+    "scope": _NAMES,
+    "list": _NAMES,
+    "data_mode": _list_of(_one_of("all", "forward", "backward", "input", "output")),
+    "summary_mode": _one_of("statistics", "md5", "xor"),
+    **dict.fromkeys(("slice", "request_id"), _refused(_UNSUPPORTED)),
+}
+_ONLINE = _refused("is replaced by the task run_ut, with Probeboard's own upload")
+_CAPTURE_TASKS: dict[str, dict[str, _Check]] = {
+    "statistics": {
+        **_SELECTION,
+        "tensor_list": _NAMES,
+        "device": _one_of("host", "device"),
+        "precision": _one_of("low", "high"),
+    },
+    "tensor": {
+        **_SELECTION,
+        "file_format": _refused(NEEDS_TOOLKIT, "npy"),
+        "bench_path": _TEXT,
+        "diff_nums": _limit,
+        **dict.fromkeys(("online_run_ut", "online_run_ut_recompute"), _ONLINE),
+        **dict.fromkeys(("nfs_path", "host", "tls_path"), _TEXT),
+        "port": _of_type(int, "a number"),
+    },
+    "structure": {},
+    "nan_check": {},
+    "overflow_check": {"overflow_nums": _limit, "check_mode": _refused(NEEDS_TOOLKIT, "all")},
+}
+TASKS = (*_CAPTURE_TASKS, "exception_dump", "run_ut", "acc_check", "free_benchmark", "grad_probe")
+_COMMON: dict[str, _Check] = {
+    "task": _one_of(*TASKS),
+    "dump_path": _TEXT,
+    "level": _one_of("L0", "L1", "L2", "mix", "debug"),
+    **dict.fromkeys(("rank", "step"), _list_of(Numbers)),
+    **dict.fromkeys(("async_dump", "enable_dataloader", "extra_info", "dump_enable"), _FLAG),
+    "precision": _one_of("low", "high"),
+    "risk_level": _one_of("ALL", "CORE", "FOCUS"),
+    "custom_op_namespaces": _NAMES,
+    "load": _refused(_UNSUPPORTED),
+    **dict.fromkeys(TASKS, _of_type(dict, "an object")),
+}
+_DEFAULTS = {"task": "statistics", "dump_path": "./dump_path", "level": "L1"}
+# torch reports `a + b` as `add`, where msprobe's names have `__add__`.
+_ARITHMETIC = re.compile(r"__(i?)(?:true)?(add|sub|mul|div|matmul|pow|eq|ne|lt|le|gt|ge)__")
+
+
+@dataclass(frozen=True)
+class Config:
+    file: Path | None
+    values: Mapping[str, Any]
+
+    @classmethod
+    def load(cls, file: str | Path | None, **overrides: Any) -> Config:
+        """Raises OptionError, naming the file, the key and what it may be."""
+        path = None if file is None else Path(file).absolute()
+        try:
+            given = [*_read(path).items(), *overrides.items()]
+            values = {**_DEFAULTS, **{key: value for key, value in given if value is not None}}
+            _check_keys("", values, _COMMON)
+            config = cls(path, values)
+            if config.is_capture:
+                _check_keys(f"{config.task}.", config.section, _CAPTURE_TASKS[config.task])
+                config.options()
+        except OptionError as error:
+            raise OptionError(f"{file}: {error}" if file else str(error)) from None
+        return config
+
+    @property
+    def task(self) -> str:
+        return str(self.values["task"])
+
+    @property
+    def is_capture(self) -> bool:
+        return self.task in _CAPTURE_TASKS
+
+    @property
+    def level(self) -> str:
+        return str(self.values["level"])
+
+    @property
+    def section(self) -> dict[str, Any]:
+        """The task's own keys."""
+        return {k: v for k, v in self.values.get(self.task, {}).items() if v is not None}
+
+    def numbers(self, key: str) -> Numbers | None:
+        return Numbers(key, self.values[key]) if self.values.get(key) else None
+
+    def names(self, key: str) -> list[str]:
+        return [
+            _ARITHMETIC.sub(lambda found: found[2] + "_" * len(found[1]), name)
+            for name in self.section.get(key, ())
+        ]
+
+    def is_enabled(self) -> bool:
+        """`dump_enable` is read again each time, if the file had it at the start."""
+        if "dump_enable" not in self.values:
+            return True
+        try:
+            return _read(self.file).get("dump_enable") is not False
+        except OptionError:  # it is being edited
+            return False
+
+    def options(self) -> Options:
+        section, scope = self.section, self.names("scope")
+        modes = section.get("data_mode", ())
+        phases = [phase for phase in PHASES if phase in modes]
+        roles = [role for role in ROLES if role.replace("parameter", "input") in modes]
+        reference = section.get("bench_path")
+        options = Options(
+            level="module" if self.level in ("L0", "debug") else "op",
+            statistics=self.task != "structure",
+            checksums=section.get("summary_mode", "statistics") != "statistics",
+            tensors=self._patterns("tensor_list") or (self.task == "tensor" and not reference),
+            steps=self.numbers("step"),
+            ranks=self.numbers("rank"),
+            scope=Patterns("scope", scope * 2 if len(scope) == 1 else scope) if scope else None,
+            include=self._patterns("list"),
+            phases=phases or PHASES,
+            roles=roles or ROLES,
+            overflow=self._count("overflow_nums") if self.task.endswith("_check") else 0,
+            reference=Path(reference).absolute() if reference else None,
+            differences=self._count("diff_nums"),
+        )
+        if self.level == "debug":
+            return replace(options, include=Patterns("level", "*.debug"))
+        return options
+
+    def _patterns(self, key: str) -> Patterns | None:
+        return Patterns(key, self.names(key)) if self.section.get(key) else None
+
+    def _count(self, key: str) -> int:
+        count: int = self.section.get(key, 1)
+        return sys.maxsize if count == -1 else count
+
+
+def _read(file: Path | None) -> dict[str, Any]:
+    if file is None:
+        return {}
+    try:
+        content = json.loads(file.read_bytes())
+    except OSError as error:
+        raise OptionError(f"it cannot be read ({error.strerror}).") from None
+    except ValueError as error:
+        raise OptionError(f"it is not JSON ({error}).") from None
+    if not isinstance(content, dict):
+        raise OptionError("it must hold a JSON object.")
+    return content
+
+
+def _check_keys(prefix: str, values: Mapping[str, Any], checks: Mapping[str, _Check]) -> None:
+    for key, value in values.items():
+        if key not in checks:
+            allowed = ", ".join(checks) or "none"
+            raise OptionError(f"{prefix}{key} is not a key here. The keys are: {allowed}.")
+        checks[key](prefix + key, value)
