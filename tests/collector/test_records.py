@@ -54,6 +54,19 @@ def test_an_operator_has_the_gradients_of_its_arguments_past_an_in_place_write(t
     assert tensor_named(trace, "Functional.relu.0.forward.input.0").min() < 0
 
 
+def test_users_of_autocasts_shared_cast_each_get_their_own_share(tmp_path):
+    weight = torch.ones(1, 2, requires_grad=True)
+
+    def action():
+        with torch.autocast("cpu"):
+            total = F.linear(torch.ones(2), weight) + F.linear(torch.full((2,), 4.0), weight)
+        total.backward()
+
+    trace = capture_of(tmp_path, action)
+    shares = [slot_named(trace, f"Functional.linear.{n}.backward.output.1") for n in (0, 1)]
+    assert trace.slots.statistics[shares, MAX].tolist() == [1, 4]
+
+
 def test_an_unused_output_does_not_delay_a_backward_call(tmp_path):
     pair = Wrap(lambda _, x: (x.sin(), x.cos()))
     model = Wrap(lambda self, x: self.pair(self.first(x))[0], first=nn.Linear(3, 3), pair=pair)

@@ -32,7 +32,8 @@ SUMMARY_COLUMNS = (
 NONE = -1  # in place of an index
 
 _FRAME = struct.Struct("<4sIII")  # tag, bytes of JSON, bytes of data, CRC-32 of all three
-_MAX_JSON_BYTES = 256 << 20
+# A chunk's JSON may unpack to 8 MiB, or to 100 times its size. Real ones shrink about 10 times.
+_JSON_ALLOWANCE, _MAX_EXPANSION = 8 << 20, 100
 
 
 def start_file(rank: int) -> str:
@@ -87,8 +88,9 @@ def _checksum(tag: bytes, packed: bytes, data: bytes) -> int:
 
 
 def _unpack(packed: bytes) -> object:
+    room = max(_JSON_ALLOWANCE, _MAX_EXPANSION * len(packed))
     try:
-        return json.loads(zlib.decompressobj().decompress(packed, _MAX_JSON_BYTES))
+        return json.loads(zlib.decompressobj().decompress(packed, room))
     except (zlib.error, ValueError, RecursionError):
         return None
 

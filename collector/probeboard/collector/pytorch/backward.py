@@ -118,13 +118,13 @@ class Backward:
                 following = edge[0]
                 if following is None or following in seen:
                     continue
-                if following._sequence_nr() in made:
+                leaf = _leaf_behind(following)
+                if leaf is None and following._sequence_nr() in made:
                     seen.add(following)
                     nodes.append(following)
                     continue
                 is_exit = True
-                is_leaf = type(following).__name__ == "AccumulateGrad"
-                if taken := inputs.get(id(following.variable) if is_leaf else edge):
+                if taken := inputs.get(edge) or inputs.get(id(leaf)):
                     leaving.append((index, *taken))
             if is_exit:
                 watch.exits += 1
@@ -200,6 +200,13 @@ class Backward:
         known = [(key, shares[key]) for key in sorted(shares) if shares[key] is not None]
         self._recorder.add(call, OUTPUT, known)
         self._recorder.end(call)
+
+
+def _leaf_behind(node: Any) -> torch.Tensor | None:
+    """Autocast casts a leaf once for all its users, so that cast belongs to none of them."""
+    if type(node).__name__ == "ToCopyBackward0":
+        node = node.next_functions[0][0]
+    return node.variable if type(node).__name__ == "AccumulateGrad" else None
 
 
 def _whole_base(tensor: torch.Tensor) -> torch.Tensor | None:
