@@ -3,54 +3,26 @@
 Each run gets a forked process: msprobe patches torch for good, and importing again is slow.
 """
 
-import importlib
 import multiprocessing
 import re
 import shutil
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
-from dataclasses import replace
+from collections.abc import Callable
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import torch
 
-from benchmarks.harness import msprobe_program
-from benchmarks.planted import cases, truth
+from benchmarks.planted import cases, rival, truth
 from benchmarks.planted.models import PRETRAINED
 from benchmarks.planted.runs import Run, Training
+from probeboard.collector import Probe
 
 
 def capture(run: Run, folder: Path, **options: object) -> None:
-    from probeboard.collector import Probe
-
     training = Training(run)
     with Probe(training.model, folder, steps=run.steps, **options) as probe:
         training.train(probe.step)
-
-
-def import_msprobe() -> None:
-    """From its own environment, behind ours: it needs our transformers, and the same torch."""
-    sys.path += map(str, msprobe_program("python").parents[1].glob("lib/*/site-packages"))
-    importlib.import_module("msprobe.pytorch")
-
-
-def _dump_with_msprobe(run: Run, folder: Path) -> None:
-    from msprobe.pytorch import PrecisionDebugger
-
-    training = Training(run)
-    debugger = PrecisionDebugger(
-        task="statistics", dump_path=str(folder), level="mix", step=list(run.steps)
-    )
-
-    @contextmanager
-    def step() -> Iterator[None]:
-        debugger.start(training.model)
-        yield
-        debugger.stop()
-        debugger.step()
-
-    training.train(step)
 
 
 def _measure_prominence(run: Run, folder: Path) -> None:
@@ -63,14 +35,18 @@ TOOLS: dict[str, Callable[[Run, Path], None]] = {
     "sketches": capture,
     "tensors": lambda run, folder: capture(run, folder, tensors=True),
     "modules": lambda run, folder: capture(run, folder, level="module"),
-    "msprobe": _dump_with_msprobe,
+    "msprobe": rival.dump,
+    "msprobe-compare": rival.judge,
 }
+_OF_MSPROBE = {"msprobe": "msprobe.pytorch", "msprobe-compare": "msprobe.msprobe"}
 
 
 def runs_for(tool: str) -> list[Run]:
     if tool == "truth":
         return cases.faulty()
     targets = cases.faulty() + cases.clean()
+    if tool == "msprobe-compare":
+        return targets
     if tool == "tensors":  # those of a pretrained model take gigabytes
         targets = [run for run in targets if run.architecture not in PRETRAINED]
     return list({one.name: one for run in targets for one in (run.golden, run)}.values())
@@ -90,12 +66,10 @@ def main(tool: str, root: str, pattern: str = "") -> None:
     home.mkdir(parents=True, exist_ok=True)
     runs = [run for run in runs_for(tool) if re.search(pattern, run.name)]
     runs = [run for run in runs if not (home / run.name).exists()]
-    if tool == "msprobe":
-        import_msprobe()
-    for run in {
-        run.architecture: run for run in runs if run.architecture not in PRETRAINED
-    }.values():
-        Training(replace(run.golden, optimizer="sgd"))  # imports all that the children need
+    if tool in _OF_MSPROBE:
+        rival.load(_OF_MSPROBE[tool])
+    for architecture in {run.architecture for run in runs} - set(PRETRAINED):
+        Training(Run(architecture, optimizer="sgd"))  # imports all that the children need
     for run in runs:
         child = multiprocessing.get_context("fork").Process(
             target=_record, args=(tool, run, home / run.name)

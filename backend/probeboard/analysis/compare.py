@@ -23,6 +23,8 @@ from probeboard.analysis.results import (
     Verdict,
     abridge,
 )
+from probeboard.analysis.settings import Setting, ranked
+from probeboard.analysis.settings.start import starting_settings
 from probeboard.analysis.snapshots import SnapshotPairs
 from probeboard.trace import Trace, ValueKind
 from probeboard.trace.arrays import ABSENT, Floats, take
@@ -33,10 +35,10 @@ from probeboard.trace.garbage import collection_paused
 class Coverage:
     """How much of the larger side was compared. Recomputation and artefacts do not count."""
 
-    values: int
-    matched: int
-    tensors: int
-    checked: int  # of the tensors
+    values: int = 0
+    matched: int = 0
+    tensors: int = 0
+    checked: int = 0  # of the tensors
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class ComparisonSummary:
     rank: int
     findings: list[Finding]
     history: History
+    settings: list[Setting]
     counts: Counts
     coverage: Coverage
     differs: bool
@@ -77,6 +80,7 @@ class TraceComparison:
             step=target.step,
             rank=target.rank,
             findings=self.diagnosis.findings,
+            settings=starting_settings(self.alignment, self.measures),
             history=self.diagnosis.history,
             counts=counts,
             coverage=self._coverage(),
@@ -150,7 +154,8 @@ def conclude(pairs: SnapshotPairs, summaries: Sequence[ComparisonSummary]) -> Co
     warnings = [*pairs.warnings, *(warning for one in summaries for warning in one.warnings)]
     remarks = {topic: text for one in reversed(summaries) for topic, text in one.remarks.items()}
     warnings += remarks.values()
-    warnings += common_misses(one.misses for one in summaries)
+    if summaries:
+        warnings += common_misses(one.misses for one in summaries)
     shortfall = _shortfall(coverage)
     suspects = [finding.suspect for finding in _first_findings(summaries)]
     if suspects:
@@ -161,8 +166,13 @@ def conclude(pairs: SnapshotPairs, summaries: Sequence[ComparisonSummary]) -> Co
         verdict = Verdict.NOISE if any(one.differs for one in summaries) else Verdict.IDENTICAL
     if shortfall:
         warnings.insert(0, f"{pairs.label}: {shortfall}.")
+    settings = ranked([*pairs.settings, *(summaries[0].settings if summaries else ())])
     return ComparisonResult(
-        verdict=verdict, suspects=suspects, counts=counts, warnings=abridge(warnings)
+        verdict=verdict,
+        suspects=suspects,
+        counts=counts,
+        settings=settings,
+        warnings=abridge(warnings),
     )
 
 

@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias, TypedDict
 
 from probeboard.analysis.reasons import Language, Parameter, Sentence, render, templates
 from probeboard.analysis.reasons.verdicts import Headline
+from probeboard.analysis.settings import Setting
 from probeboard.trace import Phase, Trace
 from probeboard.trace.arrays import ABSENT
 from probeboard.trace.stacks import user_frame
@@ -191,6 +192,9 @@ class Result:
 @dataclass(frozen=True, kw_only=True)
 class ComparisonResult(Result):
     counts: Counts
+    settings: list[Setting] = field(default_factory=list)  # in which the runs differ
+    # Of monitored runs: the share of equal gradient signs, by parameter.
+    agreement: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from probeboard.analysis.results import ComparisonResult, OverflowResult, Result, Site, Suspect
+from probeboard.reports.settings import describe_settings
 
 _IN_FULL = 3  # further suspects get a line each; --json has all of every one
 _BASES = {
@@ -48,6 +49,7 @@ def _particulars(suspect: Suspect) -> Iterator[str]:
 
 def _notes(result: Result) -> Iterator[str]:
     if isinstance(result, ComparisonResult):
+        yield from describe_settings(result.settings)
         counts = result.counts
         yield (
             f"Values: {counts.matched:,} matched, {counts.target_only:,} only in the target, "

@@ -60,6 +60,7 @@ class Biases:
         facts, noise = self._facts, self._noise
         tested = self._usable & facts.is_output & ~noise.is_repeat & ~noise.choices.after_flip
         tested &= (facts.family != Family.MOVE) & (facts.phase != Phase.OPTIMIZER)
+        tested &= ~(facts.is_blind & facts.is_reduced_gradient)
         for sign, change in ((Sign.GROWTH, self.growth), (Sign.SHIFT, self.shift)):
             for row in np.flatnonzero(tested & (np.abs(change) > self.bound)).tolist():
                 yield Alarm(row, sign, float(change[row]), float(self.bound[row]))

@@ -61,6 +61,7 @@ def _is_independent(facts: Facts, noise: Noise, alarm: Alarm, first: Alarm) -> b
     return bool(
         facts.is_computed[row]
         and facts.is_float[row]
+        and facts.phase[row] != Phase.OPTIMIZER
         and np.isfinite(alarm.error)
         and alarm.sign is Sign.ERROR
         and is_fully_seen

@@ -152,6 +152,15 @@ class Facts:
         return 1 + 2 / self.breadth
 
     @cached_property
+    def is_reduced_gradient(self) -> Bools:
+        """Of a bias, a scale or another operand that was broadcast."""
+        arriving = self.most_by_node(self.size, self.is_float & ~self.is_output)[self.node]
+        is_small = (self.axes <= 1) | (self.family == Family.PRODUCT)
+        is_reduced = (self.size < arriving) | (self.kind == CallKind.GRADIENTS)
+        reduced: Bools = self.is_backward & self.is_output & is_small & is_reduced
+        return reduced
+
+    @cached_property
     def crosses_jump(self) -> Bools:
         jumping = np.where(self.is_backward, Family.KINKED, Family.STEP)
         crosses: Bools = self.is_computed & (self.family == jumping)

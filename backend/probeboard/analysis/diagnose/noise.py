@@ -96,6 +96,7 @@ class Noise:
         is_inexact = np.maximum.accumulate(self.error > 0)
         kinked = np.maximum.accumulate(facts.crosses_jump) & facts.is_backward
         jumps = _JUMPS * np.sqrt(precision) * is_inexact * (kinked | choices.may_have_flipped)
+        jumps[choices.may_have_flipped & (precision > FLOAT32_NOISE)] = _AFTER_FLIP / 2.5
         floor: Floats = np.maximum(np.maximum(precision, drift), jumps)
         return np.where(choices.after_flip, np.maximum(floor, _AFTER_FLIP), floor)
 

@@ -14,6 +14,7 @@ ANYTHING = 1e12  # a bound that only NaN or Inf exceeds
 # Healthy errors stay within these multiples of what is expected, in forward and in backward.
 _MARGINS, _BLIND_MARGINS = (2.5, 3.0), (2.0, 2.8)
 _UNSEEN = 1.6  # times more, where the code that made the value is not known
+_REDUCED = 4.0
 _SAME_VALUE = 2.0  # a view that reorders elements gets a fresh estimate from its sketch
 # An operator can bring out an error that large exact elements hid in its input, but only so far.
 _MOST_HIDDEN = {Family.COPY: 1.0, Family.SUM: 1.5, Family.SMOOTH: 2.0, Family.KINKED: 2.0}
@@ -44,6 +45,8 @@ def bounds_at_level_of(facts: Facts, noise: Noise, row: int) -> Floats:
 def _margins(facts: Facts) -> Floats:
     margins = np.array([_MARGINS, _BLIND_MARGINS])
     margin = margins[facts.is_blind.astype(int), facts.is_backward.astype(int)] * facts.slack
+    # A gradient that is summed over many places rests on a few elements' unseen errors.
+    margin[facts.is_blind & facts.is_reduced_gradient] *= _REDUCED
     is_known = facts.is_computed & ~np.isin(facts.family, COMPOUND)
     return np.where(is_known, margin, _UNSEEN * margin)
 

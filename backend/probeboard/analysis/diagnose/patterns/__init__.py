@@ -12,6 +12,8 @@ _MOST_ELEMENTS = 1 << 24  # the search holds a few copies of both tensors
 
 def pattern_of(facts: Facts, row: int, bound: float, is_reshaped: bool) -> Statement | None:
     """`bound` is the error that may be left once the pattern is taken out."""
+    if not (is_reshaped or facts.error[row]):
+        return None  # only a checksum tells the values apart
     tolerance = bound if is_reshaped else min(bound, facts.error[row] / 3)
     summaries = Summaries(facts, row, tolerance)
     tensors = _tensors(facts, row, tolerance)
