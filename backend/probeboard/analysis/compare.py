@@ -118,6 +118,7 @@ class TraceComparison:
         )
 
 
+@np.errstate(all="ignore")  # NaN, Inf and 1e308 are data here
 def compare_traces(
     target: Trace,
     golden: Trace,

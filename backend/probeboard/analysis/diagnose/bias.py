@@ -24,7 +24,6 @@ _INHERITED = 2.0  # two factors add their biases
 class Biases:
     """By row: the norm's relative `growth`, the mean's `shift`, and the `bound` on both."""
 
-    @np.errstate(all="ignore")
     def __init__(self, facts: Facts, noise: Noise) -> None:
         self._facts, self._noise = facts, noise
         alignment = facts.alignment

@@ -20,7 +20,6 @@ _MAX_GAIN = 1e12
 class Conditioning:
     """Every column is by row, and at least 1."""
 
-    @np.errstate(all="ignore")
     def __init__(self, facts: Facts) -> None:
         self._facts = facts
         values = facts.is_float & facts.alignment.paired
@@ -97,9 +96,11 @@ class Conditioning:
             [1.0, np.minimum(result, 1), result / np.maximum(operand, result)],
             result / operand,
         )
+        # Errors that every place shares, such as a weight's, add up faster than random ones.
+        growth = count ** np.where(is_broadcast, 0.75, 0.5) * np.where(count > 1, 1.5, 1)
         mixes = np.isin(family, (Family.CONTRACTION, Family.NORMALISATION, Family.ATTENTION))
         mixes |= (count > 1) | (count == 1) & (family == Family.EXPONENTIAL)
-        terms = np.where(mixes & np.isfinite(slope), arriving * np.sqrt(count) * slope, 0.0)
+        terms = np.where(mixes & np.isfinite(slope), arriving * growth * slope, 0.0)
         # A bias is summed over the same places as its weight, whose terms are of a like size.
         beside = np.where(is_broadcast | (arriving == 0), self._node_output[facts.node], 0.0)
         return np.maximum(terms, np.where(is_gradients[facts.node] | (forward < 0), beside, 0.0))

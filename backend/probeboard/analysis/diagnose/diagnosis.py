@@ -49,6 +49,7 @@ class Diagnosis:
     misses: dict[str, str] = field(default_factory=dict)  # rules that matched nothing
 
 
+@np.errstate(all="ignore")
 def diagnose(
     alignment: Alignment,
     measures: Measures,

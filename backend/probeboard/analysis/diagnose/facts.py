@@ -124,7 +124,6 @@ class Facts:
         return np.minimum(np.where(self.comparable, np.nan_to_num(self.measures.error), 0.0), 1e9)
 
     @cached_property
-    @np.errstate(all="ignore")
     def magnitude(self) -> Floats:
         """Of a typical element of the golden value, or of the target's if that one is all zero."""
         ours, theirs = self.alignment.slot_columns("magnitude", np.nan)
@@ -132,7 +131,6 @@ class Facts:
         return np.where(np.isfinite(magnitude), magnitude, 0.0)
 
     @cached_property
-    @np.errstate(all="ignore")
     def breadth(self) -> Floats:
         """The root of how many elements carry the value's norm. Errors average out over those."""
         extremes = np.abs(self.alignment.golden.slots.statistics[:, [MAX, MIN]])
@@ -140,7 +138,6 @@ class Facts:
         return np.fmax(np.sqrt(self.size) * np.minimum(self.magnitude / peak, 1), 1)
 
     @cached_property
-    @np.errstate(all="ignore")
     def flatness(self) -> Floats:
         """The golden value's magnitude over its standard deviation."""
         mean = take(self.alignment.golden.slots.statistics[:, MEAN], self.alignment.golden_slot, 0)

@@ -32,7 +32,6 @@ class Noise:
     `drift` is how far the weights may have parted, element by element.
     """
 
-    @np.errstate(all="ignore")
     def __init__(self, facts: Facts, judged: Bools, drift: float) -> None:
         self.facts, self.judged = facts, judged
         self.conditioning = conditioning = Conditioning(facts)

@@ -42,7 +42,6 @@ def step_noise(gradient_error: Floats | float) -> Floats:
     return noise
 
 
-@np.errstate(all="ignore")
 def weight_bounds(facts: Facts, noise: Noise) -> Floats:
     rows = np.flatnonzero(facts.is_parameter)
     slots, slot = facts.alignment.target.slots, facts.parameter_slot[rows]

@@ -29,7 +29,6 @@ class Summaries:
         ):
             self.sketch = sketches_of(self.target.slots, self.ours) / scale
 
-    @np.errstate(all="ignore")
     def pattern(self) -> Statement | None:
         ours, theirs = self.statistics, self.golden.slots.statistics[self.theirs]
         if self.facts.size[self.row] < 2 or not np.isfinite(ours[:2] + theirs[:2]).all():
