@@ -60,9 +60,7 @@ def diagnose(
     facts = Facts(alignment, measures)
     noise = Noise(facts, facts.comparable & ~without_effect(facts), weights.hidden_drift(facts))
     changed = changed_arguments(facts, noise)
-    bound = np.where(
-        facts.is_parameter, weights.weight_bounds(facts, noise), tolerance.bounds(facts, noise)
-    )
+    bound = weights.with_weights(facts, noise, tolerance.bounds(facts, noise))
     if baseline is not None:
         bound = calibrated(facts, noise, bound, baseline)
     ruled, misses = apply_rules(facts, rules)

@@ -56,7 +56,7 @@ def steps_of(facts: Facts, before: int, after: int) -> tuple[Floats, Floats]:
 
 def _judge(facts: Facts, before: int, gradient: int, after: int, usual: float) -> Alarm:
     ours, theirs = steps_of(facts, before, after)
-    step = float(np.linalg.norm(theirs) or np.linalg.norm(ours))
+    step = float(max(np.linalg.norm(theirs), np.linalg.norm(ours)))
     if not step:
         return Alarm(after, Sign.UPDATE, 0.0)
     # The weights' own error stands for the unrecorded history of the optimizer's state.

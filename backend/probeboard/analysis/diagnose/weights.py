@@ -9,7 +9,7 @@ from probeboard.analysis.diagnose.facts import Facts
 from probeboard.analysis.diagnose.narrowing import fits
 from probeboard.analysis.diagnose.noise import FLOAT32_NOISE, Noise
 from probeboard.analysis.measure import Evidence
-from probeboard.trace import MAX, MIN, Phase, Role, dtypes
+from probeboard.trace import MAX, MIN, CallKind, Phase, Role, dtypes
 from probeboard.trace.arrays import ABSENT, Bools, Floats, Ints, take
 
 _CAST_MARGIN, _BLIND_CAST_MARGIN = 1.5, 2.5  # a statistic is itself rounded
@@ -24,8 +24,8 @@ _IS_RUNNING = re.compile("running_|moving_")
 
 
 def drift_of(facts: Facts) -> float:
-    """The error of the median weight, once any has been updated."""
-    errors = facts.error[_learnt(facts) & (_updates(facts) > 0) & (facts.size > 1)]
+    """The error of the median matrix, once any has been updated. A bias may be all update."""
+    errors = facts.error[_learnt(facts) & (_updates(facts) > 0) & (facts.axes > 1)]
     return float(np.median(errors)) if len(errors) else 0.0
 
 
@@ -42,7 +42,8 @@ def step_noise(gradient_error: Floats | float) -> Floats:
     return noise
 
 
-def weight_bounds(facts: Facts, noise: Noise) -> Floats:
+def with_weights(facts: Facts, noise: Noise, bounds: Floats) -> Floats:
+    """`bounds`, with those of the weights filled in."""
     rows = np.flatnonzero(facts.is_parameter)
     slots, slot = facts.alignment.target.slots, facts.parameter_slot[rows]
     # An operator may be handed a widened copy, so the module's own record sets the precision.
@@ -78,7 +79,7 @@ def weight_bounds(facts: Facts, noise: Noise) -> Floats:
     written = _BUFFER_MARGIN * np.maximum(noise.blind_level[rows], cast) * smallness
     is_buffer = is_running | ~facts.learns[rows] & (updates > 0)
     bound = np.where(is_buffer & (not facts.is_checkpoint), np.maximum(bound, written), bound)
-    bounds = np.zeros(len(facts.node))
+    bounds = np.maximum(bounds, _undeclared_drift(facts))
     bounds[rows] = np.where(facts.is_discrete[rows], 0, bound)
     return np.where(saved_narrower(facts), dtypes.float_format("bfloat16").roundoff, bounds)
 
@@ -118,6 +119,17 @@ def saved_narrower(facts: Facts) -> Bools:
             one_fits = fits(ours, roundoff).all(axis=1) != fits(theirs, roundoff).all(axis=1)
             rounded |= one_fits & (facts.measures.error <= roundoff)
     return rounded
+
+
+def _undeclared_drift(facts: Facts) -> Floats | float:
+    """Code may use the weights of a module that it never calls, and so never declares."""
+    if not (updates := _updates(facts)).any():
+        return 0.0
+    may_be = facts.by_form(lambda form: bool(form.requires_grad), bool) & ~facts.is_output
+    may_be &= (facts.kind == CallKind.OPERATOR) & (facts.producers[0] == ABSENT)
+    as_bias = np.nan_to_num(updates * _BIAS_STEP / facts.magnitude) * (facts.axes <= 1)
+    drift: Floats = may_be * np.maximum(as_bias, _ABOVE_PEERS * drift_of(facts))
+    return drift
 
 
 def _drift_bound(facts: Facts, rows: Ints, at_least: Floats) -> Floats:
