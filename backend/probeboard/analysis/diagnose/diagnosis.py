@@ -108,8 +108,7 @@ def _error_alarms(facts: Facts, noise: Noise, bound: Floats, is_ruled: Bools) ->
         (facts.kind != CallKind.UPDATE) | ~facts.is_parameter & ~facts.is_output | np.isinf(error)
     )
     beyond = (error > bound) | weights.with_other_bits(facts) & ~is_ruled
-    if facts.is_checkpoint:
-        beyond |= facts.measures.other_shape & ~is_ruled
+    beyond |= facts.measures.other_shape & facts.stands_alone & (bound < np.inf)
     for row in np.flatnonzero(tested & beyond).tolist():
         yield Alarm(row, Sign.ERROR, float(error[row]), float(bound[row]))
 

@@ -161,7 +161,22 @@ class Facts:
     def crosses_jump(self) -> Bools:
         jumping = np.where(self.is_backward, Family.KINKED, Family.STEP)
         crosses: Bools = self.is_computed & (self.family == jumping)
-        return crosses
+        if (self.node_kind == CallKind.OPERATOR).any():
+            return crosses
+        # Where only modules are recorded, values that stop at zero betray a ReLU between them.
+        statistics = self.alignment.slot_columns("statistics", np.nan)[1]
+        rectified = self.is_float & (statistics[:, MIN] == 0) & (statistics[:, MAX] > 0)
+        shows = self.any_by_node(rectified & ~self.is_backward & ~self.is_parameter)
+        parent = self.alignment.parent
+        rectifies = np.isin(np.arange(self.nodes), parent[shows]) | shows
+        rectifies = take(rectifies, self.node_forward, False)
+        between = np.where(
+            self.is_output, rectifies[self.node], take(rectifies, parent, False)[self.node]
+        )
+        unseen: Bools = (
+            between & self.is_backward & ~self.is_computed & (self.kind == CallKind.MODULE)
+        )
+        return crosses | unseen
 
     @cached_property
     def axes(self) -> Ints:
@@ -258,6 +273,12 @@ class Facts:
     def is_backward(self) -> Bools:
         is_backward: Bools = self.phase == Phase.BACKWARD
         return is_backward
+
+    @cached_property
+    def stands_alone(self) -> Bools:
+        """Values that no recorded call takes, so that nothing later can vouch for their layout."""
+        alone: Bools = (self.kind == CallKind.SAVED) | self.is_checkpoint
+        return alone
 
     @cached_property
     def is_checkpoint(self) -> bool:

@@ -18,7 +18,7 @@ from probeboard.trace.arrays import ABSENT, Bools, Floats, take
 FLOAT32_NOISE = 2e-6  # what reordering float32 arithmetic causes
 _ROUNDING = 0.5  # the root mean square error of one rounding, in units of the largest
 _AFTER_FLIP = 0.1  # statistics do not show how far a flipped choice has moved the elements
-_JUMPS = 0.3  # times the root of the roundoff
+_JUMPS = 0.5  # times the root of the roundoff
 
 
 class Noise:
@@ -38,6 +38,7 @@ class Noise:
         self.choices = Choices(facts, judged)
         self.error: Floats = np.where(judged, facts.error, 0.0)
         self.is_repeat: Bools = take(judged, facts.origin, False) & ~facts.is_computed
+        self.is_repeat |= (facts.origin != ABSENT) & facts.is_backward & ~facts.is_computed
         self.rounding = self._rounding()
 
         measured = self._measured_level()
@@ -101,7 +102,7 @@ class Noise:
 
     def _carried(self, drift: float) -> Floats:
         facts, after_flip = self.facts, self.choices.after_flip
-        carried = np.where(facts.is_float, self.error, 0.0)
+        carried = np.where(facts.is_float, facts.error, 0.0)
         hidden = facts.is_blind & (facts.measures.differs | facts.alignment.slot_column("masked"))
         hidden |= facts.is_tensor & ~self.judged & (facts.alignment.slot_column("roundoff") > 0)
         floor = np.where(facts.is_parameter, facts.roundoff + drift, self.blind_level)
@@ -132,6 +133,7 @@ class Noise:
         within = within[facts.node]
         # With no word of where a value came from, order stands in for the data flow.
         lately = recent_largest(plain, self.judged & leaving & facts.is_float, window=16)
+        lately = np.maximum(lately, take(self.node_given >= 1, parent, False)[facts.node])
         is_placed = facts.is_output & (facts.kind != CallKind.SAVED) & (within > 0)
         return np.where(facts.is_computed, given[facts.node], np.where(is_placed, within, lately))
 

@@ -15,6 +15,7 @@ ANYTHING = 1e12  # a bound that only NaN or Inf exceeds
 _MARGINS, _BLIND_MARGINS = (2.5, 3.0), (2.0, 2.8)
 _UNSEEN = 1.6  # times more, where the code that made the value is not known
 _REDUCED = 4.0
+_ALL_ERROR = 0.5  # a value with this much says nothing of the call that made it
 _SAME_VALUE = 2.0  # a view that reorders elements gets a fresh estimate from its sketch
 # An operator can bring out an error that large exact elements hid in its input, but only so far.
 _MOST_HIDDEN = {Family.COPY: 1.0, Family.SUM: 1.5, Family.SMOOTH: 2.0, Family.KINKED: 2.0}
@@ -30,8 +31,8 @@ def bounds(facts: Facts, noise: Noise) -> Floats:
     bound[other_indices[facts.node] & facts.is_output] = ANYTHING
     by_checksum = facts.measures.evidence == Evidence.CHECKSUM
     bound[by_checksum] = (facts.is_output & (noise.node_given[facts.node] > 0))[by_checksum]
-    before = take(noise.error, facts.origin, 0.0)
-    again = np.where(before > 0.5, ANYTHING, _SAME_VALUE * before)  # such a value is all error
+    before = take(facts.error, facts.origin, 0.0)
+    again = np.where(before > _ALL_ERROR, ANYTHING, _SAME_VALUE * before)
     return np.where(noise.is_repeat, np.maximum(again, bound), bound)
 
 
@@ -57,9 +58,11 @@ def _float_bounds(facts: Facts, noise: Noise) -> Floats:
     at_most = np.minimum(noise.expected, hidden[facts.family] * noise.local)
     is_operator = facts.is_computed & (facts.kind == CallKind.OPERATOR)
     bound = margin * np.where(is_operator, at_most, noise.expected)
+    bound[noise.local > _ALL_ERROR] = ANYTHING
 
     # Rounding moves a share of the elements across a jump, and changes each of them wholly.
-    at_jump = np.where(facts.is_backward, noise.node_saved[facts.node], noise.incoming)
+    is_seen = facts.is_backward & facts.is_computed
+    at_jump = np.where(is_seen, noise.node_saved[facts.node], noise.incoming)
     crossed = np.where(at_jump > 0, 2 * np.sqrt(at_jump) + 1.5 / facts.breadth, 0.0)
     bound = np.where(facts.crosses_jump, np.maximum(bound, crossed), bound)
 

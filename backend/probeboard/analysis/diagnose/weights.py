@@ -66,7 +66,7 @@ def with_weights(facts: Facts, noise: Noise, bounds: Floats) -> Floats:
         drift = _drift_bound(facts, rows, updates * step_noise(precision[-1]))
         # In a narrow dtype any one element may do so, and an extreme is one element.
         is_extreme = facts.is_blind[rows] & (precision[-1] > FLOAT32_NOISE)
-        steps = np.where(is_bias, _BIAS_STEP, is_extreme * _BIAS_STEP / 10)
+        steps = np.where(is_bias, _BIAS_STEP, is_extreme * _BIAS_STEP / 4)
         drift = np.fmax(drift, updates * steps / magnitude)
         bound = np.where(updates > 0, cast * np.sqrt(1 + updates) + drift, bound)
 

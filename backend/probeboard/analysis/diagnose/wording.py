@@ -54,7 +54,7 @@ class Wording:
         row, measures = alarm.row, self.facts.measures
         name: dict[str, Parameter] = {"name": self.name(row)}
         if measures.other_shape[row] and (
-            measures.evidence[row] == Evidence.VALUE or self.facts.is_checkpoint
+            measures.evidence[row] == Evidence.VALUE or self.facts.stands_alone[row]
         ):
             ours, theirs = self.given(row)
             return Reason.SHAPE_DIFFERS, {**name, "target": ours, "golden": theirs}
@@ -96,7 +96,7 @@ class Wording:
             return []
         if alarm.sign is Sign.UPDATE:
             return _update_pattern(facts, row)
-        is_reshaped = facts.is_checkpoint and facts.measures.other_shape[row]
+        is_reshaped = facts.stands_alone[row] and facts.measures.other_shape[row]
         if is_reshaped or facts.measures.evidence[row] not in (Evidence.CHECKSUM, Evidence.VALUE):
             found = pattern_of(facts, row, max(alarm.bound, 1e-6), is_reshaped)
             return [found] if found else []
