@@ -167,7 +167,7 @@ def conclude(pairs: SnapshotPairs, summaries: Sequence[ComparisonSummary]) -> Co
         verdict = Verdict.NOISE if any(one.differs for one in summaries) else Verdict.IDENTICAL
     if shortfall:
         warnings.insert(0, f"{pairs.label}: {shortfall}.")
-    settings = ranked([*pairs.settings, *(summaries[0].settings if summaries else ())])
+    settings = ranked(summaries[0].settings if summaries else [])
     return ComparisonResult(
         verdict=verdict,
         suspects=suspects,
