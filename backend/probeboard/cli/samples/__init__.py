@@ -8,22 +8,33 @@ from typing import NamedTuple
 from probeboard.jobs.runner import Runner
 from probeboard.readers import archives
 from probeboard.store import Store, analyses, jobs, runs
-from probeboard.store.jobs import JobKind
 from probeboard.store.paging import Window
 
 
 class Sample(NamedTuple):
-    archive: str  # it holds target/ and golden/
-    target: str
-    golden: str
+    archive: str
+    golden: str  # the name of the run in its folder golden/
+    targets: dict[str, str]  # by folder
     overflows: bool = False
 
 
+# The first two are msprobe's dumps. tools/make_samples.py captures the others.
 SAMPLES = (
-    Sample("nan-across-ranks", "4 ranks, NaN in step 1", "4 ranks, healthy", overflows=True),
-    Sample("fp16-overflow", "Decoder in fp16", "Decoder in fp32", overflows=True),
-    Sample("bf16-noise", "Llama in bf16", "Llama in fp32"),
-    Sample("wrong-weight", "Decoder, converted weights", "Decoder, original weights"),
+    Sample("bf16-noise", "msprobe: Llama in fp32", {"target": "msprobe: Llama in bf16"}),
+    Sample(
+        "fp16-overflow",
+        "msprobe: decoder in fp32",
+        {"target": "msprobe: decoder in fp16"},
+        overflows=True,
+    ),
+    Sample(
+        "nan-across-ranks", "4 ranks, healthy", {"target": "4 ranks, NaN in step 1"}, overflows=True
+    ),
+    Sample(
+        "bf16-port",
+        "Decoder in fp32",
+        {"clean": "Decoder in bf16", "target": "Decoder in bf16, converted weights"},
+    ),
 )
 
 
@@ -49,11 +60,14 @@ def _queue(store: Store, sample: Sample) -> None:
     ):
         archives.unpack(path, folder, path.name)
         golden = store.add_files(sample.golden, "golden", folder / "golden")
-        target = store.add_files(sample.target, "target", folder / "target")
+        targets = [
+            store.add_files(name, part, folder / part) for part, name in sample.targets.items()
+        ]
     with store.database.writing() as connection:
-        analyses.create(connection, JobKind.COMPARISON, target, golden)
-        if sample.overflows:
-            analyses.create(connection, JobKind.OVERFLOW, target)
+        for target in targets:
+            if sample.overflows:
+                analyses.create(connection, "overflow", target)
+            analyses.create(connection, analyses.COMPARISON, target, golden)
 
 
 def _is_busy(store: Store) -> bool:

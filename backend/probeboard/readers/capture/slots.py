@@ -1,5 +1,6 @@
 """A capture's rows of slots, as columns."""
 
+import math
 from collections.abc import Hashable
 from functools import cached_property
 from typing import Any
@@ -68,6 +69,7 @@ class SlotRows:
         is_spelled = is_number & np.array([type(one) is str for one in value], bool)  # inf, nan
         value[is_spelled] = statistics[is_spelled, 0].tolist()
         has_sketch = take(np.isfinite(sketches).all(axis=1), summary, False)
+        counts = np.nan_to_num(table[:, _COUNTS], nan=ABSENT).clip(ABSENT, MAX_TENSOR_ELEMENTS)
         producer, parameter = self._edges(order)
         return Slots(
             forms=self._forms,
@@ -80,7 +82,7 @@ class SlotRows:
             location=self._by_slot(
                 (slot, location_of(*fields[:4])) for slot, *fields in self._records.lists["tensors"]
             )[order],
-            counts=np.nan_to_num(table[:, _COUNTS], nan=ABSENT).astype(np.int64),
+            counts=counts.astype(np.int64),
             plain_norm=table[:, _PLAIN_NORM],
             sketch=np.where(has_sketch, summary, ABSENT),
             sketches=sketches,
@@ -114,7 +116,7 @@ def _form(fields: dict[str, Any], prefix: str) -> SlotForm:
     kind, dtype = _KINDS[fields["kind"]], printable(fields["dtype"])
     spellings = {ValueKind.TENSOR: prefix + dtype, ValueKind.NONE: "N/A"}
     shape = _integers(fields.get("shape")) or ()
-    if min(shape, default=0) < 0 or np.prod(shape, dtype=np.float64) > MAX_TENSOR_ELEMENTS:
+    if min(shape, default=0) < 0 or math.prod(n or 1 for n in shape) > MAX_TENSOR_ELEMENTS:
         raise ValueError(f"a tensor has the shape {shape}")
     requires_grad = fields.get("requires_grad")
     return SlotForm(
