@@ -103,7 +103,9 @@ def shorten_paths(file: Path) -> None:
 
 def pack(folder: Path) -> None:
     def anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
-        return member.replace(uid=0, gid=0, uname="", gname="", mtime=0)
+        member.uid = member.gid = member.mtime = 0
+        member.uname = member.gname = ""
+        return member
 
     for file in folder.rglob(capture.CALLS_FILE):
         shorten_paths(file)

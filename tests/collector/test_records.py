@@ -10,6 +10,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from probeboard.collector import Probe, seed_all
+from probeboard.collector.pytorch import naming
 from probeboard.readers import find_dump
 from probeboard.trace import MAX, NORM, CallKind, Count, Phase
 from probeboard.trace.arrays import ABSENT
@@ -196,6 +197,20 @@ def test_custom_operators_and_hand_written_backward(tmp_path):
     inner = trace.calls.name.index("Tensor.mul.0.forward")
     assert trace.calls.phase[inner] == Phase.BACKWARD
     assert trace.calls.name[trace.calls.parent[inner]] == "probeboard_test.triple.0.backward"
+
+
+def test_every_function_that_torch_can_report_has_a_name_or_is_passed_over():
+    functions = [f for group in torch.overrides.get_overridable_functions().values() for f in group]
+    names = {known.name for known in map(naming._operator_of, functions) if known}
+    assert {"Tensor.pow", "Tensor.__rsub__", "Torch.einsum", "Functional.max_pool2d"} <= names
+    assert not {"Tensor.size", "Tensor.backward", "Tensor.is_contiguous"} & names
+
+
+def test_python_operators(tmp_path):
+    x = torch.ones(2, 2)
+    trace = capture_of(tmp_path, lambda: (x**2, 2**x, 1 - x, 1 / x, x // 2, x % 2, -x, x @ x.T))
+    assert trace.complete
+    assert len(trace.calls) == 9
 
 
 def test_kernel_level_sees_backward_kernels_in_their_modules(tmp_path):

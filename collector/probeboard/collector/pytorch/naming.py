@@ -37,8 +37,16 @@ class Operator(NamedTuple):
     positions: dict[str, str] | None = None  # of the keywords that torch passes on by name
 
 
-@lru_cache(maxsize=4096)
 def operator_of(function: Any) -> Operator | None:
+    """None for what is not recorded. It runs outside the guard, and any object may come."""
+    try:
+        return _operator_of(function)
+    except (AttributeError, TypeError):
+        return None
+
+
+@lru_cache(maxsize=4096)
+def _operator_of(function: Any) -> Operator | None:
     if isinstance(function, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
         packet: Any = getattr(function, "overloadpacket", function)
         namespace, _, name = packet._qualified_op_name.partition("::")
@@ -73,4 +81,5 @@ def _prefix(function: Any, name: str) -> str | None:
 def _positions(function: Any) -> dict[str, str] | None:
     if not inspect.isfunction(function):
         return None
-    return {name: str(at) for at, name in enumerate(inspect.signature(function).parameters)}
+    code = function.__code__
+    return {name: str(at) for at, name in enumerate(code.co_varnames[: code.co_argcount])}
