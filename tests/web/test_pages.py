@@ -1,0 +1,259 @@
+"""The dashboard in Chromium, against a real server."""
+
+import re
+import shutil
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.cli import run
+from tests.support.dumps import call, tensor, write_dump
+from tests.support.server import running_server
+from tests.support.tensor_dumps import BAD_ELEMENT, FAULTY_CALL, write_tensor_pair
+
+CAUSE = "Functional.linear.6"
+
+
+@pytest.fixture(scope="module")
+def decoder(server, corpus):
+    """The page of a comparison in which `blocks.1.mlp.fc1.weight` is scaled."""
+    runs = [server.client.upload(corpus("pt8-stats") / side) for side in ("target", "golden")]
+    return f"{server.url}/comparisons/{server.client.compare(*runs)['id']}"
+
+
+def selected(page):
+    return page.locator("[role=row][aria-selected=true]")
+
+
+def press(page, name, **options):
+    page.get_by_role("button", name=name, **options).first.click()
+
+
+def click_on(page, mark):
+    """Plotly listens on a layer above its marks, so the mouse goes where the mark is."""
+    mark.scroll_into_view_if_needed()
+    box = mark.bounding_box()
+    page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+    expect(page.locator(".tip:visible")).to_have_count(1)
+    page.mouse.down()
+    page.mouse.up()
+
+
+def test_from_upload_to_cause_to_tensor_to_shared_link(new_page, audit, tmp_path):
+    target, golden = write_tensor_pair(tmp_path)
+    archive = shutil.make_archive(tmp_path / "trusted", "zip", golden)
+    with running_server(tmp_path / "data", "--root-path", "/tools/pb", "--workers", 1) as server:
+        page = new_page(permissions=["clipboard-read", "clipboard-write"])
+        page.goto(f"{server.url}/")
+        expect(page.locator(".welcome")).to_contain_text("with Probe(model")
+        page.get_by_label("Upload an archive").set_input_files(archive)
+        expect(page.locator(".runs tbody tr")).to_contain_text("steps: 2")
+        page.get_by_label("Actions for trusted").click()
+        press(page, "Pin as")
+        expect(page.locator(".runs")).to_contain_text("pinned golden")
+        page.get_by_label("Upload a folder").set_input_files(target)
+        expect(page.locator(".analyses")).to_contain_text("diverged")
+        audit(page)
+
+        page.locator(".analyses a").click()
+        expect(page.locator(".suspects li").first).to_contain_text(FAULTY_CALL)
+        expect(selected(page)).to_contain_text("born here")
+        expect(page.locator(".values .born")).to_contain_text("output 0")
+        press(page, "Inspect", exact=True)
+        worst = page.locator(".worst tbody tr")
+        expect(worst).to_have_count(1)
+        worst.get_by_role("button", name=str(list(BAD_ELEMENT))).click()
+        expect(page.locator(".inspector .heatmap-label").filter(has_text="50")).not_to_have_count(0)
+        audit(page)
+        with page.expect_download() as download:
+            page.get_by_role("link", name="target.npy").click()
+        assert np.load(download.value.path())[BAD_ELEMENT] == 50
+        page.locator(".inspector").get_by_role("button", name="Copy link").click()
+
+        colleague = new_page()
+        colleague.goto(page.evaluate("navigator.clipboard.readText()"))
+        expect(colleague.locator(".inspector .hint")).to_contain_text("[1:2, 65:75, 194:206]")
+        colleague.keyboard.press("Escape")
+        expect(selected(colleague)).to_contain_text("Torch.tanh.1")
+        expect(colleague).not_to_have_url(re.compile("row="))
+
+
+def test_the_tree_by_keyboard_and_the_table_by_address(page, audit, decoder):
+    page.goto(decoder)
+    expect(selected(page)).to_contain_text(CAUSE)
+    expect(page.locator(".frames")).to_have_count(2)
+    audit(page)
+    page.get_by_role("treegrid").press("ArrowLeft")
+    expect(selected(page)).to_contain_text("fc1")
+    page.keyboard.press("ArrowLeft")
+    expect(selected(page)).to_have_attribute("aria-expanded", "false")
+    page.keyboard.press("p")
+    expect(selected(page)).to_contain_text(CAUSE)
+    page.locator(".values").get_by_role("button", name="Functional.gelu.1.forward").click()
+    expect(selected(page)).to_contain_text("inherited")
+    page.go_back()
+
+    page.get_by_label("Step", exact=True).select_option("1")
+    expect(page).to_have_url(re.compile("step=1"))
+    expect(selected(page)).to_contain_text(CAUSE)
+    press(page, "Table")
+    page.keyboard.press("/")
+    page.keyboard.type("FC2")
+    page.get_by_label("Phase").first.select_option("forward")
+    press(page, "error")
+    expect(page.locator(".calls footer")).to_contain_text("4 calls")
+    expect(page.locator(".grid-body [role=row]").first).to_contain_text("blocks.1.mlp.fc2")
+    page.reload()
+    expect(page.locator(".calls footer")).to_contain_text("4 calls")
+    expect(page.locator("[aria-sort=descending]")).to_have_text("error")
+
+
+def test_charts_drill_in(page, decoder):
+    page.goto(f"{decoder}?step=0&rank=0&node=0&view=heatmap")
+    expect(page.locator(".heatmap")).to_contain_text("blocks.*.mlp.fc1")
+    click_on(page, page.locator(".heatmap-label").filter(has_text="◆"))
+    expect(page.locator(".details")).to_contain_text(f"{CAUSE}.forward")
+    page.goto(f"{decoder}?step=0&rank=0&node=0")
+    click_on(page, page.locator(".scatterlayer .point").last)
+    expect(selected(page)).to_contain_text(CAUSE)
+    press(page, "Inspect", exact=True)
+    expect(page.locator(".inspector")).to_contain_text('tensors=["blocks.1.mlp.fc1"]')
+    expect(page.locator(".inspector .scatterlayer .point")).to_have_count(4)  # 2 runs of 2 steps
+
+
+def test_notes_reach_the_report_and_pairs_reach_a_new_comparison(
+    new_page, audit, decoder, tmp_path
+):
+    page = new_page()
+    page.goto(decoder)
+    page.get_by_label("Note", exact=True).fill("Scaled by the converter")
+    press(page, "confirmed")
+    expect(selected(page)).to_contain_text("confirmed")
+    page.get_by_text("Download", exact=True).click()
+    with page.expect_download() as download:
+        page.get_by_role("link", name="HTML report").click()
+    download.value.save_as(tmp_path / "report.html")
+    offline = new_page(offline=True)
+    offline.goto((tmp_path / "report.html").as_uri())
+    for text in ("blocks.1.mlp.fc1", "Scaled by the converter"):
+        expect(offline.locator("main")).to_contain_text(text)
+    expect(offline.locator("svg path.born")).to_have_count(1)
+    audit(offline)
+
+    unmatched = page.locator(".grid-body [role=row]").filter(has_text=re.compile(f"{CAUSE}.*only"))
+    press(page, "Unpair")
+    press(page, "Run again with these")
+    expect(page).not_to_have_url(re.compile(re.escape(decoder) + r"\b"))
+    page.get_by_label("Show").select_option("unmatched")
+    expect(unmatched).to_have_count(4)  # forward and backward, on each side
+    unmatched.first.click()
+    press(page, "Pair with…")
+    unmatched.nth(1).click()
+    press(page, "Pair with this call")
+    press(page, "Run again with these")
+    expect(page.locator(".verdict")).not_to_contain_text("only")
+    expect(selected(page)).to_contain_text(re.compile(f"{CAUSE}.*confirmed.*born here"))
+
+
+def test_overflow_in_chinese_and_dark_and_then_the_switches(new_page, audit, server, corpus):
+    analysis = server.client.overflow(server.client.upload(corpus("pt26-dist-nan") / "target"))
+    page = new_page(locale="zh-CN", color_scheme="dark")
+    page.goto(f"{server.url}/overflow-analyses/{analysis['id']}")
+    expect(page.locator(".suspects .reason")).to_contain_text("在此处产生")
+    expect(page.locator(".lane strong")).to_have_text(["Rank 1", "Rank 0", "Rank 2", "Rank 3"])
+    expect(page.locator(".values")).to_contain_text("NaN")
+    audit(page)
+    press(page, "来自 rank 0")
+    expect(page.locator(".details")).to_contain_text("Distributed.recv.0.forward")
+    page.locator("#theme").click()
+    press(page, "English")
+    expect(page.locator(".suspects .reason")).to_contain_text("is born here")
+    expect(page.locator(".card").first).to_have_css("background-color", "rgb(255, 255, 255)")
+    page.get_by_role("link", name="Show in the tree").click()
+    expect(selected(page)).to_contain_text(re.compile("Distributed.recv.0.*NaN or Inf"))
+
+
+def test_a_long_list_is_drawn_a_screen_at_a_time_and_names_stay_text(page, server, tmp_path):
+    markup = "<b class=markup>x</b>"
+    records = {f"Torch.add.{n}.forward": call([tensor([n])], tensor([n + 1])) for n in range(3000)}
+    target, golden = (
+        server.client.upload(
+            write_dump(
+                tmp_path / str(value),
+                {**records, f"Module.{markup}.A.forward.0": call([tensor([1])], tensor([value]))},
+            ),
+            markup,
+        )
+        for value in (1, 2)
+    )
+    page.goto(f"{server.url}/comparisons/{server.client.compare(target, golden)['id']}")
+    for part in ("h1", ".suspects", "[aria-selected=true]", ".details"):
+        expect(page.locator(part)).to_contain_text(markup)
+    page.get_by_role("treegrid").press("Home")
+    expect(selected(page)).to_contain_text("Torch.add.0")
+    page.get_by_role("treegrid").evaluate("grid => grid.scrollTop = grid.scrollHeight / 2")
+    expect(page.get_by_role("treegrid")).to_contain_text("Torch.add.1505")
+    assert page.get_by_role("treegrid").get_by_role("row").count() < 60
+    press(page, "Heatmap")
+    expect(page.locator(".heatmap")).to_contain_text(markup)
+    expect(page.locator(".markup")).to_have_count(0)
+
+
+def test_a_dropped_folder_resumes_and_can_be_tagged_and_deleted(page, faults, server, tmp_path):
+    folder = write_dump(tmp_path / "dropped", {"Torch.add.0.forward": call([tensor([7])])})
+    page.goto(f"{server.url}/?search=dropped")
+    expect(page.locator(".title-bar")).to_be_visible()
+    page.route("**/packs", lambda route: route.abort(), times=1)
+    drag = {"items": [], "files": [str(folder)], "dragOperationsMask": 1}
+    devtools = page.context.new_cdp_session(page)
+    for kind in ("dragEnter", "dragOver", "dragOver", "drop"):
+        devtools.send("Input.dispatchDragEvent", {"type": kind, "x": 600, "y": 400, "data": drag})
+    row = page.locator(".runs tbody tr")
+    expect(row).to_contain_text("values: 1")
+    faults.remove("Failed to load resource: net::ERR_FAILED")
+
+    page.get_by_label("Actions for dropped").click()
+    press(page, "Edit…")
+    page.get_by_label("Tags", exact=False).last.fill("npu, nightly")
+    press(page, "Save")
+    expect(row.locator(".chip")).to_have_text(["nightly", "npu"])
+    page.get_by_label("Actions for dropped").click()
+    press(page, "Delete…")
+    press(page, "Delete", exact=True)
+    expect(page.locator("main")).to_contain_text("No run matches")
+
+
+def test_a_bad_mapping_file_is_named_in_the_form(page, faults, decoder):
+    page.goto(decoder)
+    press(page, "Run again…")
+    broken = {"name": "名字.yaml", "mimeType": "text/yaml", "buffer": "a: [".encode("utf-16")}
+    page.get_by_label("Mapping files").set_input_files(broken)
+    expect(page.locator("dialog .chip")).to_contain_text("名字.yaml")
+    press(page, "Compare", exact=True)
+    expect(page.locator("dialog .problem")).to_contain_text("名字.yaml")
+    assert "422" in faults.pop()
+
+
+def test_the_demo_behind_a_sign_in(page, audit, tmp_path):
+    secret = run("token", "create", "ann", "--data", tmp_path).stdout.strip()
+    tokens = {"PROBEBOARD_REQUIRE_TOKENS": "true"}
+    with running_server(tmp_path, command="demo", env=tokens) as demo:
+        page.goto(f"{demo.url}/docs")
+        audit(page)
+        page.get_by_label("Access token").fill(secret)
+        press(page, "Sign in")
+        expect(page.locator("main")).to_contain_text("POST /api/v1/comparisons")
+        page.get_by_role("link", name="Runs").click()
+        for verdict in ("diverged", "noise", "overflow"):
+            expect(page.locator(f".analyses .{verdict}").first).to_be_visible()
+        press(page, "Sign out")
+        expect(page).to_have_url(f"{demo.url}/sign-in")
+
+
+def test_a_page_for_nothing_and_the_policy_of_every_page(server):
+    answer = server.http.get("/comparisons/99999")
+    assert answer.status_code == 404
+    assert "There is no comparison 99999" in answer.text
+    policy = answer.headers["content-security-policy"]
+    assert policy.startswith("default-src 'none'") and "unsafe" not in policy
