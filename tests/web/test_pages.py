@@ -77,6 +77,8 @@ def test_from_upload_to_cause_to_tensor_to_shared_link(new_page, audit, tmp_path
         colleague.keyboard.press("Escape")
         expect(selected(colleague)).to_contain_text("Torch.tanh.1")
         expect(colleague).not_to_have_url(re.compile("row="))
+        for visitor in (page, colleague):
+            visitor.close()  # before the server goes
 
 
 def test_the_tree_by_keyboard_and_the_table_by_address(page, audit, decoder):
@@ -160,7 +162,7 @@ def test_overflow_in_chinese_and_dark_and_then_the_switches(new_page, audit, ser
     analysis = server.client.overflow(server.client.upload(corpus("pt26-dist-nan") / "target"))
     page = new_page(locale="zh-CN", color_scheme="dark")
     page.goto(f"{server.url}/overflow-analyses/{analysis['id']}")
-    expect(page.locator(".suspects .reason")).to_contain_text("在此处产生")
+    expect(page.locator(".suspects .reason")).to_contain_text("NaN 在此处")
     expect(page.locator(".lane strong")).to_have_text(["Rank 1", "Rank 0", "Rank 2", "Rank 3"])
     expect(page.locator(".values")).to_contain_text("NaN")
     audit(page)

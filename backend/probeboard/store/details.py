@@ -32,6 +32,7 @@ class RowView:
     evidence: str = "none"
     error: JsonNumber | None = None
     tolerance: JsonNumber | None = None
+    cosine: JsonNumber | None = None  # like the error, an estimate if the evidence is a sketch
     metrics: dict[str, JsonNumber] | None = None  # where tensors were compared
 
 
@@ -127,6 +128,7 @@ def _judged(
         evidence=label(Evidence(rows.evidence[row])),
         error=figure(rows.error[row]),
         tolerance=figure(rows.tolerance[row]),
+        cosine=figure(rows.cosine[row]),
         metrics=metrics and {name: json_number(value) for name, value in metrics.items()},
     )
 

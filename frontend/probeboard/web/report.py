@@ -55,7 +55,7 @@ class _Digest:
     rank: int
     points: list[Point]
     layers: Heatmap
-    suspects: dict[str, _Call]  # by name
+    suspects: dict[str, _Call | None]  # by name
 
 
 class HtmlReport:
@@ -108,7 +108,9 @@ class HtmlReport:
         )
 
 
-def _call(comparison: TraceComparison, node: int) -> _Call:
+def _call(comparison: TraceComparison, node: int) -> _Call | None:
+    if node == ABSENT:
+        return None
     alignment, measures = comparison.alignment, comparison.measures
     traces = alignment.target, alignment.golden
     rows = []

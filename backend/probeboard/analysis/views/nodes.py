@@ -9,8 +9,9 @@ import numpy as np
 from probeboard.analysis.diagnose import Status
 from probeboard.analysis.measure import Evidence
 from probeboard.analysis.results import JsonNumber
+from probeboard.analysis.views.arrays import prominence
 from probeboard.analysis.views.names import PhaseName, StatusName, figure, label, optional
-from probeboard.analysis.views.outline import Measure, Outline
+from probeboard.analysis.views.outline import STATUS_WEIGHT, Measure, Outline
 from probeboard.trace import CallKind, Phase
 from probeboard.trace.arrays import ABSENT, Bools, Floats, Ints
 
@@ -103,7 +104,10 @@ def table_listing(
     nodes = np.flatnonzero(wanted.matches(outline))
     if order == "position":
         return nodes[::-1] if reverse else nodes
-    key = outline.status.astype(np.float64) if order == "status" else outline.severity(order)
+    if order == "status":
+        key = outline.status + prominence(outline.error) / STATUS_WEIGHT
+    else:
+        key = prominence(outline.error) if order == "error" else outline.severity(order)
     return nodes[leading(key[nodes] * (1 if reverse else -1), needed)]
 
 

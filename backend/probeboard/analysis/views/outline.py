@@ -18,7 +18,7 @@ from probeboard.trace.arrays import ABSENT, Array, Bools, Floats, Ints, Objects,
 # All but the error describe the call's largest output in the target.
 Measure: TypeAlias = Literal["error", "magnitude", "max", "min", "mean", "norm"]
 
-_STATUS_WEIGHT = 1000.0  # more than any two prominences differ by
+STATUS_WEIGHT = 1000.0  # more than any two prominences differ by
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ def outline_of_comparison(comparison: TraceComparison) -> Outline:
     np.maximum.at(status, alignment.node[alignment.paired], diagnosis.status[alignment.paired])
     status[alignment.golden_call == ABSENT] = Status.TARGET_ONLY
     status[alignment.target_call == ABSENT] = Status.GOLDEN_ONLY
-    status[[finding.node for finding in diagnosis.findings]] = Status.BORN
+    status[[found.node for found in diagnosis.findings if found.node != ABSENT]] = Status.BORN
 
     error = comparison.measures.error
     is_tensor = alignment.slot_column("kind") == ValueKind.TENSOR
@@ -122,7 +122,7 @@ def outline_of_comparison(comparison: TraceComparison) -> Outline:
 
 def _severity(status: Ints, error: Floats) -> Floats:
     """By error, except that what is beyond rounding outranks all that is within it."""
-    return np.where(status >= Status.INHERITED, status, 0) * _STATUS_WEIGHT + prominence(error)
+    return np.where(status >= Status.INHERITED, status, 0) * STATUS_WEIGHT + prominence(error)
 
 
 def _description(column: Callable[[str], Any]) -> dict[str, Array]:

@@ -44,6 +44,7 @@ class ComparedRows(Flows):
     evidence: Ints
     error: Floats
     tolerance: Floats
+    cosine: Floats
     measured: Ints  # the rows whose tensors were compared, ascending
     metric_names: Objects
     metrics: Floats  # by measured row and metric
@@ -66,6 +67,7 @@ class ComparedRows(Flows):
             evidence=measures.evidence,
             error=measures.error,
             tolerance=np.where(is_judged, comparison.diagnosis.bound, np.nan),
+            cosine=measures.cosine,
             measured=np.array(measured, np.int32),
             metric_names=objects(TensorMetrics._fields),
             metrics=np.array([measures.metrics[row] for row in measured], np.float64),

@@ -7,7 +7,7 @@ from itertools import product
 
 import numpy as np
 
-from probeboard.analysis.measure.blocks import _release_pages as release_pages
+from probeboard.core.pages import release_pages
 from probeboard.trace import dtypes
 from probeboard.trace.arrays import Array, Floats, Ints
 

@@ -2,7 +2,7 @@
 
 import { t } from "../shared/context.js";
 import { button, h, icon, muted } from "../shared/dom.js";
-import { count, errorFigure, figure, percent, shape } from "../shared/format.js";
+import { count, errorFigure, figure, number, percent, shape } from "../shared/format.js";
 import { badge, label } from "../shared/labels.js";
 import { update } from "../shared/state.js";
 
@@ -29,7 +29,7 @@ function valueGroup(row, isComparison) {
   const inspect = button([icon("zoom"), t("Inspect")], () => update({ row: row.position }, { push: true }), "small.last");
   inspect.ariaLabel = t("Inspect {name}", { name: valueName(slot) });
   const tolerance = row.tolerance !== null && row.error !== 0 && muted(t("rounding explains"), " ", figure(row.tolerance, percent));
-  const notes = [metrics(row.metrics), links(row)].flat().filter(Boolean);
+  const notes = [metrics(row), links(row)].flat().filter(Boolean);
   return h(
     `tbody.${row.status}`,
     wide("td", title, row.error !== null && row.status !== "equal" && h("strong", errorFigure(row)), tolerance, inspect),
@@ -47,20 +47,20 @@ function sideRow(row, side, isComparison) {
   const other = row[side === "target" ? "golden" : "target"] ?? slot;
   const part = (text, isSame) => h(isSame ? "span" : "mark", text);
   const flaws = slot.nonfinite_count && h("span.nonfinite", ` ${t("{count} not finite", { count: count(slot.nonfinite_count) })}`);
-  const form = h("td.form", { title: slot.device }, part(slot.dtype, slot.dtype === other.dtype), " ", part(shape(slot.shape), `${slot.shape}` === `${other.shape}`), flaws);
+  const form = h("td.form", { title: [slot.name, slot.device].filter(Boolean).join(" · ") }, part(slot.dtype, slot.dtype === other.dtype), " ", part(shape(slot.shape), `${slot.shape}` === `${other.shape}`), flaws);
   if (slot.checksum && slot.max === null) return h("tr", name, form, h("td.number.figure", { colSpan: STATISTICS.length }, slot.checksum));
   return h("tr", name, form, STATISTICS.map((statistic) => h("td.number", figure(slot[statistic]))));
 }
 
-function metrics(measured) {
-  if (!measured || measured.equal) return [];
+function metrics({ cosine, metrics: measured, error, evidence }) {
   // A cosine of 0.99996 to three digits would say nothing, so its distance from 1 gets them.
-  const nearOne = (value) => (typeof value === "number" && value > 0.999 && value < 1 ? `1 − ${(1 - value).toExponential(2)}` : undefined);
-  return [
-    [t("cosine"), figure(measured.cosine, nearOne(measured.cosine) ? nearOne : undefined)],
-    [t("largest difference"), figure(measured.max_absolute)],
-    [t("within 0.1%"), figure(measured.within_thousandth, percent)],
-  ].map(([name, value]) => h("span", muted(name), " ", value));
+  const spell = (value) => (value > 0.999 && value < 1 ? `1 − ${number(1 - value)}` : number(value));
+  const figures = [
+    cosine !== null && [t("cosine"), [evidence === "sketch" && muted("≈"), figure(cosine, spell)]],
+    measured && [t("largest difference"), figure(measured.max_absolute)],
+    measured && [t("within 0.1%"), figure(measured.within_thousandth, percent)],
+  ];
+  return error ? figures.filter(Boolean).map(([name, value]) => h("span", muted(name), " ", value)) : [];
 }
 
 function links({ producer, users, user_count: total }) {
