@@ -91,7 +91,7 @@ def test_a_thinned_profile_keeps_the_one_large_value(server, tmp_path):
 
 
 def test_options_mean_what_they_do_on_the_command_line(server, dumps, compared, tmp_path):
-    files = {"rules": "ignore: [Torch.tanh.1*]", "mapping": "Torch.tanh.0.forward: null"}
+    files = {"rules": "ignore: [{name: Torch.tanh.1*}]", "mapping": "Torch.tanh.0.forward: null"}
     flags = ["--baseline", dumps[1]]
     for name, text in files.items():
         (tmp_path / name).write_text(text)

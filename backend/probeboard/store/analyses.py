@@ -7,7 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from pydantic import TypeAdapter
 from sqlalchemy import Connection, Select, insert, or_, select, update
 
-from probeboard.analysis.results import ComparisonResult, Result
+from probeboard.analysis.results import ComparisonResult, Result, Statement
 from probeboard.analysis.run_analyses import RUN_ANALYSES
 from probeboard.store import jobs, runs, schema
 from probeboard.store.errors import ConflictError, NotFoundError
@@ -29,6 +29,7 @@ class Comparison(jobs.JobState):
     golden_name: str
     baseline: int | None
     baseline_name: str | None
+    headline: Statement | None  # the verdict in a sentence
     result: ComparisonResult | None
 
 
@@ -37,17 +38,22 @@ class Analysis(jobs.JobState, Generic[_Result]):
     id: int
     run: int
     run_name: str
+    headline: Statement | None  # the verdict in a sentence
     result: _Result | None
 
 
 @dataclass(frozen=True, kw_only=True)
-class AnalysisBrief(Analysis[Result]):
+class AnalysisBrief(jobs.JobState):
     """Of any kind. `run` is a comparison's target, and the result has only its first suspect."""
 
+    id: int
     kind: str
     path: str  # of its page, and below `/api/v1` of the whole of it
+    run: int
+    run_name: str
     golden: int | None
     golden_name: str | None
+    result: Result | None
 
 
 class Inputs(NamedTuple):
@@ -170,22 +176,25 @@ def _inputs(row: Any) -> Inputs:
 def _view(row: Any) -> Any:
     if row.kind == COMPARISON:
         return _comparison(row)
-    result = row.result and _adapter(RUN_ANALYSES[row.kind].result).validate_python(row.result)
-    fields = jobs.JobState.fields_of(row)
-    return Analysis(**fields, id=row.id, run=row.target_id, run_name=row.target_name, result=result)
+    return Analysis(**_fields(row), run=row.target_id, run_name=row.target_name)
+
+
+def _fields(row: Any) -> dict[str, Any]:
+    kind = ComparisonResult if row.kind == COMPARISON else RUN_ANALYSES[row.kind].result
+    result = row.result and _adapter(kind).validate_python(row.result)
+    headline = result and Statement.of(result.headline)
+    return {**jobs.JobState.fields_of(row), "id": row.id, "headline": headline, "result": result}
 
 
 def _comparison(row: Any) -> Comparison:
     return Comparison(
-        **jobs.JobState.fields_of(row),
-        id=row.id,
+        **_fields(row),
         target=row.target_id,
         target_name=row.target_name,
         golden=row.golden_id,
         golden_name=row.golden_name,
         baseline=row.baseline_id,
         baseline_name=row.baseline_name,
-        result=row.result and _adapter(ComparisonResult).validate_python(row.result),
     )
 
 

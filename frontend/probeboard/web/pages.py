@@ -14,7 +14,7 @@ from probeboard.api.dependencies import Id, Reader
 from probeboard.store import analyses, runs
 from probeboard.store.errors import NotFoundError
 from probeboard.web.plotly_bundle import STYLE_HASH, map_style_ids
-from probeboard.web.rendering import STATIC, headlines, messages, render, translate
+from probeboard.web.rendering import STATIC, messages, render, translate
 
 
 class AnalysisPage(NamedTuple):
@@ -112,7 +112,6 @@ def _page(
         "root": root,
         "language": language,
         "messages": messages(language),
-        "headlines": headlines(language),
         "analyses": kinds,
         "kind": values.get("script"),
         "path": values.get("path"),  # of the page's subject, below /api/v1

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader
 
-from probeboard.analysis.reasons import Language, templates
-from probeboard.analysis.results import Verdict
+from probeboard.analysis.reasons import Language
 
 _HERE = Path(__file__).parent
 STATIC = _HERE / "static"
@@ -30,11 +29,6 @@ def messages(language: Language) -> dict[str, str]:
 
 def translate(language: Language, english: str, **values: object) -> str:
     return messages(language).get(english, english).format(**values)
-
-
-def headlines(language: Language) -> dict[str, str]:
-    sentences = templates(language)
-    return {verdict.value: sentences[verdict.value] for verdict in Verdict}
 
 
 def render(template: str, language: Language, **values: object) -> str:

@@ -23,7 +23,7 @@ from probeboard.store.notes import Note
 from probeboard.trace import Role, Stack, Trace, ValueKind
 from probeboard.trace.arrays import ABSENT
 from probeboard.web import report_figures
-from probeboard.web.rendering import STATIC, headlines, render
+from probeboard.web.rendering import STATIC, render
 
 _STYLESHEETS = ("tokens.css", "base.css", "report.css")
 _POINTS = 600
@@ -96,7 +96,7 @@ class HtmlReport:
             **self._names,
             styles=styles,
             styles_hash=f"sha256-{b64encode(sha256(styles.encode()).digest()).decode()}",
-            headline=headlines(language)[result.verdict.value],
+            headline=result.headline.template(language),
             result=result,
             suspects=[
                 (suspect, digest and digest.suspects.get(suspect.call))

@@ -60,6 +60,7 @@ class TensorSummary:
     flaws: list[Flaws]
 
 
+@np.errstate(over="ignore")  # squares of float64 values may, and then show as Inf
 def summarise(arrays: Sequence[Array]) -> TensorSummary:
     window = [range(length) for length in arrays[0].shape]
     axes = [_AxisSums(axis, span) for axis, span in enumerate(window)]
@@ -91,12 +92,11 @@ def _terms(slab: Slab, mask: float) -> list[Floats]:
     size, last = slab.size, slab.values[-1]
     scale = last if len(slab.values) == 2 else np.ones_like(size)
     flawed = []
-    if not (math.isfinite(size.max() + last.max()) and last.min() > mask):
+    if not (size.max() < np.inf and last.max() < np.inf and last.min() > mask):
         counted = np.isfinite(size) & np.isfinite(last) & (last > mask)
         size, scale = np.where(counted, size, 0), np.where(counted, scale, 0)
         flawed = [(~(slab.values[0] < np.inf)).astype(np.float64)]
-    with np.errstate(over="ignore"):
-        return [size * size, scale * scale, *flawed]
+    return [size * size, scale * scale, *flawed]
 
 
 class _AxisSums:
@@ -140,7 +140,8 @@ def _histogram(arrays: Sequence[Array], samples: list[Floats], *, sampled: bool)
     ]
     joined = np.concatenate(plain)
     lowest, highest = (joined.min(), joined.max()) if len(joined) else (0.0, 0.0)
-    margin = max(abs(lowest) / 100, 1e-30) if highest / 2 - lowest / 2 <= abs(lowest) * 1e-9 else 0
+    is_constant = highest / 2 - lowest / 2 <= max(abs(lowest) * 1e-9, 1e-300)
+    margin = max(abs(lowest) / 100, 1e-30) if is_constant else 0
     edges = 2 * np.linspace((lowest - margin) / 2, (highest + margin) / 2, _HISTOGRAM_BINS + 1)
     return Histogram(
         edges.tolist(), [np.histogram(one, edges)[0].tolist() for one in plain], sampled

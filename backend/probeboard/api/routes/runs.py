@@ -34,6 +34,7 @@ class RunChange(BaseModel, extra="forbid"):
 class Registration(BaseModel):
     path: str
     name: Name | None = None
+    project: Name | None = None
 
 
 @router.get("")
@@ -46,7 +47,11 @@ def list_runs(
 
 @router.post("", status_code=201, responses={202: {"model": Run}})
 def import_archive(
-    app: App, response: Response, archive: UploadFile, name: Annotated[Name | None, Form()] = None
+    app: App,
+    response: Response,
+    archive: UploadFile,
+    name: Annotated[Name | None, Form()] = None,
+    project: Annotated[Name | None, Form()] = None,
 ) -> Run:
     """Import a zip or tar archive of a dump in one request.
 
@@ -59,7 +64,7 @@ def import_archive(
         with (folder / kept_as).open("wb") as file:
             shutil.copyfileobj(archive.file, file, 1 << 20)
         label = label or "archive"
-        run = app.store.add_files(name or archives.stem(label), label, folder)
+        run = app.store.add_files(name or archives.stem(label), label, folder, project)
     return _await_import(app, run, response)
 
 
@@ -77,7 +82,8 @@ def register_run(app: App, response: Response, request: Registration) -> Run:
         raise HTTPException(
             403, f"{request.path}: it is not inside a folder given to --allow-folder."
         )
-    return _await_import(app, app.store.add_in_place(request.name or path.name, path), response)
+    run = app.store.add_in_place(request.name or path.name, path, request.project)
+    return _await_import(app, run, response)
 
 
 def _await_import(app: Services, run: int, response: Response) -> Run:

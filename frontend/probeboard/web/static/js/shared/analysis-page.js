@@ -39,7 +39,8 @@ export function analysisPage({ draw, title = titleOfRun, actions, downloads }) {
       const analysis = await getTranslated(context.path);
       if (!heading.firstChild || !isActive(analysis)) showTitle(analysis);
       if (analysis.status === "cancelled") return empty(t("It was cancelled."));
-      if (!isActive(analysis)) return analysis.result ? draw(analysis) : problem(analysis.error);
+      if (analysis.result) return draw({ ...analysis, result: { ...analysis.result, headline: analysis.headline.text } });
+      if (!isActive(analysis)) return problem(analysis.error);
       fill(waiting.firstChild, jobProgress(analysis), analysis.error);
       if (!waiting.isConnected) fill(body.element, waiting);
       await pause(delay);

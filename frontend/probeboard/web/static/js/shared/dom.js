@@ -25,6 +25,7 @@ export function h(selector, ...rest) {
   for (const [name, value] of Object.entries(properties)) {
     if (value === undefined || value === null) continue;
     if (name === "style") Object.assign(element.style, value);
+    else if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else if (name.includes("-") || name === "role") element.setAttribute(name, value);
     else element[name] = value;
   }
@@ -74,8 +75,12 @@ export function table(headings, rows) {
 
 export function menu(summary, items, label) {
   const element = h("details.menu", h("summary.button", { "aria-label": label, title: label }, summary), h(".items", items));
-  element.lastChild.onclick = () => (element.open = false);
-  element.onkeydown = (event) => event.key === "Escape" && (element.open = false);
+  const close = () => {
+    element.open = false;
+    element.firstChild.focus();
+  };
+  element.lastChild.addEventListener("click", close, { capture: true });
+  element.addEventListener("keydown", ({ key }) => key === "Escape" && close());
   return element;
 }
 

@@ -1,6 +1,6 @@
 // The top of every analysis page: the verdict in a sentence, then the suspects.
 
-import { context, t } from "./context.js";
+import { t } from "./context.js";
 import { button, fill, h, muted } from "./dom.js";
 import { count } from "./format.js";
 import { badge, chip, label, moduleName, place } from "./labels.js";
@@ -18,7 +18,7 @@ export function verdictCard(result, { onSelect, actions, aside } = {}) {
   const element = h(
     `section.card.verdict.${verdict}`,
     { "aria-label": t("Verdict") },
-    h("header", badge(verdict), h("h2", context.headlines[verdict]), h(".actions", aside)),
+    h("header", badge(verdict), h("h2", result.headline), h(".actions", aside)),
     items.length > 0 && h("ol.suspects", items.slice(0, SHOWN)),
     more && h("details.folded", h("summary", more), h("ol.suspects", items.slice(SHOWN))),
     warningList(warnings, verdict === "inconclusive"),
