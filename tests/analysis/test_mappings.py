@@ -59,6 +59,7 @@ def pairs(dumps, *texts):
         "net.first.Plain: body.b.Right",
         "Cell.net.first.Plain: Module.body.b.Right",
         "net.first: body.b",
+        "TopLayer:\n\tnet:\xa0body\nNet\uff1a\n\tfirst\uff1ab",
         '{\n\t"net.first": "body.b"\n}',
         "net: body\n---\nfirst: b",
         "TopLayer: {net: body}\nNet: {first: b}",

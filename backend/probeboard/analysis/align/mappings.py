@@ -8,6 +8,8 @@ from probeboard.core.errors import InputError
 
 TOP_LAYER = "TopLayer"  # stands for the root's class in a layer mapping
 
+# What editors, web pages and Chinese keyboards leave in a file. No name holds any of it.
+_TYPED = str.maketrans({"\ufeff": "", "\t": "  ", "\xa0": " ", "\u3000": "  ", "\uff1a": ": "})
 _MAX_DEPTH = 3  # an API mapping: entries, their keys, and a list of arguments
 _NO_COUNTERPART = frozenset({"", "~", "null", "Null", "NULL", "N/A"})
 _SLOT_LISTS = {
@@ -85,9 +87,7 @@ def _documents(text: str, label: str) -> list[Any]:
     import yaml
 
     loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-    text = text.lstrip("\ufeff")
-    if text.lstrip().startswith(("{", "[")):
-        text = text.replace("\t", " ")  # JSON may be indented with tabs, and YAML may not
+    text = text.translate(_TYPED)
     try:
         documents = [_plain(node, label) for node in yaml.compose_all(text, loader)]
     except yaml.MarkedYAMLError as error:
@@ -101,7 +101,7 @@ def _documents(text: str, label: str) -> list[Any]:
 def _plain(node: Any, label: str, depth: int = 0) -> Any:
     """Every scalar stays text, since `1.10`, `on` and `0` are all names here."""
     if isinstance(node.value, str):
-        return node.value
+        return node.value.strip()
     line = node.start_mark.line + 1
     if depth == _MAX_DEPTH:
         raise InputError(label, f"line {line} is nested more deeply than any mapping is")
