@@ -248,3 +248,10 @@ def test_a_fault_in_a_second_output_is_not_taken_for_a_convention(capture):
         for router in (OtherRouter(), Router())
     )
     assert result_of("compare", target, golden)["suspects"][0]["module"] == "1.router"
+
+
+def test_a_capture_with_no_step_is_inconclusive(tmp_path, golden):
+    with Probe(build(), tmp_path, steps=[5]) as probe, probe.step():
+        pass
+    for dumps in ((tmp_path, golden), (golden, tmp_path), (tmp_path, tmp_path)):
+        assert result_of("compare", *dumps)["verdict"] == "inconclusive"

@@ -31,7 +31,7 @@ def pair_snapshots(target: Dump, golden: Dump, baseline: Dump | None = None) -> 
             pairs.append((snapshot, unpaired.pop(key)))
         else:
             target_only.append(snapshot)
-    if not pairs:
+    if not pairs and target.snapshots and golden.snapshots:
         raise InputError(
             target.label,
             f"it has {listing(target.snapshots)}, while {golden.label} has "
@@ -42,7 +42,7 @@ def pair_snapshots(target: Dump, golden: Dump, baseline: Dump | None = None) -> 
         if absent:
             warnings.append(f"{lacking.label}: it lacks {listing(absent)}, so these are left out.")
     enough = 2 * len(pairs) >= max(len(target.snapshots), len(golden.snapshots))
-    complete = enough and target.complete and golden.complete
+    complete = bool(pairs) and enough and target.complete and golden.complete
     baselines = _baselines([theirs for _, theirs in pairs], golden, baseline, warnings)
     return SnapshotPairs(f"{target.label} and {golden.label}", pairs, baselines, warnings, complete)
 

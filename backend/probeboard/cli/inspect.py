@@ -70,6 +70,8 @@ def _read(dump: "Dump", step: int | None, rank: int | None) -> "Trace":
     for snapshot in dump.snapshots:
         if step in (None, snapshot.step) and rank in (None, snapshot.rank):
             return snapshot.read()
+    if not dump.snapshots:
+        raise InputError(dump.label, " ".join(["it holds no step.", *dump.warnings]))
     raise InputError(dump.label, f"it has only {listing(dump.snapshots)}")
 
 

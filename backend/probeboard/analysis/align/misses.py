@@ -21,5 +21,5 @@ class Misses:
 
 def common_misses(misses: Iterable[Mapping[str, str]]) -> list[str]:
     """The warnings for lines that every snapshot missed. A pipeline stage has only some layers."""
-    first, *others = misses
+    first, *others = list(misses) or [{}]
     return [warning for line, warning in first.items() if all(line in other for other in others)]
