@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from probeboard.analysis.settings import Setting, differing_settings
 from probeboard.core.errors import InputError
 from probeboard.trace import Dump, Snapshot
 
@@ -16,6 +17,7 @@ class SnapshotPairs:
     baselines: list[Snapshot | None]  # by pair
     warnings: list[str]
     complete: bool  # False if so much is absent that silence proves nothing
+    settings: list[Setting]  # those in which the runs differ
 
 
 def pair_snapshots(target: Dump, golden: Dump, baseline: Dump | None = None) -> SnapshotPairs:
@@ -44,7 +46,9 @@ def pair_snapshots(target: Dump, golden: Dump, baseline: Dump | None = None) -> 
     enough = 2 * len(pairs) >= max(len(target.snapshots), len(golden.snapshots))
     complete = bool(pairs) and enough and target.complete and golden.complete
     baselines = _baselines([theirs for _, theirs in pairs], golden, baseline, warnings)
-    return SnapshotPairs(f"{target.label} and {golden.label}", pairs, baselines, warnings, complete)
+    settings = differing_settings(target.environment, golden.environment)
+    label = f"{target.label} and {golden.label}"
+    return SnapshotPairs(label, pairs, baselines, warnings, complete, settings)
 
 
 def _baselines(

@@ -52,7 +52,8 @@ class Structure:
     def _join(self, ours: Module, theirs: Module) -> None:
         """Expert 3 is not expert 5, though each ran on one side only."""
         is_sibling = _DIGITS.sub("", ours.path) == _DIGITS.sub("", theirs.path)
-        if not is_sibling or ours.path == theirs.path or ours in self._renumbered:
+        is_namesake = ours.name == theirs.name and ours.outer and ours.outer.partner is theirs.outer
+        if not is_sibling or is_namesake or ours.path == theirs.path or ours in self._renumbered:
             ours.join(theirs)
 
     def _work_alike(self, ours: Module, theirs: Module) -> bool:
@@ -151,4 +152,4 @@ def _shapes(side: Side, module: Module) -> Hashable:
 
 def _weightless(side: Side, module: Module) -> Hashable:
     family = _family(side, module)
-    return family and (family, module.path.rpartition(".")[2])
+    return family and (family, module.name)

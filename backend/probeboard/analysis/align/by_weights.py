@@ -90,5 +90,4 @@ def _stands_in_for(sides: Sides, module: Module, rival: Module, holder: Module) 
 
 
 def _resemblance(ours: Module, theirs: Module) -> float:
-    left, right = (module.path.rpartition(".")[2].lower() for module in (ours, theirs))
-    return SequenceMatcher(None, left, right).ratio()
+    return SequenceMatcher(None, ours.name.lower(), theirs.name.lower()).ratio()

@@ -22,6 +22,10 @@ class Module:
     partner: "Module | None" = None
 
     @property
+    def name(self) -> str:
+        return self.path.rpartition(".")[2]
+
+    @property
     def family(self) -> str:
         return family_of(self.class_name)
 
