@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from probeboard.analysis.reasons.sentence import Sentence
+from probeboard.analysis.reasons.elements import ElementReason
 from probeboard.analysis.results import (
     Cause,
     ComparisonResult,
@@ -23,13 +23,6 @@ Element: TypeAlias = JsonNumber | str  # a complex number is text
 
 _BLOCK = 1 << 16
 _WORST = 10
-
-
-class ElementReason(Sentence):
-    ELEMENTS_MISS = (
-        "{misses} of {count} elements differ by more than {atol:number} + {rtol:number} × |golden|",
-        "{count} 个元素中有 {misses} 个的差异超过 {atol:number} + {rtol:number} × |标杆值|",
-    )
 
 
 class Tolerances(NamedTuple):

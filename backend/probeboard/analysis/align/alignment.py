@@ -13,7 +13,7 @@ from probeboard.analysis.align.pins import resolve
 from probeboard.analysis.align.rewrites import Rewrites
 from probeboard.analysis.align.sides import Sides
 from probeboard.analysis.align.slots import pair_slots
-from probeboard.trace import Role, SlotForm, Trace
+from probeboard.trace import CallKind, Role, SlotForm, Trace
 from probeboard.trace.arrays import ABSENT, Array, Bools, Ints, take
 
 
@@ -44,7 +44,8 @@ class Alignment:
     def regrouped(self) -> Bools:
         """Rows where one side has merged axes, as [B * T, H] for [B, T, H]. They compare flat."""
         ours, theirs = self.slot_columns("shape", None)
-        found: Bools = self.paired & (self.reworded | self.bridged)[self.node] & (ours != theirs)
+        rewritten = (self.reworded | self.bridged) & (self.call_column("kind") != CallKind.SAVED)
+        found: Bools = self.paired & rewritten[self.node] & (ours != theirs)
         found[found] = list(map(same_order, ours[found], theirs[found]))
         return found
 

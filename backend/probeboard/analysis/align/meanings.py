@@ -115,7 +115,10 @@ class Meanings:
         if not name[:1].isdigit() or (name == "0" and ours.role is Role.OUTPUT):
             return True
         if not self._is_operator:
-            return ours.kind is theirs.kind and (name == "0" or self._fits(ours, theirs))
+            same_axes = ours.role is Role.OUTPUT and len(ours.shape) == len(theirs.shape)
+            return ours.kind is theirs.kind and (
+                name == "0" or same_axes or self._fits(ours, theirs)
+            )
         if ours.role is Role.OUTPUT and not self._is_one_api():
             return False  # what a kernel keeps for its backward is its own affair
         return self._same_job and ours.kind is theirs.kind
