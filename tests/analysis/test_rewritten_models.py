@@ -11,6 +11,8 @@ from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 
 from probeboard.collector import Probe
+from probeboard.jobs.local import export_alignment
+from probeboard.readers import find_dump
 from tests.support.cli import result_of
 
 WIDTH, HEADS, TOKENS = 16, 2, 6
@@ -221,6 +223,15 @@ def test_a_rewrite_hides_no_fault(capture, golden, rewrite, fault):
     (path,) = (path for path, module in model.named_modules() if module is faulty)
     first = result_of("compare", capture(model), golden)["suspects"][0]
     assert f"{first['module']}.".startswith(f"{path}.")
+
+
+def test_renamed_layers_are_known_by_their_sketches_once_their_statistics_have_drifted(capture):
+    model = build()
+    for weight in model.parameters():
+        weight.data += weight.data.std() / 10
+    target = capture(REWRITES["renamed_key_first_sdpa"](model))
+    names = export_alignment(find_dump(target), find_dump(capture(build())))
+    assert "lower.attn.key.Linear: 1.attn.k_proj.Linear" in names
 
 
 def test_a_compiled_model_pairs_at_its_boundary_and_gradients(capture, golden):

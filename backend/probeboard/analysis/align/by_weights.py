@@ -8,10 +8,12 @@ import numpy as np
 from probeboard.analysis.align.modules import Module
 from probeboard.analysis.align.sides import Side, Sides
 from probeboard.trace import MEAN, NORM
-from probeboard.trace.arrays import ABSENT, Floats, Ints
+from probeboard.trace.arrays import ABSENT, Floats, Ints, take
 
 _NEIGHBOURS = np.arange(-8, 8)  # in order of the mean, so that thousands of experts stay cheap
 _NEAR = 0.1
+_NEAR_SKETCH = 0.5  # unrelated weights are 1.4 apart
+_MAX_SKETCH_PAIRS = 1 << 16
 _LEAD = 4.0  # the next best must be this much further away
 _NAME_LEAD = 0.15
 
@@ -25,11 +27,37 @@ def pair_by_weights(sides: Sides, ours: list[Module], theirs: list[Module]) -> N
                 groups[side.size(module.weight)][place].append(module)
     for left, right in groups.values():
         if left and right:
-            prints = _fingerprints(sides.ours, left), _fingerprints(sides.theirs, right)
-            forth, back = _clearly_nearest(*prints), _clearly_nearest(*reversed(prints))
-            mutual = [(i, j) for i, j in enumerate(forth.tolist()) if j != ABSENT and back[j] == i]
-            in_order = [right[j] for j in sorted(j for _, j in mutual)]
-            _join_unless_swapped(sides, {left[i]: right[j] for i, j in mutual}, in_order)
+            found = _mutual(left, right, *_by_statistics(sides, left, right))
+            taken = set(found.values())
+            rest = [m for m in left if m not in found], [m for m in right if m not in taken]
+            if 0 < len(rest[0]) * len(rest[1]) <= _MAX_SKETCH_PAIRS:
+                found |= _mutual(*rest, *_by_sketches(sides, *rest))
+            taken = set(found.values())
+            in_order = [module for module in right if module in taken]
+            _join_unless_swapped(sides, {m: found[m] for m in left if m in found}, in_order)
+
+
+def _mutual(
+    ours: list[Module], theirs: list[Module], forth: Ints, back: Ints
+) -> dict[Module, Module]:
+    choices = enumerate(forth.tolist())
+    return {ours[i]: theirs[j] for i, j in choices if j != ABSENT and back[j] == i}
+
+
+def _by_statistics(sides: Sides, ours: list[Module], theirs: list[Module]) -> tuple[Ints, Ints]:
+    left, right = _fingerprints(sides.ours, ours), _fingerprints(sides.theirs, theirs)
+    return _nearest_fingerprints(left, right), _nearest_fingerprints(right, left)
+
+
+@np.errstate(all="ignore")
+def _by_sketches(sides: Sides, ours: list[Module], theirs: list[Module]) -> tuple[Ints, Ints]:
+    """Training moves a weight's statistics long before it makes it look like another weight."""
+    left, right = (
+        take(side.slots.sketches, side.slots.sketch[[module.weight for module in modules]], np.nan)
+        for side, modules in ((sides.ours, ours), (sides.theirs, theirs))
+    )
+    gaps = np.linalg.norm(left[:, None] - right, axis=2) / np.linalg.norm(right, axis=1)
+    return _clearly_least(gaps, _NEAR_SKETCH), _clearly_least(gaps.T, _NEAR_SKETCH)
 
 
 @np.errstate(all="ignore")
@@ -45,7 +73,7 @@ def _fingerprints(side: Side, modules: list[Module]) -> Floats:
 
 
 @np.errstate(all="ignore")
-def _clearly_nearest(ours: Floats, theirs: Floats) -> Ints:
+def _nearest_fingerprints(ours: Floats, theirs: Floats) -> Ints:
     """For each of our fingerprints, the only one of theirs that is near it, or ABSENT."""
     order = np.argsort(theirs[:, MEAN])
     places = np.searchsorted(theirs[order, MEAN], ours[:, MEAN])[:, None] + _NEIGHBOURS
@@ -53,10 +81,16 @@ def _clearly_nearest(ours: Floats, theirs: Floats) -> Ints:
     gaps = (
         np.abs(theirs[candidates] - ours[:, None]).max(axis=2) / np.abs(ours).max(axis=1)[:, None]
     )
-    gaps[(places < 0) | (places >= len(order)) | np.isnan(gaps)] = np.inf
+    gaps[(places < 0) | (places >= len(order))] = np.inf
+    choice = _clearly_least(gaps, _NEAR)
+    return np.where(choice == ABSENT, ABSENT, candidates[np.arange(len(ours)), choice])
+
+
+def _clearly_least(gaps: Floats, near: float) -> Ints:
+    """For each row, the column that is near and far ahead of the next best, or ABSENT."""
+    gaps = np.pad(np.where(np.isnan(gaps), np.inf, gaps), [(0, 0), (0, 1)], constant_values=np.inf)
     best, second = np.sort(gaps, axis=1)[:, :2].T
-    nearest = candidates[np.arange(len(ours)), gaps.argmin(axis=1)]
-    return np.where((best < _NEAR) & (_LEAD * best < second), nearest, ABSENT)
+    return np.where((best < near) & (_LEAD * best < second), gaps.argmin(axis=1), ABSENT)
 
 
 def _join_unless_swapped(sides: Sides, found: dict[Module, Module], in_order: list[Module]) -> None:
