@@ -74,6 +74,6 @@ def _copy_files(root: Path, run: int, destination: DataFolder) -> None:
 
 def _continue_ids(connection: Connection, table: Table) -> None:
     """SQLite does this itself."""
-    if connection.dialect.name == "postgresql" and table.primary_key.columns.keys() == ["id"]:
+    if connection.dialect.name == "postgresql" and table.autoincrement_column is not None:
         sequence = func.pg_get_serial_sequence(table.name, "id")
         connection.execute(select(func.setval(sequence, func.max(table.c.id))))

@@ -27,7 +27,7 @@ class Intake:
     def begin(self, manifest: Manifest, expected_run: int | None = None) -> tuple[str, list[Gap]]:
         """The upload's id, and what it has yet to send."""
         manifest.check()
-        run = self._run_of(manifest.key or manifest.id)
+        run = self._run_of(manifest.owner)
         if expected_run not in (None, run):
             raise GoneError(f"Run {expected_run} was deleted on the server.")
         if run is not None and not manifest.key:
@@ -42,11 +42,11 @@ class Intake:
         """Queue the import of a finished upload. Doing so again gives the same run."""
         run = self._run_of(upload)
         if run is None:
-            key = self.uploads.manifest(upload).key
-            run = self._run_of(key) if key else None
+            manifest = self.uploads.manifest(upload)
+            run = self._run_of(manifest.owner)
             if run is None:
-                run = self._create(upload, key or upload, live)
-            else:
+                run = self._create(upload, manifest, live)
+            elif manifest.key:
                 self._append(run, upload, live)
         self.uploads.remove(upload)
         return run
@@ -62,18 +62,23 @@ class Intake:
                 f"{used + size:,}. Delete runs that are no longer needed."
             )
 
-    def _create(self, upload: str, identity: str, live: bool) -> int:
+    def _create(self, upload: str, manifest: Manifest, live: bool) -> int:
         with self._files.lock("new-run"):
-            if (run := self._run_of(identity)) is not None:  # another client came first
-                if identity != upload:
+            if (run := self._run_of(manifest.owner)) is not None:  # another client came first
+                if manifest.key:
                     self._append(run, upload, live)
                 return run
-            manifest = self.uploads.whole_manifest(upload)
+            self.uploads.whole_manifest(upload)
             if any(manifest.starts):
                 raise ConflictError("The run that this upload adds to was deleted.")
             with self._database.writing() as connection:
                 run = runs.create(
-                    connection, manifest.name, manifest.label, None, identity, manifest.project
+                    connection,
+                    manifest.name,
+                    manifest.label,
+                    None,
+                    manifest.owner,
+                    manifest.project,
                 )
                 if grows := manifest.key is not None:
                     jobs.grow(connection, runs.job_of(connection, run), live=live)
@@ -94,6 +99,6 @@ class Intake:
         with self._database.writing() as connection:
             jobs.grow(connection, runs.job_of(connection, run), live=live)
 
-    def _run_of(self, identity: str) -> int | None:
+    def _run_of(self, owner: str) -> int | None:
         with self._database.reading() as connection:
-            return runs.of_upload(connection, identity)
+            return runs.of_upload(connection, owner)

@@ -37,6 +37,11 @@ class Manifest:
         return hashlib.sha256(self.to_json().encode()).hexdigest()[:32]
 
     @property
+    def owner(self) -> str:
+        """What its run is found by."""
+        return f"key {self.key}" if self.key else self.id
+
+    @property
     def size(self) -> int:
         """The bytes to send."""
         return sum(file.size for file in self.files) - sum(self.starts)
