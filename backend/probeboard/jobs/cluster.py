@@ -35,7 +35,9 @@ class Cluster(Executor):
             raise ProbeboardError(NEEDS_DASK) from None
         self._scheduler = scheduler
         try:
-            self._client: Any = Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
+            self._client: Any = Client(  # type: ignore[no-untyped-call]
+                scheduler, timeout=_CONNECT_SECONDS, set_as_default=False
+            )
         except ValueError as error:
             raise ProbeboardError(f"{scheduler}: it is no scheduler's address ({error})") from None
         except OSError:

@@ -28,7 +28,6 @@ from probeboard.store.schema import analyses, jobs, runs, task_summaries
 class JobKind(str, Enum):
     IMPORT = "import"
     COMPARISON = "comparison"
-    OVERFLOW = "overflow"
     ANALYSIS = "analysis"
 
 
@@ -195,7 +194,7 @@ def count_task(connection: Connection, job: int) -> None:
 
 
 def summaries(connection: Connection, job: int) -> dict[str, str]:
-    query = select(task_summaries.c["task", "summary"]).filter_by(job_id=job)
+    query = select(*task_summaries.c["task", "summary"]).filter_by(job_id=job)
     return {row.task: row.summary for row in connection.execute(query)}
 
 

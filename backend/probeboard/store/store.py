@@ -58,7 +58,7 @@ class Store:
         if not self.files.growing(run).is_dir():
             return dump
         with self.database.reading() as connection:
-            query = select(schema.snapshots.c["step", "rank"]).filter_by(run_id=run)
+            query = select(*schema.snapshots.c["step", "rank"]).filter_by(run_id=run)
             imported = {(row.step, row.rank) for row in connection.execute(query)}
         listed = [one for one in dump.snapshots if (one.step, one.rank) in imported]
         return replace(dump, snapshots=listed)
