@@ -59,5 +59,5 @@ def spell(flaw: int) -> str:
 
 def tally(slots: Slots, slot: int) -> dict[str, int]:
     """How many of a tensor's elements are not finite, where that was recorded."""
-    count = int(slots.counts[slot, _COUNTS].sum())
-    return {"count": count, "size": int(slots.size[slot])} if count > 0 else {}
+    count, size = int(slots.counts[slot, _COUNTS].sum()), int(slots.size[slot])
+    return {"count": count, "size": size} if count > 0 and size > 1 else {}

@@ -29,11 +29,16 @@ _PLUMBING = _under_torch("nn/modules/module.py", "overrides.py", "_ops.py", "uti
 _GRADIENT_TOOLS = _under_torch(
     "nn/utils/clip_grad.py", "amp/grad_scaler.py", "cuda/amp/grad_scaler.py"
 )
-_OPTIMIZERS = _under_torch("optim")
 _BOOKKEEPING = _under_torch(
-    "autograd", "distributed", "nn/parallel", "utils/checkpoint.py", "utils/hooks.py", "random.py"
+    "autograd",
+    "optim",
+    "distributed",
+    "nn/parallel",
+    "utils/checkpoint.py",
+    "utils/hooks.py",
+    "random.py",
 )
-_DISPATCH = _under_torch("_compile.py", "_dynamo/eval_frame.py", "_tensor.py")
+_RELAYS = _PLUMBING + _under_torch("_compile.py", "_dynamo/eval_frame.py", "_tensor.py")
 
 
 def is_plumbing(code: CodeType) -> bool:
@@ -49,5 +54,5 @@ def zone_of(frames: list[FrameType]) -> Zone:
     if any(code.co_filename in _GRADIENT_TOOLS and code.co_name != "scale" for code in codes):
         return Zone.OPTIMIZER
     files = [code.co_filename for code in codes]
-    caller = next((file for file in files if not file.startswith(_PLUMBING + _DISPATCH)), "")
-    return Zone.INTERNAL if caller.startswith(_BOOKKEEPING + _OPTIMIZERS) else Zone.MODEL
+    caller = next((file for file in files if not file.startswith(_RELAYS)), "")
+    return Zone.INTERNAL if caller.startswith(_BOOKKEEPING) else Zone.MODEL

@@ -165,17 +165,15 @@ class Recorder:
             if call is not None:
                 self._add_tensor(call, role, key, alias, value, self._reader)
             return
-        if call is not None and values.is_numeric_array(value):
-            self._add_tensor(call, role, key, alias, value, values.NUMPY)
-            return
-        constant = values.OPAQUE if value is None else values.as_constant(value)
-        constant = constant or self._reader.constant(value)
+        constant = values.as_constant(value) or self._reader.constant(value)
         members = None if constant or depth > values.MAX_DEPTH else values.members(value)
         if members is not None:
             for name, member in members:
                 inner = f"{key}.{name}" if key else str(name)
                 place = alias and f"{alias}.{name}"
                 self._add_value(call, role, inner, place, member, leaves, depth + 1)
+        elif call is not None and values.is_numeric_array(value):
+            self._add_tensor(call, role, key, alias, value, values.NUMPY)
         elif call is not None:
             self._add_constant(call, role, key, alias, constant or values.OPAQUE)
 

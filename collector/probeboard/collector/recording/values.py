@@ -85,14 +85,17 @@ def is_numeric_array(value: object) -> bool:
 
 
 def as_constant(value: object) -> Constant | None:
+    if value is None:
+        return OPAQUE
+    if type(value) in (int, bool):  # most are, so they come first
+        return Constant("number", type(value).__name__, value)  # type: ignore[arg-type]
     if isinstance(value, np.generic):
-        value = value.item()
+        item = value.item()
+        return None if isinstance(item, np.generic) else as_constant(item)
     if isinstance(value, Enum):
         return Constant("setting", type(value).__name__, str(value))
     if isinstance(value, float):
         return Constant("number", "float", float(value) if math.isfinite(value) else str(value))
-    if isinstance(value, int):
-        return Constant("number", "bool" if isinstance(value, bool) else "int", value)
     if isinstance(value, (str, complex)):
         return Constant("setting", type(value).__name__, str(value)[:_MAX_TEXT])
     if isinstance(value, slice):

@@ -18,7 +18,7 @@ from probeboard.core.sketch import WIDTH
 
 _TAME = (1e-15, 1e15)  # the squares of such values, and their sums, fit float32
 _FINGERPRINT_WIDTH = 509  # a prime
-_ONES = np.ones(WIDTH, np.float32)
+_ONES, _WIDE_ONES = np.ones(WIDTH, np.float32), np.ones(WIDTH)
 
 
 def widen(raw: NDArray[Any], dtype: str) -> NDArray[Any]:
@@ -70,10 +70,10 @@ def _reduce_span(values: NDArray[Any], dtype: str, span: sketch.Span) -> NDArray
     if _is_tame(highest, lowest, dtype):
         grid = _signed_grid(values, span)
         # Sums along short rows, then across them in float64, keep float32's rounding small.
-        squares = np.matmul(grid[:, None, :], grid[:, :, None]).sum(dtype=np.float64)
+        squares = (grid[:, None, :] @ grid[:, :, None]).reshape(-1) @ _WIDE_ONES[: span.rows]
         whole = values.size - values.size % WIDTH
-        total = (values[:whole].reshape(-1, WIDTH) @ _ONES).sum(dtype=np.float64)
-        total += values[whole:].sum(dtype=np.float64)
+        total = (values[:whole].reshape(-1, WIDTH) @ _ONES) @ _WIDE_ONES[: whole // WIDTH]
+        total += values[whole:] @ _ONES[: values.size - whole]
         result[: sums.MASK_TOTAL] = highest, lowest, 1, total, squares
         result[sums.ZERO] = np.count_nonzero(values == 0) if lowest <= 0 <= highest else 0
     else:
