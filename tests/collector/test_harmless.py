@@ -322,6 +322,17 @@ def test_the_model_copies_and_pickles_within_a_step(tmp_path):
     assert all(global_state(one) == global_state(model) for one in copies)
 
 
+def test_a_forked_data_loader_does_not_write_into_the_step(tmp_path):
+    model = Net()
+    with Probe(model, tmp_path) as probe, probe.step():
+        for batch in torch.utils.data.DataLoader(torch.ones(4, 8), 2, num_workers=1):
+            model(batch)
+    trace = trace_of(tmp_path)
+    assert trace.complete
+    assert "Module.Net.forward.1" in trace.calls.name
+    assert "Torch.stack" not in trace.calls.operator
+
+
 def test_activations_are_freed_when_the_script_drops_them(tmp_path):
     kept = []
 

@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 __all__ = ["NonFiniteError", "OptionError", "Probe", "seed_all"]
 
 _HOMES = {
+    "Monitor": "monitor",
     "NonFiniteError": "errors",
+    "OpCheck": "opcheck",
     "OptionError": "errors",
     "Probe": "probe",
     "seed_all": "seeds",

@@ -56,11 +56,11 @@ def _dump(place: Place, files: list[Place], starts: list[Place]) -> Dump | None:
     check_version(starts[0] if headers else place, header)
     if header.get("kind", "calls") != "calls":
         return None
-    gaps = [_read_end(start, warnings) for start in starts]
+    gaps = [read_end(start, warnings) for start in starts]
     snapshots = sorted(map(_snapshot, files), key=lambda one: (one.step, one.rank))
     if not snapshots and not any(gaps):
         warnings.append(f"{place}: it holds no step.")
-    content, environment = header.get("content"), header.get("environment")
+    content = header.get("content")
     return Dump(
         place.label,
         "probeboard",
@@ -69,11 +69,16 @@ def _dump(place: Place, files: list[Place], starts: list[Place]) -> Dump | None:
         snapshots,
         warnings,
         complete=bool(snapshots) and not any(gaps),
-        environment={
-            printable(name): printable(str(value))
-            for name, value in (environment.items() if isinstance(environment, dict) else ())
-        },
+        environment=environment_of(header),
     )
+
+
+def environment_of(header: dict[str, Any]) -> dict[str, str]:
+    facts = header.get("environment")
+    return {
+        printable(name): printable(str(value))
+        for name, value in (facts.items() if isinstance(facts, dict) else ())
+    }
 
 
 def _numbers_in_path(file: Place) -> tuple[int, int] | None:
@@ -93,7 +98,7 @@ def _snapshot(file: Place) -> Snapshot:
     return Snapshot(*numbers, file.path.stat().st_size, partial(read_trace, file, *numbers))
 
 
-def _read_end(start: Place, warnings: list[str]) -> bool:
+def read_end(start: Place, warnings: list[str]) -> bool:
     """Return whether the rank told of a gap."""
     end = start.parent / start.path.name.replace(".start.", ".end.")
     if not end.path.exists():

@@ -68,7 +68,7 @@ class SlotRows:
         statistics[is_number] = value[is_number].astype(np.float64)[:, None]
         is_spelled = is_number & np.array([type(one) is str for one in value], bool)  # inf, nan
         value[is_spelled] = statistics[is_spelled, 0].tolist()
-        has_sketch = take(np.isfinite(sketches).all(axis=1), summary, False)
+        has_sketch = take(np.asarray(np.isfinite(sketches).all(axis=1)), summary, False)
         counts = np.nan_to_num(table[:, _COUNTS], nan=ABSENT).clip(ABSENT, MAX_TENSOR_ELEMENTS)
         producer, parameter = self._edges(order)
         return Slots(

@@ -22,7 +22,7 @@ def read_trace(file: Place, step: int, rank: int) -> Trace:
     try:
         with collection_paused():
             records = read_records(file)
-            if not tensors.place.path.exists() and records.lists.pop("tensors", None):
+            if not tensors.place.path.exists() and records.lists.pop("tensors", []):
                 warnings.append(f"{tensors.place}: it is missing, so no whole tensor was used.")
             rows = SlotRows(records)
             stacks = _stacks(records.lists["stacks"])

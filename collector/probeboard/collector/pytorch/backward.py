@@ -151,7 +151,7 @@ class Backward:
         self._enter(watch, node)
         for index, key, shape in places:
             if gradients[index] is not None:
-                share = _shaped(gradients[index], shape)
+                share: Any = _shaped(gradients[index], shape)
                 if key in watch.shares:
                     so_far = watch.shares[key]
                     share = None if so_far is None else shards.added(so_far, share)

@@ -170,8 +170,8 @@ def describe_functional(call: Call, args: tuple[Any, ...]) -> bool:
     if not operation.startswith((*_SYMMETRIC, "broadcast")):
         return False
     group = args[-1]
-    if isinstance(group, str):
-        group = dist.distributed_c10d._resolve_process_group(group)  # type: ignore[attr-defined]
+    if not isinstance(group, dist.ProcessGroup):
+        group = dist.distributed_c10d._resolve_process_group(group)
     ranks = dist.get_process_group_ranks(group)
     call.operator = f"Distributed.{operation}"
     call.communication = {"operation": operation, "pattern": "all", "group": ranks}

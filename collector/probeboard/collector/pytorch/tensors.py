@@ -100,7 +100,7 @@ def _host_view(tensor: torch.Tensor, traits: Traits) -> NDArray[Any]:
     """`Tensor.numpy` would forbid resizing the storage for ever after, which FSDP relies on."""
     dtype, strides = _NUMPY_TYPES[traits.dtype], traits.strides or ()
     _check_storage(tensor, traits)
-    memory = _Memory.from_address(tensor.data_ptr())
+    memory: Any = _Memory.from_address(tensor.data_ptr())
     if tensor.is_contiguous():
         return np.ndarray(traits.shape, dtype, memory)
     return np.ndarray(traits.shape, dtype, memory, 0, [n * dtype.itemsize for n in strides])
@@ -120,7 +120,7 @@ def _unwrapped(tensor: torch.Tensor) -> torch.Tensor:
     if _is_transformed(tensor) or torch._C._functorch.peek_interpreter_stack() is not None:
         raise UnreadableError("tensors inside vmap, grad or another torch.func transform")
     if tensor.is_nested and tensor.layout is not torch.strided:
-        return tensor._values  # type: ignore[attr-defined, no-any-return]
+        return vars(tensor)["_values"]  # type: ignore[no-any-return]
     tensor = shards.arrived(tensor)
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         raise UnreadableError(f"tensors of the class {type(tensor).__name__}")

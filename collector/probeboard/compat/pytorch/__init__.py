@@ -14,7 +14,10 @@ from probeboard.compat.pytorch.debugger import (
 
 __all__ = ["PrecisionDebugger", "module_dump", "module_dump_end", "seed_all"]
 
-_HOMES = {"PtdbgDispatch": "probeboard.collector.opcheck.msprobe"}
+_HOMES = {
+    "PtdbgDispatch": "probeboard.collector.opcheck.msprobe",
+    "TrainerMon": "probeboard.compat.monitoring",
+}
 
 
 def __getattr__(name: str) -> Any:

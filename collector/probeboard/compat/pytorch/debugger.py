@@ -16,12 +16,16 @@ from probeboard.compat.config import Config
 from probeboard.compat.debugger import Debugger, Task
 from probeboard.compat.pytorch.kernel_dump import KernelDump
 
+_CHECKS = ("run_ut", "acc_check", "free_benchmark")
+_OTHER_TASKS = {
+    **dict.fromkeys(_CHECKS, "probeboard.collector.opcheck.msprobe"),
+    "grad_probe": "probeboard.compat.grad_probe",
+}
+
 
 class PrecisionDebugger(Debugger):
     adapter = Adapter()
-    other_tasks = dict.fromkeys(
-        ("run_ut", "acc_check", "free_benchmark"), "probeboard.collector.opcheck.msprobe"
-    )
+    other_tasks = _OTHER_TASKS
 
     def _make_task(self, config: Config, destination: Destination) -> Task:
         if config.level == "L2" and config.is_capture:
