@@ -1,0 +1,73 @@
+"""Norms and samples of torch's tensors, taken where they live."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from probeboard.collector.pytorch import shards
+from probeboard.core.history import sample_of
+
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_NARROW_TYPES = (torch.float16, torch.bfloat16)
+
+
+class Arithmetic:
+    """Use it with gradients and `__torch_function__` turned off."""
+
+    def size(self, tensor: torch.Tensor) -> int:
+        return _local(tensor).numel()
+
+    def norms(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        norms: list[torch.Tensor] = []
+        for dtype, alike in groupby(map(_values, tensors), key=lambda tensor: tensor.dtype):
+            if dtype in _NARROW_TYPES:  # a float16 norm overflows at 65,504
+                norms += [torch.linalg.vector_norm(one, dtype=torch.float32) for one in alike]
+            else:
+                norms += torch._foreach_norm(list(alike))
+        return norms
+
+    def samples(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        return _joined([_sample(_local(tensor)) for tensor in tensors])
+
+    def fetch(self, parts: Sequence[torch.Tensor]) -> NDArray[np.float32]:
+        on_host = [part.cpu().numpy() for part in _joined(parts)]
+        return np.concatenate([np.zeros(0, np.float32), *on_host])
+
+
+def _joined(parts: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """Flat copies in float32, as few as the devices allow."""
+    return [
+        (torch.cat if dimensions else torch.stack)(list(alike)).float()
+        for (_, dimensions), alike in groupby(parts, key=lambda part: (part.device, part.ndim))
+    ]
+
+
+def _local(tensor: Any) -> torch.Tensor:
+    if type(tensor) in _PLAIN_TYPES:
+        return tensor
+    shard = shards.shard_of(tensor)
+    return shards.arrived(tensor if shard is None else shard.local)
+
+
+def _values(tensor: torch.Tensor) -> torch.Tensor:
+    tensor = _local(tensor)
+    if tensor.is_sparse:
+        return tensor.coalesce().values()
+    return tensor.float() if tensor.element_size() == 1 else tensor
+
+
+def _sample(tensor: torch.Tensor) -> torch.Tensor:
+    chosen = sample_of(tensor.numel())
+    if tensor.is_sparse:
+        places = torch.arange(chosen.start, chosen.stop, chosen.step, device=tensor.device)
+        width = tensor.numel() // len(tensor)
+        rows = tensor.index_select(0, places // width).to_dense().reshape(len(places), width)
+        return rows.gather(1, (places % width)[:, None])[:, 0]
+    sample = tensor.reshape(-1)[chosen]
+    return sample.real if sample.is_complex() else sample

@@ -1,0 +1,83 @@
+"""What the monitor asks of a framework, and what a framework's hooks tell the monitor."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from probeboard.collector.options import Patterns
+from probeboard.collector.recording.values import MAX_DEPTH, members
+from probeboard.core.history import ParameterTraits
+
+if TYPE_CHECKING:
+    from probeboard.collector.monitor.watch import Watch
+
+Tensors = Mapping[str, Any]  # by the name of a parameter or a module
+
+
+class Training(Protocol):
+    """A model and its optimizer. Only `fetch` may wait for a device."""
+
+    def attach(self, watch: Watch) -> None: ...
+
+    def detach(self) -> None: ...
+
+    def observe(self, action: Callable[..., object], *args: Any) -> None:
+        """Run code of ours, unseen by autograd and by any probe."""
+
+    def traits(self) -> dict[str, ParameterTraits]:
+        """Of every parameter, frozen or not."""
+
+    def weights(self, *, frozen: bool = False) -> Tensors:
+        """Those that require a gradient, and with `frozen` the others too."""
+
+    def moments(self) -> tuple[Tensors, Tensors]: ...
+
+    def learning_rates(self) -> Sequence[Any]:
+        """By parameter group."""
+
+    def optimizer_settings(self) -> Mapping[str, object]: ...
+
+    def size(self, tensor: Any) -> int:
+        """The number of elements that this rank holds."""
+
+    def norms(self, tensors: Sequence[Any]) -> list[Any]:
+        """One element for each, in float32."""
+
+    def samples(self, tensors: Sequence[Any]) -> list[Any]:
+        """Copies of what `sample_of` picks from each."""
+
+    def fetch(self, parts: Sequence[Any]) -> NDArray[np.float32]:
+        """The elements of all the parts, end to end."""
+
+
+def training_of(
+    framework: str, models: Sequence[Any], optimizer: object, modules: Patterns | None
+) -> Training:
+    """Raises OptionError if the optimizer is not the framework's."""
+    package = import_module(f"{__package__}.{framework}")
+    training: Training = package.Training(models, optimizer, modules)
+    return training
+
+
+def tensors_in(value: object, types: tuple[type, ...], depth: int = 0) -> Iterable[Any]:
+    if isinstance(value, types):
+        yield value
+    elif depth < MAX_DEPTH:
+        for _, member in members(value) or ():
+            yield from tensors_in(member, types, depth + 1)
+
+
+def chosen_modules(
+    modules: Mapping[str, Any], patterns: Patterns | None, has_weights: Callable[[Any], bool]
+) -> dict[str, Any]:
+    """Without patterns, those that hold a weight."""
+    return {
+        path: module
+        for path, module in modules.items()
+        if path and (patterns.matching(path, None) if patterns else has_weights(module))
+    }
