@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from probeboard.cli.monitored import compare_monitored
 from probeboard.cli.output import finish, json_option, progress_bar
 
 if TYPE_CHECKING:
@@ -64,11 +65,12 @@ def compare(
     """Find where the TARGET run parts from the trusted GOLDEN run.
 
     Each is a dump's root, a step or rank folder, a dump.json or an archive of one; a checkpoint;
-    a tensor file, or a folder of them.
+    a tensor file, or a folder of them; or a monitored run.
     """
     from probeboard.jobs import local
     from probeboard.readers import open_dump
     from probeboard.reports.files import open_writer, replacing
+    from probeboard.trace.history import MonitoredDump
 
     options = _read_options(mappings, rules)
     with ExitStack() as stack:
@@ -77,6 +79,8 @@ def compare(
             for path in (target, golden, baseline)
             if path
         )
+        if isinstance(ours, MonitoredDump) or isinstance(theirs, MonitoredDump):
+            compare_monitored(ours, theirs, csv, as_json)
         are_tensors = ours.format == theirs.format == "tensor"
         if not are_tensors and (atol, rtol) != (None, None):
             raise click.UsageError("--atol and --rtol are for two tensor files. Use --rules.")

@@ -1,0 +1,1 @@
+"""Two monitored runs side by side, and the curves of one at any scale."""

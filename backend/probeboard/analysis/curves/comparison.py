@@ -1,0 +1,112 @@
+"""Compares two monitored runs."""
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+
+import numpy as np
+
+from probeboard.analysis.curves.directions import Directions, compare_directions
+from probeboard.analysis.curves.pairs import pair_curves, pair_logs
+from probeboard.analysis.curves.parting import Parting
+from probeboard.analysis.health.conclusion import logs_of, rank_findings
+from probeboard.analysis.health.findings import Finding
+from probeboard.analysis.results import ComparisonResult, Counts, Verdict, abridge
+from probeboard.analysis.settings import differing_settings
+from probeboard.core.history import Quantity
+from probeboard.trace import Dump
+from probeboard.trace.history import History, RankLog
+
+_JUDGED = ("norm", "value")
+
+
+@dataclass(frozen=True)
+class RankComparison:
+    findings: list[Finding]
+    counts: Counts
+    differs: bool
+    agreement: dict[str, float]
+    warnings: list[str]
+    complete: bool
+
+
+def compare_runs(target: Dump, golden: Dump) -> tuple[ComparisonResult, dict[int, Directions]]:
+    """The result, and each rank's agreement of signs."""
+    summaries, directions = [], {}
+    for ours, theirs in pair_logs(target, golden):
+        summary, directions[ours.rank] = compare_rank(ours, theirs)
+        summaries.append(summary)
+    return conclude(target, golden, summaries), directions
+
+
+@np.errstate(all="ignore")
+def compare_rank(ours: RankLog, theirs: RankLog) -> tuple[RankComparison, Directions]:
+    target, golden = ours.read(), theirs.read()
+    parting, directions = Parting(target, golden), compare_directions(target, golden)
+    findings, matched = parting.of_directions(directions), 0
+    differs = bool((directions.shares.values < 1).any())
+    for quantity in Quantity:
+        for statistic, first, second in pair_curves(target, golden, quantity):
+            both = first.known & second.known
+            differs |= not np.array_equal(first.values[both], second.values[both], equal_nan=True)
+            if statistic in _JUDGED:
+                matched += int(both.sum())
+                findings += parting.of_curves(quantity, first, second)
+    warnings = [*target.warnings, *golden.warnings, *directions.warnings]
+    summary = RankComparison(
+        findings,
+        Counts(matched, _count(target) - matched, _count(golden) - matched),
+        differs,
+        directions.by_name(),
+        [*warnings, *_unshared_steps(target, golden)],
+        target.complete and golden.complete and not directions.warnings,
+    )
+    return summary, directions
+
+
+def conclude(target: Dump, golden: Dump, ranks: Sequence[RankComparison]) -> ComparisonResult:
+    counts = Counts(*map(sum, zip(*(astuple(rank.counts) for rank in ranks), strict=True)))
+    warnings = [*target.warnings, *golden.warnings, *(w for one in ranks for w in one.warnings)]
+    is_whole = target.complete and golden.complete and all(rank.complete for rank in ranks)
+    both = f"{target.label} and {golden.label}"
+    if (most := max(len(logs_of(dump)) for dump in (target, golden))) > len(ranks):
+        warnings.append(f"{both}: they share {len(ranks)} of {most} ranks.")
+        is_whole &= 2 * len(ranks) >= most
+    if counts.matched <= max(counts.target_only, counts.golden_only):
+        warnings.insert(
+            0,
+            f"{both}: only {counts.matched:,} values have a counterpart.",
+        )
+        is_whole = False
+    findings = [finding for rank in ranks for finding in rank.findings]
+    # Once the runs have parted, every later difference follows.
+    suspects = rank_findings([one for one in findings if one.step == min(findings).step])
+    if suspects or not is_whole:
+        verdict = Verdict.DIVERGED if suspects else Verdict.INCONCLUSIVE
+    else:
+        verdict = Verdict.NOISE if any(rank.differs for rank in ranks) else Verdict.IDENTICAL
+    agreement: dict[str, float] = {}
+    for name, share in (item for rank in ranks for item in rank.agreement.items()):
+        agreement[name] = min(share, agreement.get(name, 1.0))
+    return ComparisonResult(
+        verdict=verdict,
+        suspects=suspects,
+        warnings=abridge(warnings),
+        counts=counts,
+        settings=differing_settings(target.environment, golden.environment),
+        agreement=agreement,
+    )
+
+
+def _count(history: History) -> int:
+    return sum(
+        int(history.curves(*key).known.sum()) for key in history.columns if key[1] in _JUDGED
+    )
+
+
+def _unshared_steps(target: History, golden: History) -> list[str]:
+    shared = len(np.intersect1d(target.steps, golden.steps))
+    return [
+        f"{one.label}: {len(one.steps) - shared:,} of its steps are not in the other run."
+        for one in (target, golden)
+        if len(one.steps) > shared
+    ]

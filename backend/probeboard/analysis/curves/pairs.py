@@ -1,0 +1,47 @@
+"""Which rank, step and name of one monitored run goes with which of another."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from probeboard.core.errors import InputError
+from probeboard.core.history import Quantity
+from probeboard.trace import Dump
+from probeboard.trace.history import Curves, History, MonitoredDump, RankLog
+
+# What DistributedDataParallel, torch.compile and checkpointing put into paths.
+_WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+|(_orig_mod|_checkpoint_wrapped_module)\.")
+
+
+def is_monitored(*dumps: Dump | None) -> bool:
+    return any(isinstance(dump, MonitoredDump) for dump in dumps)
+
+
+def pair_logs(target: Dump, golden: Dump) -> list[tuple[RankLog, RankLog]]:
+    if not (isinstance(target, MonitoredDump) and isinstance(golden, MonitoredDump)):
+        one, other = (target, golden) if is_monitored(target) else (golden, target)
+        raise InputError(one.label, f"it is a monitored run, and {other.label} is not")
+    theirs = {log.rank: log for log in golden.logs}
+    pairs = [(log, theirs[log.rank]) for log in target.logs if log.rank in theirs]
+    return pairs or [(target.logs[0], golden.logs[0])]
+
+
+def pair_names(ours: Iterable[str], theirs: Iterable[str]) -> dict[str, str]:
+    by_plain_name = {_WRAPPERS.sub("", name): name for name in theirs}
+    plain_names = ((name, _WRAPPERS.sub("", name)) for name in ours)
+    return {name: by_plain_name[plain] for name, plain in plain_names if plain in by_plain_name}
+
+
+def pair_curves(
+    target: History, golden: History, quantity: Quantity
+) -> Iterator[tuple[str, Curves, Curves]]:
+    """Each statistic that both have, over the steps and names that both have."""
+    _, our_rows, their_rows = np.intersect1d(target.steps, golden.steps, return_indices=True)
+    for key, ours in target.columns.items():
+        if key[0] is quantity and (names := pair_names(ours, golden.columns.get(key, ()))):
+            yield (
+                key[1],
+                target.curves(*key, list(names), our_rows),
+                golden.curves(*key, list(names.values()), their_rows),
+            )

@@ -1,0 +1,192 @@
+"""Curves that leave their own history behind.
+
+Each rule first picks the few cells that might be spikes, in bulk, and then looks at those alone.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
+
+import numpy as np
+
+from probeboard.analysis.health.findings import (
+    GRADIENTS,
+    NEGLIGIBLE,
+    OF_MODULES,
+    Alarm,
+    Finding,
+    finding_of,
+    first_of,
+)
+from probeboard.analysis.health.levels import largest_by_step, levels
+from probeboard.analysis.health.windows import behind, column_blocks, shifted
+from probeboard.analysis.reasons import Parameter
+from probeboard.analysis.reasons.health import Symptom
+from probeboard.analysis.results import Cause
+from probeboard.core.history import LEARNING_RATE, LOSS, Quantity, learning_rate_name
+from probeboard.trace.arrays import Array, Bools
+from probeboard.trace.history import Curves, History
+
+LEAST_HISTORY = 5
+
+_WINDOW, _RECENT = 128, 16  # records
+_JUMP, _LONE_JUMP = 10.0, 8.0  # times the most in the window
+_CLIMB, _CLIMB_RECORDS = 100.0, 12
+_JITTERS = 3.0  # a spike clears this many of the curve's own swings from one step to the next
+_WEIGHT_LEAP, _WEIGHT_CLIMB = 1.5, 3.0
+_LARGE_UPDATE = 0.05  # of the weight
+_RATE_JUMP, _RATE_RECORDS = 5.0, 20
+_MOST_LOOKS = 200  # at one curve
+
+_Seen: TypeAlias = tuple[int, Symptom, dict[str, Parameter], float]  # its row, and an alarm's rest
+_Look: TypeAlias = Callable[[Array, Array, int], _Seen | None]  # given steps, a curve and a row
+
+
+def find_spikes(history: History) -> Iterator[Finding]:
+    yield from first_of(history, Quantity.WEIGHT, Cause.PARAMETER, _weights(history))
+    for quantity in (*OF_MODULES, *GRADIENTS):
+        yield from first_of(history, quantity, Cause.COMPUTATION, _signals(history, quantity))
+    yield from first_of(history, Quantity.UPDATE, Cause.COMPUTATION, _updates(history))
+    yield from first_of(history, Quantity.SCALAR, Cause.COMPUTATION, _loss(history))
+
+
+def blame_learning_rate(history: History, step: int) -> Iterator[Finding]:
+    """A schedule may do as it likes, unless training breaks just after it has jumped."""
+    rates = history.scalar(LEARNING_RATE)
+    highest = shifted(np.fmax.accumulate(rates), 1)
+    last = int(np.searchsorted(history.steps, step, "right"))
+    for row in range(max(last - _RATE_RECORDS, LEAST_HISTORY), last):
+        if rates[row] > _RATE_JUMP * highest[row]:
+            values = {"value": float(rates[row]), "usual": float(highest[row]), "step": step}
+            alarm = Alarm(int(history.steps[row]), LEARNING_RATE, Symptom.RATE_JUMPS, {**values})
+            yield finding_of(history.rank, Quantity.SCALAR, Cause.ARGUMENT, alarm)
+            return
+
+
+def _confirmed(curves: Curves, block: slice, chosen: Bools, look: _Look) -> Iterator[Alarm]:
+    for column in np.flatnonzero(chosen.any(axis=0)):
+        curve = curves.values[:, block][:, column]
+        rows = np.flatnonzero(chosen[:, column])[:_MOST_LOOKS].tolist()
+        if seen := next(filter(None, (look(curves.steps, curve, row) for row in rows)), None):
+            yield Alarm(int(curves.steps[seen[0]]), curves.names[block][column], *seen[1:])
+
+
+def _signals(history: History, quantity: Quantity) -> Iterator[Alarm]:
+    """Activations and gradients."""
+    curves = levels(history, quantity)
+    curves.values[curves.values == 0] = np.nan  # an expert that no token reached
+    largest, typical = largest_by_step(curves.values), _typical_by_step(curves.values)
+    for block in column_blocks(curves.values):
+        values = curves.values[:, block]
+        matters = values > 10 * NEGLIGIBLE * largest
+        # A hard batch lifts every curve of a converged run, but not to where training began.
+        is_record = values > shifted(np.fmax.accumulate(values), 1)
+        share = values / typical
+        is_lone = share > _LONE_JUMP * behind(np.fmax, share, _WINDOW)
+        jumps = is_record & (values > _JUMP * behind(np.fmax, values, _WINDOW))
+        yield from _confirmed(curves, block, matters & jumps, _jump)
+        jumps = is_lone & (values > _LONE_JUMP * behind(np.fmax, values, _RECENT))
+        yield from _confirmed(curves, block, matters & jumps, _jump)
+        climbs = values > _CLIMB * behind(np.fmax, values, _WINDOW, _CLIMB_RECORDS)
+        yield from _confirmed(curves, block, climbs & is_record & (2 * values > largest), _climb)
+
+
+def _typical_by_step(values: Array) -> Array:
+    """The geometric mean over the names."""
+    total, count = np.zeros((2, len(values), 1), np.float32)
+    for block in column_blocks(values):
+        total += np.nansum(np.log(values[:, block]), axis=1, keepdims=True)
+        count += np.isfinite(values[:, block]).sum(axis=1, keepdims=True)
+    typical: Array = np.exp(total / count)
+    return typical
+
+
+def _usual(curve: Array, end: int, value: float) -> float | None:
+    """The most that the curve lately was, if `value` clears that by more than its noise."""
+    window = curve[max(end - _WINDOW, 0) : end]
+    past = window[window > 0]
+    if len(past) < max(LEAST_HISTORY, min(len(window) // 2, 2 * _RECENT)):
+        return None
+    usual, jitter = float(past[-_RECENT:].max()), np.abs(np.diff(np.log(past))).mean()
+    return usual if np.log(value / usual) > _JITTERS * jitter else None
+
+
+def _jump(_: Array, curve: Array, row: int) -> _Seen | None:
+    value = float(curve[row])
+    if (usual := _usual(curve, row, value)) is None:
+        return None
+    return row, Symptom.JUMPS, {"value": value, "usual": usual}, float(np.log(value / usual))
+
+
+def _climb(steps: Array, curve: Array, row: int) -> _Seen | None:
+    value, before = float(curve[row]), row - _CLIMB_RECORDS + 1
+    if (usual := _usual(curve, before, value)) is None:
+        return None
+    start = row
+    while start > before and curve[start - 1] > 1.5 * usual:
+        start -= 1
+    if start == row:
+        return None  # a jump, which has its own rule
+    parameters: dict[str, Parameter] = {"value": value, "usual": usual, "step": int(steps[row])}
+    return start, Symptom.CLIMBS, parameters, float(np.log(value / usual))
+
+
+def _weights(history: History) -> Iterator[Alarm]:
+    curves = levels(history, Quantity.WEIGHT)
+    for block in column_blocks(curves.values):
+        values = curves.values[:, block]
+        change = values / shifted(values, 1)
+        leaps = (change > _WEIGHT_LEAP) | (change < 1 / _WEIGHT_LEAP)
+        climbs = values > _WEIGHT_CLIMB * shifted(values, _CLIMB_RECORDS)
+        began_at_zero = values[:1] <= 100 * history.resolution  # its growth has no scale
+        yield from _confirmed(curves, block, (leaps | climbs) & ~began_at_zero, _leap)
+
+
+def _leap(steps: Array, curve: Array, row: int) -> _Seen | None:
+    """A weight's norm is smooth, so look for the step at which its pace changed tenfold."""
+    first = max(row - _CLIMB_RECORDS - _RECENT, 0)
+    paces = np.abs(np.diff(np.log(curve[first : row + 1])))
+    brisk = np.log(_WEIGHT_CLIMB) / _CLIMB_RECORDS / 2
+    start = len(paces) - 1
+    while start and paces[start - 1] > brisk and paces[start - 1] > paces[-1] / 10:
+        start -= 1
+    if start < 2 or not paces[start] > max(10 * paces[:start].max(), brisk):
+        return None
+    value, usual = float(curve[row]), float(curve[first + start])
+    parameters: dict[str, Parameter] = {"value": value, "usual": usual, "step": int(steps[row])}
+    return first + start + 1, Symptom.LEAPS, parameters, min(float(paces[start]), 100.0)
+
+
+def _updates(history: History) -> Iterator[Alarm]:
+    """Held against the learning rate, so that no schedule can look like a spike."""
+    curves = history.curves(Quantity.UPDATE, "ratio")
+    groups = [getattr(history.parameters.get(name), "group", None) or 0 for name in curves.names]
+    for block in column_blocks(curves.values):
+        names = [learning_rate_name(group) for group in groups[block]]
+        ratios = curves.values[:, block]
+        paces = ratios / history.curves(Quantity.SCALAR, "value", names).values
+        jumps = np.isfinite(paces) & (paces > _JUMP * shifted(np.fmax.accumulate(paces), 1))
+        yield from _confirmed(curves, block, jumps & (ratios > _LARGE_UPDATE), _jump)
+
+
+def _loss(history: History) -> Iterator[Alarm]:
+    curves = history.curves(Quantity.SCALAR, "value", [LOSS])
+    loss = np.where(np.isfinite(curves.values), curves.values, np.nan)
+    lag = 4  # a spike may take a few steps to build
+    high, low = (behind(extreme, loss, _RECENT, lag) for extreme in (np.fmax, np.fmin))
+    learnt = shifted(np.fmax.accumulate(loss) - np.fmin.accumulate(loss), lag)
+    rise = np.maximum(np.maximum(3 * (high - low), 0.3 * np.abs(high)), 0.2 * learnt)
+    # One hard batch is no spike, unless it is far above all others.
+    lasts = (loss > high + rise) & (shifted(loss, 1) > high + rise)
+    lasts &= shifted(loss, 2) > high + rise / 3
+    towers = loss > _JUMP * behind(np.fmax, np.abs(loss), _WINDOW)
+
+    def look(_: Array, curve: Array, row: int) -> _Seen | None:
+        start, value = row, float(curve[row])
+        while start > row - lag + 1 and curve[start - 1] > high[row, 0] + rise[row, 0] / 3:
+            start -= 1
+        usual = float(high[row, 0])
+        if start < 2 * LEAST_HISTORY or (usual > 0 and _usual(curve, start, value) is None):
+            return None
+        return start, Symptom.JUMPS, {"value": value, "usual": usual}, 1.0
+
+    return _confirmed(curves, slice(None), lasts | (towers & (loss > rise)), look)
