@@ -24,6 +24,6 @@ def take(column: Array, indices: Ints, missing: object) -> Array:
     """`column[indices]`, with `missing` where an index is ABSENT."""
     if not len(column):
         return np.full((len(indices), *column.shape[1:]), missing, column.dtype)
-    taken: Array = column[indices]
+    taken: Array = column.take(indices, axis=0)
     taken[indices == ABSENT] = missing
     return taken
