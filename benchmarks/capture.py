@@ -3,6 +3,7 @@
 Each tool runs in a process of its own, on one thread, since msprobe patches torch for good.
 """
 
+import importlib
 import multiprocessing
 import os
 import sys
@@ -16,8 +17,7 @@ from typing import NamedTuple
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM
 
-from benchmarks.harness import print_table
-from benchmarks.planted.record import import_msprobe
+from benchmarks.harness import msprobe_program, print_table
 from probeboard.collector import Probe
 
 STEPS = 20
@@ -45,8 +45,8 @@ def idle_probe(model: torch.nn.Module, folder: Path) -> Step:
 
 
 def msprobe(model: torch.nn.Module, folder: Path, task: str = "statistics") -> Step:
-    import_msprobe()
-    debugger = sys.modules["msprobe.pytorch"].PrecisionDebugger(
+    sys.path += map(str, msprobe_program("python").parents[1].glob("lib/*/site-packages"))
+    debugger = importlib.import_module("msprobe.pytorch").PrecisionDebugger(
         task=task, level="mix", dump_path=str(folder)
     )
 
