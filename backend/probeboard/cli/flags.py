@@ -37,10 +37,11 @@ def _flag(name: str) -> Callable[[_Command], _Command]:
     text = (field.description or "").replace("`", "")
     if field.annotation == bool | None:
         return click.option(f"--{flag}/--no-{flag}", default=None, help=text)
-    if get_origin(field.annotation) is list:
-        return click.option(f"--{flag}", multiple=True, help=f"{text} May be repeated.")
     if field.default_factory is None and field.default:
         text += f"  [default: {field.default}]"
-    is_choice = get_origin(field.annotation) is Literal
-    kind = click.Choice(get_args(field.annotation)) if is_choice else None
-    return click.option(f"--{flag}", type=kind, help=text)
+    if get_origin(field.annotation) is Literal:
+        return click.option(f"--{flag}", type=click.Choice(get_args(field.annotation)), help=text)
+    repeats = get_origin(field.annotation) is list
+    text += " May be repeated." if repeats else ""
+    metavar = name.rpartition("_")[2].upper()
+    return click.option(f"--{flag}", metavar=metavar, multiple=repeats, help=text)
