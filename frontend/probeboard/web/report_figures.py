@@ -26,8 +26,8 @@ def number(value: JsonNumber | None) -> str:
 
 
 def percent(value: JsonNumber | None) -> str:
-    if value is not None and 1e-4 <= float(value) < 9.99:
-        return f"{number(100 * float(value))}%"
+    if value is not None and 1e-4 <= float(value) < 100:
+        return f"{float(number(100 * float(value))):g}%"
     return number(value)
 
 
@@ -56,7 +56,7 @@ def chart(points: Sequence[Point]) -> Chart:
 
     across = [round(WIDTH * (place + 0.5) / len(points), 1) for place in range(len(points))]
     placed = list(zip(across, points, strict=True))
-    edge = " ".join(f"{x},{height(point.bound)}" for x, point in placed)
+    edge = " ".join(f"{x},{height(point.bound)}" for x, point in placed if point.bound is not None)
     dots = [(x, height(point.value), point) for x, point in placed]
     decades = [10.0**exponent for exponent in range(top, bottom, -1 - (top - bottom) // 6)]
     return Chart(

@@ -43,7 +43,8 @@ class NodeFilter:
             if value is not None:
                 found &= getattr(outline, column) == value
         if self.statuses:
-            found &= has_status(outline.status, self.statuses)
+            is_alone = has_status(outline.sidedness, self.statuses) & (outline.sidedness > 0)
+            found &= has_status(outline.status, self.statuses) | is_alone
         if needle := (self.search or "").lower():
             found &= np.array([needle in text for text in outline.searchable], bool)
         if self.after is not None:
@@ -71,6 +72,7 @@ class NodeView:
     depth: int
     children: int
     status: str
+    alone: str | None  # `target_only` or `golden_only`, which a status of `born` would hide
     worst: str  # of the call and all inside it
     evidence: str
     error: JsonNumber | None
@@ -138,6 +140,7 @@ def describe_node(outline: Outline, node: int) -> NodeView:
         depth=int(outline.depth[node]),
         children=int(outline.children[node]),
         status=label(Status(outline.status[node])),
+        alone=label(Status(outline.sidedness[node])) if outline.sidedness[node] else None,
         worst=label(Status(outline.worst[node])),
         evidence=label(Evidence(outline.evidence[node])),
         error=figure(outline.error[node]),

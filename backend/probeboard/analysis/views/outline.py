@@ -11,6 +11,7 @@ from probeboard.analysis.align import Alignment
 from probeboard.analysis.compare import TraceComparison
 from probeboard.analysis.diagnose import Status
 from probeboard.analysis.views.arrays import narrow, prominence, top_of_groups
+from probeboard.analysis.views.rows import tolerances
 from probeboard.analysis.views.tree import Tree
 from probeboard.trace import MAX, MEAN, MIN, NORM, CallKind, Role, Trace, ValueKind, dtypes
 from probeboard.trace.arrays import ABSENT, Array, Bools, Floats, Ints, Objects, objects, take
@@ -37,6 +38,7 @@ class Outline(Tree):
     partner: Objects  # the golden module's path or operator's name, where that is another
 
     status: Ints
+    sidedness: Ints  # the status of a call that one side lacks, even if it is born; else 0
     worst: Ints  # of the call and all inside it
     evidence: Ints  # this and the next two are of the call's worst tensor
     error: Floats
@@ -84,6 +86,7 @@ def outline_of_run(trace: Trace) -> Outline:
         golden_call=np.full(count, ABSENT, np.int8),
         partner=np.full(count, None),
         status=unchecked,
+        sidedness=unchecked,
         worst=unchecked,
         evidence=unchecked,
         error=unknown,
@@ -96,8 +99,11 @@ def outline_of_comparison(comparison: TraceComparison) -> Outline:
     tree = Tree.of(alignment.parent)
     status = np.full(len(tree.parent), Status.UNCHECKED, np.int8)
     np.maximum.at(status, alignment.node[alignment.paired], diagnosis.status[alignment.paired])
-    status[alignment.golden_call == ABSENT] = Status.TARGET_ONLY
-    status[alignment.target_call == ABSENT] = Status.GOLDEN_ONLY
+    sidedness = np.select(
+        [alignment.golden_call == ABSENT, alignment.target_call == ABSENT],
+        [Status.TARGET_ONLY, Status.GOLDEN_ONLY],
+    ).astype(np.int8)
+    status = np.where(sidedness > 0, sidedness, status)
     status[[found.node for found in diagnosis.findings if found.node != ABSENT]] = Status.BORN
 
     error = comparison.measures.error
@@ -113,10 +119,11 @@ def outline_of_comparison(comparison: TraceComparison) -> Outline:
         golden_call=narrow(alignment.golden_call),
         partner=_partners(alignment),
         status=status,
+        sidedness=sidedness,
         worst=tree.largest_inside(status),
         evidence=take(comparison.measures.evidence, worst_row, 0),
         error=take(error, worst_row, np.nan),
-        tolerance=take(diagnosis.bound, worst_row, np.nan),
+        tolerance=take(tolerances(comparison), worst_row, np.nan),
     )
 
 

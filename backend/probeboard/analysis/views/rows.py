@@ -7,6 +7,7 @@ import numpy as np
 from probeboard.analysis.align.alignment import invert
 from probeboard.analysis.compare import TraceComparison
 from probeboard.analysis.diagnose import Status
+from probeboard.analysis.diagnose.tolerance import ANYTHING
 from probeboard.analysis.flow import Flow
 from probeboard.analysis.measure import TensorMetrics
 from probeboard.analysis.views.arrays import narrow
@@ -55,18 +56,16 @@ class ComparedRows(Flows):
         ours = alignment.target_slot
         source = take(_sources(alignment.target), ours, ABSENT)
         measured = sorted(measures.metrics)
-        status = comparison.diagnosis.status
-        is_judged = ~np.isnan(measures.error) & (status != Status.UNCHECKED)
         return cls(
             node=narrow(alignment.node),
             role=alignment.slot_column("role"),
             target_slot=narrow(ours),
             source=narrow(take(invert(ours, len(alignment.target.slots)), source, ABSENT)),
             golden_slot=narrow(alignment.golden_slot),
-            status=status,
+            status=comparison.diagnosis.status,
             evidence=measures.evidence,
             error=measures.error,
-            tolerance=np.where(is_judged, comparison.diagnosis.bound, np.nan),
+            tolerance=tolerances(comparison),
             cosine=measures.cosine,
             measured=np.array(measured, np.int32),
             metric_names=objects(TensorMetrics._fields),
@@ -78,6 +77,13 @@ class ComparedRows(Flows):
         if place == len(self.measured) or self.measured[place] != row:
             return None
         return dict(zip(self.metric_names, self.metrics[place].tolist(), strict=True))
+
+
+def tolerances(comparison: TraceComparison) -> Floats:
+    """By row. NaN for one that is held to no bound, such as an input judged where it was made."""
+    diagnosis = comparison.diagnosis
+    is_judged = ~np.isnan(comparison.measures.error) & (diagnosis.status != Status.UNCHECKED)
+    return np.where(is_judged & (diagnosis.bound < ANYTHING), diagnosis.bound, np.nan)
 
 
 def _sources(trace: Trace) -> Ints:

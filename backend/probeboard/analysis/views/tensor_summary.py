@@ -14,7 +14,7 @@ from probeboard.trace.arrays import Array, Floats
 LISTED_ELEMENTS = 20
 
 _MAX_AXIS_BINS = 4096
-_HISTOGRAM_BINS = 80
+_HISTOGRAM_BINS = (12, 80)  # the fewest and the most
 _MAX_SAMPLE = 1 << 21
 
 
@@ -142,7 +142,8 @@ def _histogram(arrays: Sequence[Array], samples: list[Floats], *, sampled: bool)
     lowest, highest = (joined.min(), joined.max()) if len(joined) else (0.0, 0.0)
     is_constant = highest / 2 - lowest / 2 <= max(abs(lowest) * 1e-9, 1e-300)
     margin = max(abs(lowest) / 100, 1e-30) if is_constant else 0
-    edges = 2 * np.linspace((lowest - margin) / 2, (highest + margin) / 2, _HISTOGRAM_BINS + 1)
+    bins = int(np.clip(math.sqrt(len(plain[0])), *_HISTOGRAM_BINS))
+    edges = 2 * np.linspace((lowest - margin) / 2, (highest + margin) / 2, bins + 1)
     return Histogram(
         edges.tolist(), [np.histogram(one, edges)[0].tolist() for one in plain], sampled
     )

@@ -98,13 +98,14 @@ export class CallList {
     const isModule = node.kind === "module";
     const outer = isInTree && node.parent_module && `${node.parent_module}.`;
     const path = outer && node.module?.startsWith(outer) ? node.module.slice(outer.length) : moduleName(node);
-    const run = this.#source.runs[node.status === "golden_only" ? "golden" : "target"];
+    const run = this.#source.runs[node.alone === "golden_only" ? "golden" : "target"];
     const note = this.#source.noteOn({ run, ...this.#source.at, name: node.name });
     const isOutermost = !isInTree || node.parent === null;
     const [title, aside] = isModule ? [path, node.operator] : [node.name.replace(/\.(forward|backward)$/, ""), isOutermost && node.module];
     return [
       h(`span.name.${isModule ? "module" : ""}`, { title: node.name }, title, aside && muted(` ${aside}`), node.partner && muted(` ↔ ${node.partner}`)),
       isOutermost && node.phase !== "forward" && chip(label(node.phase)),
+      node.alone && node.alone !== node.status && badge(node.alone),
       node.recomputed && chip(t("recomputed")),
       note && noteChip(note),
     ];

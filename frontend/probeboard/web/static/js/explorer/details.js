@@ -24,7 +24,7 @@ function content(source, detail, actions) {
   const title = h("h2.name", moduleName(node));
   const partner = golden && target && golden.name !== target.name && muted(` ↔ ${golden.name}`);
   return [
-    h("header", title, source.isComparison && badge(node.status), chip(label(node.phase)), h(".actions", actions?.(detail))),
+    h("header", title, source.isComparison && [...new Set([node.status, node.alone ?? node.status])].map((code) => badge(code)), chip(label(node.phase)), h(".actions", actions?.(detail))),
     h("p.subtitle", node.name, partner),
     rows.length ? valuesTable(rows, source.isComparison) : h("p.hint", t("No values were recorded for this call.")),
     stacks(detail, source.isComparison),

@@ -33,7 +33,7 @@ analysisPage({
     const source = await new Source(path, { target, golden }, result.suspects).open();
     const pairing = handPairing(source);
     attachInspector(source);
-    return [linkedVerdict(source, result, tally(result.counts)), profileCard(source), explorer(source, pairing.actions), pairing.bar];
+    return [linkedVerdict(source, result, tally(result.counts)), result.counts.matched > 0 && profileCard(source), explorer(source, pairing.actions), pairing.bar];
   },
 });
 

@@ -35,7 +35,7 @@ function lanesCard(source, { suspects: [birth], spread }) {
     return h("li", { title: hop.call }, button([origin, h("span.name", name)], () => source.goTo(hop, { push: true }), "hop"));
   };
   const lanes = [...depths].map(([rank, depth]) => {
-    const stops = hops.filter((hop) => hop.rank === rank).map(stop);
+    const stops = hops.filter((hop) => hop.rank === rank).filter(isNews).map(stop);
     const rest = stops.splice(HOPS_IN_SIGHT);
     const more = h("li", button(`+${rest.length}`, () => more.replaceWith(...rest), "link"));
     const list = h("ol", { style: { marginLeft: `${Math.min(depth, 6) * 28}px` } }, stops, rest.length > 0 && more);
@@ -43,6 +43,9 @@ function lanesCard(source, { suspects: [birth], spread }) {
   });
   return card(t("How it spread"), muted(t("Step {n}", { n: birth.step })), lanes);
 }
+
+/** A module's backward call and its gradients would make two stops of one name. */
+const isNews = (hop, place, lane) => place < 2 || hop.from_rank !== null || moduleName(hop) !== moduleName(lane[place - 1]);
 
 function harmlessCard(source, { harmless, harmless_count: total }) {
   const rows = harmless.map((site) => [[button(site.call, () => source.goTo(site, { push: true }), "link.name"), h("br"), muted(place(site))], site.reason]);

@@ -48,7 +48,8 @@ function filesField(title, hint, files, multiple) {
     draw();
   };
   draw();
-  return h("", field(title, h("input", { type: "file", multiple, onchange }), hint), list);
+  const input = h("input.offscreen", { type: "file", multiple, onchange, "aria-label": title });
+  return h(".field", h("span", title), h(".spread", h("label.button", t("Choose…"), input), list), h("small", hint));
 }
 
 /** Windows saves text as UTF-16 with a mark, or in China as GBK. */
