@@ -1,5 +1,6 @@
 """Comparisons and the analyses of single runs, with their results."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import cache
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -18,6 +19,7 @@ from probeboard.store.schema import analyses
 COMPARISON = "comparison"  # every other kind is a name in `RUN_ANALYSES`
 
 _Result = TypeVar("_Result", bound=Result)
+_adapter: Callable[[type[Result]], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -211,10 +213,5 @@ def _brief(row: Any) -> AnalysisBrief:
         run_name=row.target_name,
         golden=row.golden_id,
         golden_name=row.golden_name,
-        result=first and _adapter(Result).validate_python(first),
+        result=_adapter(Result).validate_python(first) if first else None,
     )
-
-
-@cache
-def _adapter(result: type[_Result]) -> TypeAdapter[_Result]:
-    return TypeAdapter(result)

@@ -129,7 +129,7 @@ def _judged(
         error=figure(rows.error[row]),
         tolerance=figure(rows.tolerance[row]),
         cosine=figure(rows.cosine[row]),
-        metrics=metrics and {name: json_number(value) for name, value in metrics.items()},
+        metrics={name: json_number(one) for name, one in metrics.items()} if metrics else None,
     )
 
 

@@ -87,8 +87,8 @@ def heatmap(
 
     def joined(name: str) -> Array:
         columns = [getattr(cells, name) for _, cells in sheets]
-        whole: Array = np.concatenate([one[:, at] if one.ndim == 2 else one for one in columns])
-        return whole[chosen]
+        whole = np.concatenate([one[:, at] if one.ndim == 2 else one for one in columns])
+        return np.asarray(whole[chosen])
 
     places = np.concatenate([np.full(len(cells.phase), place) for place, cells in sheets])[chosen]
     row, row_names = pd.factorize(joined("pattern" if axis == "layer" else "module"))

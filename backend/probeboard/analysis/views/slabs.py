@@ -28,7 +28,8 @@ class Slab:
 
 def slabs(arrays: Sequence[Array], window: Sequence[range]) -> Iterator[Slab]:
     """`arrays` are one or two of the same shape, and `window` has a range for each axis."""
-    lengths, room = [], _SLAB_ELEMENTS
+    lengths: list[int] = []
+    room = _SLAB_ELEMENTS
     for span in reversed(window):
         lengths.insert(0, max(1, min(len(span), room)))
         room //= lengths[0]

@@ -35,7 +35,8 @@ class Options(BaseModel):
 
     def parse(self) -> CompareOptions:
         mappings = [OptionFile(file.label, file.text) for file in self.mappings]
-        return CompareOptions.parse(mappings, self.rules and OptionFile(**dict(self.rules)))
+        rules = OptionFile(self.rules.label, self.rules.text) if self.rules else None
+        return CompareOptions.parse(mappings, rules)
 
 
 class ComparisonRequest(Options):

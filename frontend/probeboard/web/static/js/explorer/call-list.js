@@ -25,10 +25,14 @@ export class CallList {
     this.#source = source;
     source.addEventListener("notes", () => this.#grid.redraw());
     watch([...FILTER_KEYS, "view", "sort", "reverse", "node"], (changed) => {
-      if (changed.some((key) => ["step", "rank", "search", "show"].includes(key))) this.#toggled.clear();
+      if (changed.some((key) => ["step", "rank", "search", "show"].includes(key)))
+        this.#toggled.clear();
       if (state.view === "heatmap") return;
       if (changed.join() === "node" && this.#grid.select(Number(state.node))) return;
-      this.#load({ reveal: !changed.includes("sort") && !changed.includes("reverse") || changed.includes("node") });
+      this.#load({
+        reveal:
+          (!changed.includes("sort") && !changed.includes("reverse")) || changed.includes("node"),
+      });
     });
   }
 
@@ -36,13 +40,18 @@ export class CallList {
   #load({ reveal = false, stay = false }) {
     const fetch = async () => {
       const detail = reveal && (await this.#source.detail().catch(() => null));
-      for (const outer of detail?.ancestors ?? []) this.#toggled[isNarrowed() ? "delete" : "add"](outer);
+      for (const outer of detail?.ancestors ?? [])
+        this.#toggled[isNarrowed() ? "delete" : "add"](outer);
       const view = state.view === "table" ? this.#tableView() : this.#treeView();
       const { offset, limit } = this.#grid.inSight;
-      return [view, await view.fetch({ limit, offset: stay ? offset : 0, around: detail?.node?.index })];
+      return [
+        view,
+        await view.fetch({ limit, offset: stay ? offset : 0, around: detail?.node?.index }),
+      ];
     };
     return this.#panel.load(fetch, ([view, first]) => {
-      this.tally.textContent = state.view === "table" ? t("{count} calls", { count: count(first.total) }) : "";
+      this.tally.textContent =
+        state.view === "table" ? t("{count} calls", { count: count(first.total) }) : "";
       if (!first.total) return empty(t("No call matches."));
       if (!stay) this.#grid.element.scrollTop = 0;
       this.#grid.show(view, first);
@@ -52,7 +61,12 @@ export class CallList {
   }
 
   #treeView() {
-    const query = { ...this.#source.at, ...filterQuery(), expanded: isNarrowed(), toggled: [...this.#toggled] };
+    const query = {
+      ...this.#source.at,
+      ...filterQuery(),
+      expanded: isNarrowed(),
+      toggled: [...this.#toggled],
+    };
     const isOpen = (node) => this.#toggled.has(node.index) !== query.expanded;
     const toggle = (node) => {
       if (!this.#toggled.delete(node.index)) this.#toggled.add(node.index);
@@ -64,46 +78,93 @@ export class CallList {
         toggle(node);
       };
       const style = { marginLeft: `${node.depth * INDENT}px` };
-      return node.children ? h("span.twisty", { style, onclick }, icon(isOpen(node) ? "down" : "right")) : h("span.twisty", { style });
+      return node.children
+        ? h("span.twisty", { style, onclick }, icon(isOpen(node) ? "down" : "right"))
+        : h("span.twisty", { style });
     };
-    const name = { title: t("Call"), width: "minmax(0, 1fr)", cell: (node) => [twisty(node), this.#name(node, true)] };
-    const columns = [name, this.#statusColumn(true), figureColumn(this.#source.isComparison ? "error" : "magnitude")];
-    return { columns, isOpen, toggle, fetch: (span) => this.#source.get("/tree", { ...query, ...span }) };
+    const name = {
+      title: t("Call"),
+      width: "minmax(0, 1fr)",
+      cell: (node) => [twisty(node), this.#name(node, true)],
+    };
+    const columns = [
+      name,
+      this.#statusColumn(true),
+      figureColumn(this.#source.isComparison ? "error" : "magnitude"),
+    ];
+    return {
+      columns,
+      isOpen,
+      toggle,
+      fetch: (span) => this.#source.get("/tree", { ...query, ...span }),
+    };
   }
 
   #tableView() {
     const [sort, reverse] = [state.sort ?? "position", Boolean(state.reverse)];
     const query = { ...this.#source.at, ...filterQuery(), sort, reverse };
-    const name = { key: "position", title: t("Call"), width: "minmax(0, 1fr)", cell: (node) => this.#name(node, false) };
+    const name = {
+      key: "position",
+      title: t("Call"),
+      width: "minmax(0, 1fr)",
+      cell: (node) => this.#name(node, false),
+    };
     const figures = this.#source.isComparison ? ["error", "magnitude"] : ["max", "min", "norm"];
-    const columns = [name, this.#statusColumn(false), ...figures.map(figureColumn)].map((column) => ({
-      ...column,
-      sorted: column.key === sort ? ((sort === "position") === reverse ? "descending" : "ascending") : null,
-      onSort: () => update({ sort: column.key, reverse: column.key === sort && !reverse }),
-    }));
+    const columns = [name, this.#statusColumn(false), ...figures.map(figureColumn)].map(
+      (column) => ({
+        ...column,
+        sorted:
+          column.key === sort
+            ? (sort === "position") === reverse
+              ? "descending"
+              : "ascending"
+            : null,
+        onSort: () => update({ sort: column.key, reverse: column.key === sort && !reverse }),
+      }),
+    );
     return { columns, fetch: (span) => this.#source.get("/nodes", { ...query, ...span }) };
   }
 
   #statusColumn(rolledUp) {
     const cell = (node) => {
-      if (!this.#source.isComparison) return (rolledUp ? node.nonfinite_inside : node.nonfinite) && badge("nonfinite");
+      if (!this.#source.isComparison)
+        return (rolledUp ? node.nonfinite_inside : node.nonfinite) && badge("nonfinite");
       if (!rolledUp || node.worst === node.status) return badge(node.status);
       if (node.worst === "born") return badge("holds", t("cause inside"));
-      return badge(node.worst, QUIET.includes(node.worst) ? undefined : t("{status} inside", { status: label(node.worst) }));
+      return badge(
+        node.worst,
+        QUIET.includes(node.worst)
+          ? undefined
+          : t("{status} inside", { status: label(node.worst) }),
+      );
     };
-    return { key: this.#source.isComparison ? "status" : "magnitude", title: t("Status"), width: "132px", cell };
+    return {
+      key: this.#source.isComparison ? "status" : "magnitude",
+      title: t("Status"),
+      width: "132px",
+      cell,
+    };
   }
 
   #name(node, isInTree) {
     const isModule = node.kind === "module";
     const outer = isInTree && node.parent_module && `${node.parent_module}.`;
-    const path = outer && node.module?.startsWith(outer) ? node.module.slice(outer.length) : moduleName(node);
+    const path =
+      outer && node.module?.startsWith(outer) ? node.module.slice(outer.length) : moduleName(node);
     const run = this.#source.runs[node.alone === "golden_only" ? "golden" : "target"];
     const note = this.#source.noteOn({ run, ...this.#source.at, name: node.name });
     const isOutermost = !isInTree || node.parent === null;
-    const [title, aside] = isModule ? [path, node.operator] : [node.name.replace(/\.(forward|backward)$/, ""), isOutermost && node.module];
+    const [title, aside] = isModule
+      ? [path, node.operator]
+      : [node.name.replace(/\.(forward|backward)$/, ""), isOutermost && node.module];
     return [
-      h(`span.name.${isModule ? "module" : ""}`, { title: node.name }, title, aside && muted(` ${aside}`), node.partner && muted(` ↔ ${node.partner}`)),
+      h(
+        `span.name.${isModule ? "module" : ""}`,
+        { title: node.name },
+        title,
+        aside && muted(` ${aside}`),
+        node.partner && muted(` ↔ ${node.partner}`),
+      ),
       isOutermost && node.phase !== "forward" && chip(label(node.phase)),
       node.alone && node.alone !== node.status && badge(node.alone),
       node.recomputed && chip(t("recomputed")),
@@ -112,7 +173,8 @@ export class CallList {
   }
 }
 
-export const noteChip = (note) => h("span.chip.note", { title: note.text }, note.mark ? label(note.mark) : t("note"));
+export const noteChip = (note) =>
+  h("span.chip.note", { title: note.text }, note.mark ? label(note.mark) : t("note"));
 
 function figureColumn(key) {
   const cell = key === "error" ? errorFigure : (node) => figure(node[key]);

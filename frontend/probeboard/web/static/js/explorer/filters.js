@@ -48,12 +48,26 @@ export function placeControls(source) {
   const micro = h("span");
   const draw = () => {
     const focused = [...element.children].indexOf(document.activeElement);
-    fill(element, selector("step", t("Step"), (n) => t("Step {n}", { n })), selector("rank", t("Rank"), (n) => t("Rank {n}", { n })), micro);
+    fill(
+      element,
+      selector("step", t("Step"), (n) => t("Step {n}", { n })),
+      selector("rank", t("Rank"), (n) => t("Rank {n}", { n })),
+      micro,
+    );
     element.children[focused]?.focus();
-    const here = source.snapshots.find(({ step, rank }) => `${step},${rank}` === `${state.step},${state.rank}`);
-    const options = Array.from({ length: here?.micro_steps ?? 0 }, (_, n) => [n, t("Micro step {n}", { n })]);
+    const here = source.snapshots.find(
+      ({ step, rank }) => `${step},${rank}` === `${state.step},${state.rank}`,
+    );
+    const options = Array.from({ length: here?.micro_steps ?? 0 }, (_, n) => [
+      n,
+      t("Micro step {n}", { n }),
+    ]);
     const choose = (value) => update({ micro_step: value });
-    fill(micro, options.length > 1 && select(t("Micro step"), [["", t("All micro steps")], ...options], state.micro_step, choose));
+    fill(
+      micro,
+      options.length > 1 &&
+        select(t("Micro step"), [["", t("All micro steps")], ...options], state.micro_step, choose),
+    );
   };
   watch(["step", "rank"], draw);
   source.addEventListener("snapshots", draw);

@@ -11,34 +11,71 @@ import { Panel, empty } from "../shared/panel.js";
 import { state, update, watch } from "../shared/state.js";
 import { PHASES } from "./filters.js";
 
-const AXES = [["layer", t("By layer"), t("Layer")], ["step", t("By step"), t("Step")], ["rank", t("By rank"), t("Rank")]];
+const AXES = [
+  ["layer", t("By layer"), t("Layer")],
+  ["step", t("By step"), t("Step")],
+  ["rank", t("By rank"), t("Rank")],
+];
 
 export function moduleHeatmap(source) {
-  const measures = labelled(["error", "magnitude", "norm", "max", "min", "mean"].slice(source.isComparison ? 0 : 1));
+  const measures = labelled(
+    ["error", "magnitude", "norm", "max", "min", "mean"].slice(source.isComparison ? 0 : 1),
+  );
   const panel = new Panel(".scrolling");
   Object.assign(panel.element, { tabIndex: 0, role: "group", ariaLabel: t("Heatmap") });
   watch(["view", "step", "rank", "axis", "measure", "phase"], (changed) => {
-    const query = { axis: chosen("axis", AXES), measure: chosen("measure", measures), phase: chosen("phase", PHASES) };
+    const query = {
+      axis: chosen("axis", AXES),
+      measure: chosen("measure", measures),
+      phase: chosen("phase", PHASES),
+    };
     if (state.view !== "heatmap" || changed.join() === query.axis) return;
-    panel.load(() => source.get("/heatmap", query), (map) => draw(map, query));
+    panel.load(
+      () => source.get("/heatmap", query),
+      (map) => draw(map, query),
+    );
   });
-  const controls = [boundSelect("axis", t("Columns"), AXES), boundSelect("measure", t("Colour"), measures), boundSelect("phase", t("Phase"), PHASES)];
+  const controls = [
+    boundSelect("axis", t("Columns"), AXES),
+    boundSelect("measure", t("Colour"), measures),
+    boundSelect("phase", t("Phase"), PHASES),
+  ];
   return { controls, element: panel.element };
 }
 
 function draw({ rows, columns, values, statuses, nodes, truncated }, { axis, measure }) {
-  if (!values.flat().some((value) => value !== null)) return empty(t("There are no values to draw."));
+  if (!values.flat().some((value) => value !== null))
+    return empty(t("There are no values to draw."));
   const format = measure === "error" ? percent : number;
   const [, , axisName] = AXES.find(([key]) => key === axis);
   const map = heatmap({
-    title: t("Heatmap"), rows, columns, values, format,
+    title: t("Heatmap"),
+    rows,
+    columns,
+    values,
+    format,
     names: { x: axisName },
     rowHeight: Math.max(16, Math.min(26, Math.floor(440 / rows.length))),
     ceiling: measure === "error" ? 1 : 0,
     text: (row, column) => (statuses[row][column] === "born" ? "◆" : undefined),
     describe: (row, column) =>
-      tip(rows[row], [axisName, columns[column]], [label(measure), format(values[row][column])], measure === "error" && [t("Status"), label(statuses[row][column])]),
-    onClick: (row, column) => update({ node: nodes[row][column], ...(axis !== "layer" && { [axis]: columns[column] }) }),
+      tip(
+        rows[row],
+        [axisName, columns[column]],
+        [label(measure), format(values[row][column])],
+        measure === "error" && [t("Status"), label(statuses[row][column])],
+      ),
+    onClick: (row, column) =>
+      update({ node: nodes[row][column], ...(axis !== "layer" && { [axis]: columns[column] }) }),
   });
-  return [truncated && h("p.hint", t("Not all fits. These are the worst modules and layers, and the steps or ranks nearest the chosen one.")), map];
+  return [
+    truncated &&
+      h(
+        "p.hint",
+        t(
+          "Not all fits. These are the worst modules and layers, and the steps or ranks nearest the chosen one.",
+        ),
+      ),
+    map,
+  ];
 }

@@ -14,11 +14,22 @@ export function handPairing(source) {
     action();
     const prompt = waiting && t("Now select the partner of {name}.", { name: waiting.name });
     const entries = [...pairs].map(([ours, theirs]) =>
-      chip(`${ours} ↔ ${theirs ?? t("nothing")}`, iconButton("close", t("Remove {name}", { name: ours }), () => change(() => pairs.delete(ours)))),
+      chip(
+        `${ours} ↔ ${theirs ?? t("nothing")}`,
+        iconButton("close", t("Remove {name}", { name: ours }), () =>
+          change(() => pairs.delete(ours)),
+        ),
+      ),
     );
-    const rerun = () => startAndOpen("comparisons", { pairs: Object.fromEntries(pairs) }, `${source.path}/rerun`);
+    const rerun = () =>
+      startAndOpen("comparisons", { pairs: Object.fromEntries(pairs) }, `${source.path}/rerun`);
     const discard = () => change(() => (waiting = pairs.clear()));
-    fill(bar, h(".spread", prompt, entries), button(t("Discard"), discard), pairs.size > 0 && button(t("Run again with these"), rerun, "primary"));
+    fill(
+      bar,
+      h(".spread", prompt, entries),
+      button(t("Discard"), discard),
+      pairs.size > 0 && button(t("Run again with these"), rerun, "primary"),
+    );
     bar.hidden = !waiting && !pairs.size;
     source.dispatchEvent(new Event("pairs"));
   }
@@ -29,13 +40,19 @@ export function handPairing(source) {
     if (waiting) {
       const partner = detail[waiting.needs]?.name;
       const complete = () => {
-        pairs.set(...(waiting.needs === "golden" ? [waiting.name, partner] : [partner, waiting.name]));
+        pairs.set(
+          ...(waiting.needs === "golden" ? [waiting.name, partner] : [partner, waiting.name]),
+        );
         waiting = null;
       };
       return partner && action(t("Pair with this call"), complete);
     }
-    const begin = () => (waiting = { name: (target ?? golden).name, needs: target ? "golden" : "target" });
-    return [action(t("Pair with…"), begin), target && golden && action(t("Unpair"), () => pairs.set(target.name, null))];
+    const begin = () =>
+      (waiting = { name: (target ?? golden).name, needs: target ? "golden" : "target" });
+    return [
+      action(t("Pair with…"), begin),
+      target && golden && action(t("Unpair"), () => pairs.set(target.name, null)),
+    ];
   }
 
   return { bar, actions };

@@ -16,9 +16,16 @@ export class Source extends EventTarget {
   /** Settles where the page starts: the address's own place, or else the first suspect. */
   async open() {
     const [suspect] = this.suspects;
-    const start = state.call ? this.goTo(state) : !state.step && !state.node && suspect && this.goTo(suspect);
-    [this.snapshots] = await Promise.all([everyItem(`${this.path}/snapshots`), this.#loadNotes(), start]);
-    const fits = ({ step, rank }) => [state.step ?? step, state.rank ?? rank].join() === [step, rank].join();
+    const start = state.call
+      ? this.goTo(state)
+      : !state.step && !state.node && suspect && this.goTo(suspect);
+    [this.snapshots] = await Promise.all([
+      everyItem(`${this.path}/snapshots`),
+      this.#loadNotes(),
+      start,
+    ]);
+    const fits = ({ step, rank }) =>
+      [state.step ?? step, state.rank ?? rank].join() === [step, rank].join();
     const first = this.snapshots.find(fits);
     if (first) update({ step: first.step, rank: first.rank });
     if (first && !state.node) await this.#selectLikeliest();
@@ -46,14 +53,18 @@ export class Source extends EventTarget {
 
   /** Selects a call by its name. Both sides may have one of that name, and a suspect comes first. */
   async goTo({ step, rank, call }, options) {
-    const found = call && (await this.get("/nodes", { step, rank, name: call, sort: "status", limit: 1 })).items[0];
+    const found =
+      call &&
+      (await this.get("/nodes", { step, rank, name: call, sort: "status", limit: 1 })).items[0];
     update({ step, rank, node: found?.index, call: null, from: null, to: null }, options);
   }
 
   /** Selects a suspect, and opens the value that it names in the inspector. */
   async inspect(suspect) {
     await this.goTo(suspect);
-    const rows = (await this.detail())?.rows.filter((row) => (row.target ?? row.golden).kind === "tensor") ?? [];
+    const rows =
+      (await this.detail())?.rows.filter((row) => (row.target ?? row.golden).kind === "tensor") ??
+      [];
     const row = rows.find(({ target }) => target?.name === suspect.slot) ?? rows.at(-1);
     update({ row: row?.position }, { push: true });
   }
@@ -71,12 +82,19 @@ export class Source extends EventTarget {
 
   /** With no suspect to start from: the largest error, or a run's first call. */
   async #selectLikeliest() {
-    const { items } = await this.get("/nodes", { sort: this.isComparison ? "error" : "position", limit: 1 });
+    const { items } = await this.get("/nodes", {
+      sort: this.isComparison ? "error" : "position",
+      limit: 1,
+    });
     update({ node: items[0]?.index });
   }
 
   async #loadNotes() {
-    const ofRun = async (run) => (await everyItem(`/runs/${run}/notes`)).map((note) => [[run, note.step, note.rank, note.call].join(), note]);
+    const ofRun = async (run) =>
+      (await everyItem(`/runs/${run}/notes`)).map((note) => [
+        [run, note.step, note.rank, note.call].join(),
+        note,
+      ]);
     this.#notes = new Map((await Promise.all(Object.values(this.runs).map(ofRun))).flat());
   }
 }

@@ -6,7 +6,8 @@ import { state, watch } from "../shared/state.js";
 import { verdictCard } from "../shared/verdict.js";
 import { noteChip } from "./call-list.js";
 
-export const scrollToCalls = () => document.querySelector(".split").scrollIntoView({ block: "nearest" });
+export const scrollToCalls = () =>
+  document.querySelector(".split").scrollIntoView({ block: "nearest" });
 
 export function linkedVerdict(source, result, aside) {
   const onSelect = async (suspect) => {
@@ -14,14 +15,24 @@ export function linkedVerdict(source, result, aside) {
     scrollToCalls();
   };
   const actions = (suspect) => {
-    const note = source.noteOn({ run: source.runs.target, step: suspect.step, rank: suspect.rank, name: suspect.call });
-    return [note && noteChip(note), suspect.slot && button([icon("zoom"), t("Inspect")], () => source.inspect(suspect), "small")];
+    const note = source.noteOn({
+      run: source.runs.target,
+      step: suspect.step,
+      rank: suspect.rank,
+      name: suspect.call,
+    });
+    return [
+      note && noteChip(note),
+      suspect.slot && button([icon("zoom"), t("Inspect")], () => source.inspect(suspect), "small"),
+    ];
   };
   const card = verdictCard(result, { onSelect, actions, aside });
   source.addEventListener("notes", card.redrawActions);
   watch(["step", "rank", "node"], async () => {
     const name = (await source.detail().catch(() => null))?.node.name;
-    card.highlight(({ step, rank, call }) => [step, rank, call].join() === [state.step, state.rank, name].join());
+    card.highlight(
+      ({ step, rank, call }) => [step, rank, call].join() === [state.step, state.rank, name].join(),
+    );
   });
   return card;
 }

@@ -12,8 +12,16 @@ const WIDTH = STATISTICS.length + 2; // columns
 export const valueName = (slot) => `${label(slot.role)} ${slot.key}`;
 
 export function valuesTable(rows, isComparison) {
-  const headings = [h("td"), h("th", { scope: "col" }, t("Type and shape")), STATISTICS.map((name) => h("th.number", { scope: "col" }, label(name)))];
-  return h("table.values", h("thead", h("tr", headings)), rows.map((row) => valueGroup(row, isComparison)));
+  const headings = [
+    h("td"),
+    h("th", { scope: "col" }, t("Type and shape")),
+    STATISTICS.map((name) => h("th.number", { scope: "col" }, label(name))),
+  ];
+  return h(
+    "table.values",
+    h("thead", h("tr", headings)),
+    rows.map((row) => valueGroup(row, isComparison)),
+  );
 }
 
 function valueGroup(row, isComparison) {
@@ -22,17 +30,35 @@ function valueGroup(row, isComparison) {
   const wide = (tag, ...content) => h("tr", h(tag, { colSpan: WIDTH }, h(".spread", content)));
   const title = [h("strong", valueName(slot)), isComparison && badge(row.status)];
   if (![row.target, row.golden].some((side) => side?.kind === "tensor")) {
-    const texts = sides.map((side) => row[side]?.value ?? row[side]?.max ?? row[side]?.dtype ?? "–");
-    const shown = new Set(texts).size > 1 ? sides.map((side, n) => [sideName(side), h("code", `${texts[n]}`)]) : h("code", `${texts[0]}`);
+    const texts = sides.map(
+      (side) => row[side]?.value ?? row[side]?.max ?? row[side]?.dtype ?? "–",
+    );
+    const shown =
+      new Set(texts).size > 1
+        ? sides.map((side, n) => [sideName(side), h("code", `${texts[n]}`)])
+        : h("code", `${texts[0]}`);
     return h(`tbody.${row.status}`, wide("td", title, h("span.setting", shown)));
   }
-  const inspect = button([icon("zoom"), t("Inspect")], () => update({ row: row.position }, { push: true }), "small.last");
+  const inspect = button(
+    [icon("zoom"), t("Inspect")],
+    () => update({ row: row.position }, { push: true }),
+    "small.last",
+  );
   inspect.ariaLabel = t("Inspect {name}", { name: valueName(slot) });
-  const tolerance = row.tolerance !== null && row.error !== 0 && muted(t("rounding explains"), " ", figure(row.tolerance, percent));
+  const tolerance =
+    row.tolerance !== null &&
+    row.error !== 0 &&
+    muted(t("rounding explains"), " ", figure(row.tolerance, percent));
   const notes = [metrics(row), links(row)].flat().filter(Boolean);
   return h(
     `tbody.${row.status}`,
-    wide("td", title, row.error !== null && row.status !== "equal" && h("strong", errorFigure(row)), tolerance, inspect),
+    wide(
+      "td",
+      title,
+      row.error !== null && row.status !== "equal" && h("strong", errorFigure(row)),
+      tolerance,
+      inspect,
+    ),
     sides.map((side) => sideRow(row, side, isComparison)),
     notes.length > 0 && wide("td.notes", notes),
   );
@@ -46,30 +72,63 @@ function sideRow(row, side, isComparison) {
   if (!slot) return h("tr", name, h("td.muted", { colSpan: WIDTH - 1 }, t("not there")));
   const other = row[side === "target" ? "golden" : "target"] ?? slot;
   const part = (text, isSame) => h(isSame ? "span" : "mark", text);
-  const flaws = slot.nonfinite_count && h("span.nonfinite", ` ${t("{count} not finite", { count: count(slot.nonfinite_count) })}`);
-  const form = h("td.form", { title: [slot.name, slot.device].filter(Boolean).join(" · ") }, part(slot.dtype, slot.dtype === other.dtype), " ", part(shape(slot.shape), `${slot.shape}` === `${other.shape}`), flaws);
-  if (slot.checksum && slot.max === null) return h("tr", name, form, h("td.number.figure", { colSpan: STATISTICS.length }, slot.checksum));
-  return h("tr", name, form, STATISTICS.map((statistic) => h("td.number", figure(slot[statistic]))));
+  const flaws =
+    slot.nonfinite_count &&
+    h("span.nonfinite", ` ${t("{count} not finite", { count: count(slot.nonfinite_count) })}`);
+  const form = h(
+    "td.form",
+    { title: [slot.name, slot.device].filter(Boolean).join(" · ") },
+    part(slot.dtype, slot.dtype === other.dtype),
+    " ",
+    part(shape(slot.shape), `${slot.shape}` === `${other.shape}`),
+    flaws,
+  );
+  if (slot.checksum && slot.max === null)
+    return h(
+      "tr",
+      name,
+      form,
+      h("td.number.figure", { colSpan: STATISTICS.length }, slot.checksum),
+    );
+  return h(
+    "tr",
+    name,
+    form,
+    STATISTICS.map((statistic) => h("td.number", figure(slot[statistic]))),
+  );
 }
 
 function metrics({ cosine, metrics: measured, error, evidence }) {
   // A cosine of 0.99996 to three digits would say nothing, so its distance from 1 gets them.
-  const spell = (value) => (value > 0.999 && value < 1 ? `1 − ${number(1 - value)}` : number(value));
+  const spell = (value) =>
+    value > 0.999 && value < 1 ? `1 − ${number(1 - value)}` : number(value);
   const figures = [
     cosine !== null && [t("cosine"), [evidence === "sketch" && muted("≈"), figure(cosine, spell)]],
     measured && [t("largest difference"), figure(measured.max_absolute)],
     measured && [t("within 0.1%"), figure(measured.within_thousandth, percent)],
   ];
-  return error ? figures.filter(Boolean).map(([name, value]) => h("span", muted(name), " ", value)) : [];
+  return error
+    ? figures.filter(Boolean).map(([name, value]) => h("span", muted(name), " ", value))
+    : [];
 }
 
 function links({ producer, users, user_count: total }) {
   const link = ({ node, name, module }) => {
-    const element = button(name.replace(/^(Module|Cell)\./, ""), () => update({ node }, { push: true }), "link.name");
+    const element = button(
+      name.replace(/^(Module|Cell)\./, ""),
+      () => update({ node }, { push: true }),
+      "link.name",
+    );
     return Object.assign(element, { title: module ?? "" });
   };
   return [
     producer && h("span", muted(t("from")), " ", link(producer)),
-    total > 0 && h("span.spread", muted(t("used by")), users.map(link), total > users.length && muted(`+${count(total - users.length)}`)),
+    total > 0 &&
+      h(
+        "span.spread",
+        muted(t("used by")),
+        users.map(link),
+        total > users.length && muted(`+${count(total - users.length)}`),
+      ),
   ];
 }

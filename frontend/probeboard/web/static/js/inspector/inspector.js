@@ -14,7 +14,15 @@ import { summaryCards } from "./summary.js";
 import { TensorMap } from "./tensor-map.js";
 import { trendCard } from "./trend.js";
 
-const CLOSED = { row: null, y: null, x: null, window: null, side: null, along: null, statistic: null };
+const CLOSED = {
+  row: null,
+  y: null,
+  x: null,
+  window: null,
+  side: null,
+  along: null,
+  statistic: null,
+};
 
 export function attachInspector(source) {
   const map = new TensorMap(source);
@@ -39,7 +47,12 @@ function content(source, detail, row, map) {
   const saved = ["target", "golden"].filter((side) => row[side]?.has_tensor);
   const path = `/rows/${row.position}`;
   const downloads = saved.map((side) =>
-    h("a.button", { href: apiUrl(`${source.path}${path}/tensor.npy`, { ...source.at, side }), download: "" }, icon("download"), `${source.isComparison ? label(side) : t("tensor")}.npy`),
+    h(
+      "a.button",
+      { href: apiUrl(`${source.path}${path}/tensor.npy`, { ...source.at, side }), download: "" },
+      icon("download"),
+      `${source.isComparison ? label(side) : t("tensor")}.npy`,
+    ),
   );
   const facts = h(
     ".spread",
@@ -50,12 +63,15 @@ function content(source, detail, row, map) {
   const body = h(".stack", facts);
   const trend = trendCard(source, path);
   const lacksOne = saved.length < (row.target && row.golden ? 2 : 1);
-  if (!saved.length) return fill(body, facts, h(".halves", captureCard(detail, source.isComparison), trend));
+  if (!saved.length)
+    return fill(body, facts, h(".halves", captureCard(detail, source.isComparison), trend));
 
   const [places, rest] = [new Panel(".stack"), h(".thirds")];
   const summary = () => source.get(`${path}/tensor`);
   places.load(summary, (found) => {
-    const { histogram, along, worst, flaws } = summaryCards(found, (index) => map.showElement(index));
+    const { histogram, along, worst, flaws } = summaryCards(found, (index) =>
+      map.showElement(index),
+    );
     map.open(path, found);
     fill(rest, histogram, along, trend);
     return [flaws, h(".two-to-one", map.element, worst), rest];
@@ -71,10 +87,19 @@ function captureCard({ node, target, golden }, isComparison) {
     null,
     h(
       ".padded.stack",
-      h("p", isComparison ? t("To save only this module's tensors, capture both runs again with:") : t("To save only this module's tensors, capture the run again with:")),
-      snippet(`Probe(model, "dumps/tensors", tensors=[${pattern}],\n      steps=[${step}], ranks=[${rank}])`),
+      h(
+        "p",
+        isComparison
+          ? t("To save only this module's tensors, capture both runs again with:")
+          : t("To save only this module's tensors, capture the run again with:"),
+      ),
+      snippet(
+        `Probe(model, "dumps/tensors", tensors=[${pattern}],\n      steps=[${step}], ranks=[${rank}])`,
+      ),
       h("p.muted", t("With msprobe, in config.json:")),
-      snippet(`"task": "tensor", "step": [${step}], "rank": [${rank}],\n"tensor": {"list": [${JSON.stringify(node.name)}]}`),
+      snippet(
+        `"task": "tensor", "step": [${step}], "rank": [${rank}],\n"tensor": {"list": [${JSON.stringify(node.name)}]}`,
+      ),
     ),
   );
 }

@@ -47,13 +47,17 @@ export class TensorMap {
   /** By default the last two axes that are longer than 1. */
   #axes() {
     const { lengths } = this.#tensor;
-    const [y, x] = [...lengths.keys()].sort((a, b) => (lengths[a] > 1) - (lengths[b] > 1)).slice(-2);
+    const [y, x] = [...lengths.keys()]
+      .sort((a, b) => (lengths[a] > 1) - (lengths[b] > 1))
+      .slice(-2);
     return { y: Number(state.y ?? y), x: Number(state.x ?? x) };
   }
 
   #spans() {
     const given = (state.window ?? "").split(",");
-    return this.#tensor.lengths.map((length, axis) => (given[axis] ? given[axis].split(":").map(Number) : [0, length]));
+    return this.#tensor.lengths.map((length, axis) =>
+      given[axis] ? given[axis].split(":").map(Number) : [0, length],
+    );
   }
 
   #load() {
@@ -61,25 +65,41 @@ export class TensorMap {
     const { path, lengths, sides } = this.#tensor;
     const { y, x } = this.#axes();
     const shown = state.side ? [state.side] : sides;
-    const axes = lengths.map((length, axis) => [axis, t("axis {axis} ({length})", { axis, length })]);
+    const axes = lengths.map((length, axis) => [
+      axis,
+      t("axis {axis} ({length})", { axis, length }),
+    ]);
     const focused = [...this.#controls.children].indexOf(document.activeElement);
-    this.element.querySelector("h2").textContent = shown.length > 1 ? t("Largest difference") : t("Largest magnitude");
+    this.element.querySelector("h2").textContent =
+      shown.length > 1 ? t("Largest difference") : t("Largest magnitude");
     fill(
       this.#controls,
       select(t("Rows"), axes, y, (axis) => update({ y: axis, x: Number(axis) === x ? y : x })),
       select(t("Columns"), axes, x, (axis) => update({ x: axis, y: Number(axis) === y ? x : y })),
-      sides.length > 1 && select(t("Show"), [["", t("difference")], ...labelled(sides)], state.side, (side) => update({ side })),
-      state.window ? button(t("Reset zoom"), () => update({ window: null }), "link") : h("span.muted", t("Click or drag to zoom")),
+      sides.length > 1 &&
+        select(t("Show"), [["", t("difference")], ...labelled(sides)], state.side, (side) =>
+          update({ side }),
+        ),
+      state.window
+        ? button(t("Reset zoom"), () => update({ window: null }), "link")
+        : h("span.muted", t("Click or drag to zoom")),
     );
     this.#controls.children[focused]?.focus();
     const query = { y, x, window: state.window, side: state.side };
-    this.#panel.load(() => this.#source.get(`${path}/tensor/grid`, query), (grid) => this.#draw(grid, y, x, shown));
+    this.#panel.load(
+      () => this.#source.get(`${path}/tensor/grid`, query),
+      (grid) => this.#draw(grid, y, x, shown),
+    );
   }
 
   #draw({ rows, columns, sizes, elements }, y, x, sides) {
     const spans = this.#spans();
-    const stretch = (bins, first, last = first) => [bins.start + first * bins.width, Math.min(bins.start + (last + 1) * bins.width, bins.stop)];
-    const zoom = (down, across) => zoomTo(spans.with(y, stretch(rows, ...down)).with(x, stretch(columns, ...across)));
+    const stretch = (bins, first, last = first) => [
+      bins.start + first * bins.width,
+      Math.min(bins.start + (last + 1) * bins.width, bins.stop),
+    ];
+    const zoom = (down, across) =>
+      zoomTo(spans.with(y, stretch(rows, ...down)).with(x, stretch(columns, ...across)));
     const near = (bins, at, room, total) => {
       const [first, end] = around(at, Math.max(1, Math.floor(room / bins.width)), total);
       return [first, end - 1];
@@ -98,18 +118,40 @@ export class TensorMap {
       text: hasRoom ? (row, column) => elements[row][column].values.map(number) : undefined,
       describe(row, column) {
         const element = elements?.[row][column];
-        if (element) return tip(shape(element.index), ...sides.map((side, n) => [label(side), `${element.values[n]}`]), [sizeName, number(element.size)]);
-        return tip(shape(spans.with(y, stretch(rows, row)).with(x, stretch(columns, column)).map(spanText)), [sizeName, number(sizes[row][column])]);
+        if (element)
+          return tip(
+            shape(element.index),
+            ...sides.map((side, n) => [label(side), `${element.values[n]}`]),
+            [sizeName, number(element.size)],
+          );
+        return tip(
+          shape(spans.with(y, stretch(rows, row)).with(x, stretch(columns, column)).map(spanText)),
+          [sizeName, number(sizes[row][column])],
+        );
       },
-      onClick: (row, column) => zoom(near(rows, row, CLOSE_UP.rows, sizes.length), near(columns, column, CLOSE_UP.columns, sizes[0].length)),
+      onClick: (row, column) =>
+        zoom(
+          near(rows, row, CLOSE_UP.rows, sizes.length),
+          near(columns, column, CLOSE_UP.columns, sizes[0].length),
+        ),
       onBrush: zoom,
     });
-    const values = hasRoom && sides.length > 1 && t("Each cell has the target's value over the golden one.");
-    return [map, h("p.hint", h("code", shape(spans.map(spanText))), " ", values || t("Each cell is the largest of the elements behind it."))];
+    const values =
+      hasRoom && sides.length > 1 && t("Each cell has the target's value over the golden one.");
+    return [
+      map,
+      h(
+        "p.hint",
+        h("code", shape(spans.map(spanText))),
+        " ",
+        values || t("Each cell is the largest of the elements behind it."),
+      ),
+    ];
   }
 }
 
-const zoomTo = (spans) => update({ window: spans.map((span) => span.join(":")).join() }, { push: true });
+const zoomTo = (spans) =>
+  update({ window: spans.map((span) => span.join(":")).join() }, { push: true });
 
 function around(centre, room, length) {
   const start = Math.max(0, Math.min(centre - Math.floor(room / 2), length - room));

@@ -18,9 +18,13 @@ export function trendCard(source, path) {
   const [panel, controls] = [new Panel(), h(".actions")];
   const draw = (trend) => {
     const sides = ["target", "golden"].filter((side) => trend[side].length);
-    const valueAt = (side, wanted) => trend[side].find(({ step }) => step === wanted)?.[statistic()];
-    const describe = ({ x }) => tip(t("Step {n}", { n: x }), ...sides.map((side) => [label(side), number(valueAt(side, x))]));
-    const chart = new Chart(t("Over steps"), CHART_HEIGHT, { describe }).draw(() => figure(trend, sides));
+    const valueAt = (side, wanted) =>
+      trend[side].find(({ step }) => step === wanted)?.[statistic()];
+    const describe = ({ x }) =>
+      tip(t("Step {n}", { n: x }), ...sides.map((side) => [label(side), number(valueAt(side, x))]));
+    const chart = new Chart(t("Over steps"), CHART_HEIGHT, { describe }).draw(() =>
+      figure(trend, sides),
+    );
     const choose = (name) => {
       update({ statistic: name });
       chart.redraw();
@@ -44,5 +48,13 @@ function figure(trend, sides) {
   }));
   const flawed = points.filter((point) => isNonfinite(point[statistic()])).map(({ step }) => step);
   const xaxis = countingAxis(Math.min(...steps), Math.max(...steps));
-  return { data: [...lines, flawMarks(flawed)], layout: { xaxis, yaxis: axis({ nticks: 5, rangemode: "tozero" }), yaxis2: FLAW_AXIS, hovermode: "x" } };
+  return {
+    data: [...lines, flawMarks(flawed)],
+    layout: {
+      xaxis,
+      yaxis: axis({ nticks: 5, rangemode: "tozero" }),
+      yaxis2: FLAW_AXIS,
+      hovermode: "x",
+    },
+  };
 }

@@ -20,9 +20,13 @@ analysisPage({
     runLink(comparison.target, comparison.target_name),
     muted(` ${t("against")} `),
     runLink(comparison.golden, comparison.golden_name),
-    comparison.baseline && chip(`${label("baseline")} `, runLink(comparison.baseline, comparison.baseline_name)),
+    comparison.baseline &&
+      chip(`${label("baseline")} `, runLink(comparison.baseline, comparison.baseline_name)),
   ],
-  actions: (comparison) => button(t("Run again…"), async () => openCompareForm({ ...comparison, ...(await get(`${path}/options`)) })),
+  actions: (comparison) =>
+    button(t("Run again…"), async () =>
+      openCompareForm({ ...comparison, ...(await get(`${path}/options`)) }),
+    ),
   downloads: () => [
     download(t("HTML report"), `${path}/report.html?language=${context.language}`),
     download("CSV", `${path}/export.csv`),
@@ -33,7 +37,12 @@ analysisPage({
     const source = await new Source(path, { target, golden }, result.suspects).open();
     const pairing = handPairing(source);
     attachInspector(source);
-    return [linkedVerdict(source, result, tally(result.counts)), result.counts.matched > 0 && profileCard(source), explorer(source, pairing.actions), pairing.bar];
+    return [
+      linkedVerdict(source, result, tally(result.counts)),
+      result.counts.matched > 0 && profileCard(source),
+      explorer(source, pairing.actions),
+      pairing.bar,
+    ];
   },
 });
 
@@ -42,7 +51,8 @@ function tally(counts) {
     update({ show, view: "table" }, { push: true });
     scrollToCalls();
   };
-  const filter = (name, show) => counts[name] > 0 && button(`${count(counts[name])} ${label(name)}`, () => list(show), "link");
+  const filter = (name, show) =>
+    counts[name] > 0 && button(`${count(counts[name])} ${label(name)}`, () => list(show), "link");
   return h(
     ".spread",
     muted(t("{count} values matched", { count: count(counts.matched) })),

@@ -16,39 +16,89 @@ analysisPage({
   async draw({ run, result }) {
     const source = await new Source(`/runs/${run}`, { target: run }, result.suspects).open();
     attachInspector(source);
-    const inTree = () => h("a.button.small", { href: url(source.path, { ...source.at, node: state.node }) }, t("Show in the tree"));
-    const left = h(".stack.scrolling", result.suspects.length > 0 && lanesCard(source, result), harmlessCard(source, result));
-    return [linkedVerdict(source, result), profileCard(source, { height: 170 }), h(".split", left, detailsPanel(source, inTree))];
+    const inTree = () =>
+      h(
+        "a.button.small",
+        { href: url(source.path, { ...source.at, node: state.node }) },
+        t("Show in the tree"),
+      );
+    const left = h(
+      ".stack.scrolling",
+      result.suspects.length > 0 && lanesCard(source, result),
+      harmlessCard(source, result),
+    );
+    return [
+      linkedVerdict(source, result),
+      profileCard(source, { height: 170 }),
+      h(".split", left, detailsPanel(source, inTree)),
+    ];
   },
 });
 
 /** A lane for each rank, in the order in which the values reached them. */
 function lanesCard(source, { suspects: [birth], spread }) {
-  const hops = [birth, ...spread.filter(({ rank, call }) => rank !== birth.rank || call !== birth.call)];
+  const hops = [
+    birth,
+    ...spread.filter(({ rank, call }) => rank !== birth.rank || call !== birth.call),
+  ];
   const depths = new Map([[birth.rank, 0]]);
-  for (const { rank, from_rank: sender } of hops) if (!depths.has(rank)) depths.set(rank, (depths.get(sender) ?? 0) + 1);
+  for (const { rank, from_rank: sender } of hops)
+    if (!depths.has(rank)) depths.set(rank, (depths.get(sender) ?? 0) + 1);
 
   const stop = (hop) => {
     const arrives = hop.from_rank !== null && hop.from_rank !== undefined;
-    const origin = hop === birth ? badge("born") : arrives && badge("inherited", t("from rank {rank}", { rank: hop.from_rank }));
+    const origin =
+      hop === birth
+        ? badge("born")
+        : arrives && badge("inherited", t("from rank {rank}", { rank: hop.from_rank }));
     const name = origin ? hop.call : moduleName(hop);
-    return h("li", { title: hop.call }, button([origin, h("span.name", name)], () => source.goTo(hop, { push: true }), "hop"));
+    return h(
+      "li",
+      { title: hop.call },
+      button([origin, h("span.name", name)], () => source.goTo(hop, { push: true }), "hop"),
+    );
   };
   const lanes = [...depths].map(([rank, depth]) => {
-    const stops = hops.filter((hop) => hop.rank === rank).filter(isNews).map(stop);
+    const stops = hops
+      .filter((hop) => hop.rank === rank)
+      .filter(isNews)
+      .map(stop);
     const rest = stops.splice(HOPS_IN_SIGHT);
-    const more = h("li", button(`+${rest.length}`, () => more.replaceWith(...rest), "link"));
-    const list = h("ol", { style: { marginLeft: `${Math.min(depth, 6) * 28}px` } }, stops, rest.length > 0 && more);
+    const more = h(
+      "li",
+      button(`+${rest.length}`, () => more.replaceWith(...rest), "link"),
+    );
+    const list = h(
+      "ol",
+      { style: { marginLeft: `${Math.min(depth, 6) * 28}px` } },
+      stops,
+      rest.length > 0 && more,
+    );
     return h(".lane", h("strong", t("Rank {n}", { n: rank })), list);
   });
   return card(t("How it spread"), muted(t("Step {n}", { n: birth.step })), lanes);
 }
 
 /** A module's backward call and its gradients would make two stops of one name. */
-const isNews = (hop, place, lane) => place < 2 || hop.from_rank !== null || moduleName(hop) !== moduleName(lane[place - 1]);
+const isNews = (hop, place, lane) =>
+  place < 2 || hop.from_rank !== null || moduleName(hop) !== moduleName(lane[place - 1]);
 
 function harmlessCard(source, { harmless, harmless_count: total }) {
-  const rows = harmless.map((site) => [[button(site.call, () => source.goTo(site, { push: true }), "link.name"), h("br"), muted(place(site))], site.reason]);
+  const rows = harmless.map((site) => [
+    [
+      button(site.call, () => source.goTo(site, { push: true }), "link.name"),
+      h("br"),
+      muted(place(site)),
+    ],
+    site.reason,
+  ]);
   const summary = h("summary", t("Harmless sources ({count})", { count: count(total) }));
-  return h("section.card", h("details.folded.harmless", summary, total ? table([t("Call"), t("Why it is harmless")], rows) : h("p.hint", t("None"))));
+  return h(
+    "section.card",
+    h(
+      "details.folded.harmless",
+      summary,
+      total ? table([t("Call"), t("Why it is harmless")], rows) : h("p.hint", t("None")),
+    ),
+  );
 }

@@ -21,10 +21,28 @@ async function refreshHeading() {
   if (shown !== JSON.stringify(run)) {
     shown = JSON.stringify(run);
     const state = run.live ? badge("live") : isActive(run) && jobProgress(run);
-    const settings = Object.entries(run.environment).map(([name, value]) => [name, h("code", value)]);
-    const environment = settings.length > 0 && h("details.folded", h("summary", t("Environment")), table([t("Setting"), t("value")], settings));
-    const about = h("p.padded.spread", state, h("span.muted", describeRun(run)), run.tags.map((tag) => chip(tag)));
-    fill(heading, titleBar(run.name, [analysisButtons(run), copyLinkButton(), compareButton(run, "primary")]), h("section.card", about, environment, warningList(run.warnings)));
+    const settings = Object.entries(run.environment).map(([name, value]) => [
+      name,
+      h("code", value),
+    ]);
+    const environment =
+      settings.length > 0 &&
+      h(
+        "details.folded",
+        h("summary", t("Environment")),
+        table([t("Setting"), t("value")], settings),
+      );
+    const about = h(
+      "p.padded.spread",
+      state,
+      h("span.muted", describeRun(run)),
+      run.tags.map((tag) => chip(tag)),
+    );
+    fill(
+      heading,
+      titleBar(run.name, [analysisButtons(run), copyLinkButton(), compareButton(run, "primary")]),
+      h("section.card", about, environment, warningList(run.warnings)),
+    );
   }
   return run;
 }
@@ -44,7 +62,8 @@ async function follow(source, run) {
 async function content() {
   let run;
   while (!(run = await refreshHeading()).steps && isGrowing(run)) await pause(500);
-  if (!run.steps) return run.error ? problem(run.error) : empty(t("This run has no calls to browse."));
+  if (!run.steps)
+    return run.error ? problem(run.error) : empty(t("This run has no calls to browse."));
   const source = await new Source(context.path, { target: run.id }).open();
   attachInspector(source);
   follow(source, run);

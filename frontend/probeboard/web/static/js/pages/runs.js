@@ -21,11 +21,24 @@ const uploads = uploader(refresh);
 const compare = button(t("Compare…"), () => openCompareForm(), "primary");
 const lists = h(
   ".home",
-  h("section.card", { "aria-label": t("Runs") }, h("header", boundSearch("search", t("Search names, projects and tags")), filters, h(".actions", disk)), runs.element),
+  h(
+    "section.card",
+    { "aria-label": t("Runs") },
+    h(
+      "header",
+      boundSearch("search", t("Search names, projects and tags")),
+      filters,
+      h(".actions", disk),
+    ),
+    runs.element,
+  ),
   card(t("Analyses"), null, analyses.element),
 );
 const welcome = welcomeCard();
-fill(document.querySelector("main"), h(".stack", titleBar(t("Runs"), [uploads.buttons, compare]), uploads.list, lists, welcome));
+fill(
+  document.querySelector("main"),
+  h(".stack", titleBar(t("Runs"), [uploads.buttons, compare]), uploads.list, lists, welcome),
+);
 
 const drawn = {};
 let [limit, latest, timer] = [PAGE];
@@ -41,7 +54,11 @@ async function refresh() {
   clearTimeout(timer);
   let isBusy = false;
   try {
-    const answers = await Promise.all([get("/runs", { search, project, tag, limit }), getTranslated("/analyses", { project, limit }), get("/projects")]);
+    const answers = await Promise.all([
+      get("/runs", { search, project, tag, limit }),
+      getTranslated("/analyses", { project, limit }),
+      get("/projects"),
+    ]);
     if (ticket !== latest) return;
     draw(...answers);
     isBusy = answers.some(({ items }) => items.some((item) => isActive(item) || item.live));
@@ -53,19 +70,46 @@ async function refresh() {
 }
 
 function draw(runPage, analysisPage, { items: projects, free_bytes: free }) {
-  const more = (page) => page.next_cursor && limit < 2000 && h("p.hint", button(t("Show more"), () => refresh((limit = Math.min(limit * 2, 2000))), "link"));
-  [welcome.hidden, lists.hidden, compare.disabled] = [projects.length > 0, !projects.length, !projects.length];
+  const more = (page) =>
+    page.next_cursor &&
+    limit < 2000 &&
+    h(
+      "p.hint",
+      button(t("Show more"), () => refresh((limit = Math.min(limit * 2, 2000))), "link"),
+    );
+  [welcome.hidden, lists.hidden, compare.disabled] = [
+    projects.length > 0,
+    !projects.length,
+    !projects.length,
+  ];
   const names = projects.map(({ name }) => name);
   ifChanged("runs", [runPage, names], () =>
-    runs.show(runPage.items.length ? [runsTable(runPage.items, names, refresh), more(runPage)] : empty(t("No run matches."))),
+    runs.show(
+      runPage.items.length
+        ? [runsTable(runPage.items, names, refresh), more(runPage)]
+        : empty(t("No run matches.")),
+    ),
   );
-  ifChanged("analyses", analysisPage, () => analyses.show([analysisList(analysisPage.items, refresh), more(analysisPage)]));
+  ifChanged("analyses", analysisPage, () =>
+    analyses.show([analysisList(analysisPage.items, refresh), more(analysisPage)]),
+  );
   ifChanged("filters", [names, state.project, state.tag], () => {
     const options = [["", t("All projects")], ...names.map((name) => [name, name])];
-    const tag = state.tag && chip(state.tag, iconButton("close", t("Remove {name}", { name: state.tag }), () => update({ tag: null })));
-    fill(filters, select(t("Project"), options, state.project, (project) => update({ project })), tag);
+    const tag =
+      state.tag &&
+      chip(
+        state.tag,
+        iconButton("close", t("Remove {name}", { name: state.tag }), () => update({ tag: null })),
+      );
+    fill(
+      filters,
+      select(t("Project"), options, state.project, (project) => update({ project })),
+      tag,
+    );
   });
-  const used = projects.filter(({ name }) => name === (state.project ?? name)).reduce((sum, one) => sum + one.disk_bytes, 0);
+  const used = projects
+    .filter(({ name }) => name === (state.project ?? name))
+    .reduce((sum, one) => sum + one.disk_bytes, 0);
   disk.textContent = t("{used} used, {free} free", { used: bytes(used), free: bytes(free) });
 }
 
@@ -79,9 +123,19 @@ function welcomeCard() {
     "section.card.welcome",
     { hidden: true },
     h("h2", t("Capture your first run")),
-    h("p", t("These three lines record one step of your model and send it here. Do it on both sides, then compare.")),
+    h(
+      "p",
+      t(
+        "These three lines record one step of your model and send it here. Do it on both sides, then compare.",
+      ),
+    ),
     snippet(code.join("\n")),
-    h("p.drop-hint", t("Or drop a dump's folder or archive anywhere on this page. msprobe's dumps work as they are.")),
+    h(
+      "p.drop-hint",
+      t(
+        "Or drop a dump's folder or archive anywhere on this page. msprobe's dumps work as they are.",
+      ),
+    ),
   );
 }
 

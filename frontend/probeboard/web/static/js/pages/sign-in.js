@@ -18,6 +18,13 @@ async function onsubmit(event) {
 }
 
 const hint = t("Whoever runs this server can make one for you.");
-const form = h("form.card.sign-in", { onsubmit }, h("h1", t("Sign in")), field(t("Access token"), token, hint), failure, h("button.primary", t("Sign in")));
+const form = h(
+  "form.card.sign-in",
+  { onsubmit },
+  h("h1", t("Sign in")),
+  field(t("Access token"), token, hint),
+  failure,
+  h("button.primary", t("Sign in")),
+);
 fill(document.querySelector("main"), form);
 token.focus();

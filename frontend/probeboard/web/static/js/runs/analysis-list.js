@@ -10,16 +10,27 @@ import { cancelButton } from "./runs-table.js";
 
 export function analysisList(analyses, changed) {
   if (!analyses.length) return empty(t("Nothing has been analysed yet."));
-  return h("ul.analyses", analyses.map((analysis) => item(analysis, changed)));
+  return h(
+    "ul.analyses",
+    analyses.map((analysis) => item(analysis, changed)),
+  );
 }
 
 function item(analysis, changed) {
   const { kind, path, result, run_name: run } = analysis;
-  const title = kind === "comparison" ? [run, muted(` ${t("against")} `), analysis.golden_name] : [muted(`${context.analyses[kind].title} · `), run];
+  const title =
+    kind === "comparison"
+      ? [run, muted(` ${t("against")} `), analysis.golden_name]
+      : [muted(`${context.analyses[kind].title} · `), run];
   const suspect = result?.suspects[0];
   const outcome = isActive(analysis)
     ? [jobProgress(analysis), cancelButton(path, changed)]
     : [badge(result?.verdict ?? analysis.status), suspect && h("code.name", moduleName(suspect))];
   const words = suspect?.reason ?? analysis.error;
-  return h("li", h("a", { href: url(path) }, title), h("p.spread", outcome), words && h("p.muted.clipped", { title: words }, words));
+  return h(
+    "li",
+    h("a", { href: url(path) }, title),
+    h("p.spread", outcome),
+    words && h("p.muted.clipped", { title: words }, words),
+  );
 }

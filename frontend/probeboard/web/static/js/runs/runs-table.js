@@ -15,14 +15,26 @@ export function runsTable(runs, projects, changed) {
     button(run.project, () => update({ project: run.project }), "link.quiet"),
     run.disk_bytes ? bytes(run.disk_bytes) : "–",
     muted(time(run.created_at)),
-    [compareButton(run, "small"), " ", menu(icon("more"), [analysisButtons(run), upkeepButtons(run, projects, changed)], t("Actions for {name}", { name: run.name }))],
+    [
+      compareButton(run, "small"),
+      " ",
+      menu(
+        icon("more"),
+        [analysisButtons(run), upkeepButtons(run, projects, changed)],
+        t("Actions for {name}", { name: run.name }),
+      ),
+    ],
   ]);
-  const element = table([t("Run"), t("Project"), `${t("Size")}#`, t("Added"), `${t("Actions")}#`], rows);
+  const element = table(
+    [t("Run"), t("Project"), `${t("Size")}#`, t("Added"), `${t("Actions")}#`],
+    rows,
+  );
   element.classList.add("runs");
   return element;
 }
 
-export const cancelButton = (path, changed) => button(t("Cancel"), () => request("POST", `${path}/cancel`).then(changed), "link");
+export const cancelButton = (path, changed) =>
+  button(t("Cancel"), () => request("POST", `${path}/cancel`).then(changed), "link");
 
 function about(run, changed) {
   const state = () => {
@@ -30,10 +42,23 @@ function about(run, changed) {
     if (isActive(run)) return [jobProgress(run), cancelButton(`/runs/${run.id}`, changed)];
     return run.status !== "done" && badge(run.status);
   };
-  const warnings = run.warnings.length > 0 && h("span", { title: run.warnings.join("\n") }, badge("inconclusive", t("Warnings ({count})", { count: run.warnings.length })));
+  const warnings =
+    run.warnings.length > 0 &&
+    h(
+      "span",
+      { title: run.warnings.join("\n") },
+      badge("inconclusive", t("Warnings ({count})", { count: run.warnings.length })),
+    );
   const tags = run.tags.map((tag) => button(tag, () => update({ tag }), "chip"));
   return [
-    h("p.spread", h("strong", runLink(run.id, run.name)), run.pinned && badge("pinned", t("pinned golden")), state(), warnings, tags),
+    h(
+      "p.spread",
+      h("strong", runLink(run.id, run.name)),
+      run.pinned && badge("pinned", t("pinned golden")),
+      state(),
+      warnings,
+      tags,
+    ),
     run.error ? h("p.problem", run.error) : h("p.muted", describeRun(run)),
   ];
 }

@@ -17,8 +17,12 @@ export async function upload({ label, files: entries, project }, onProgress, sig
   const sorted = entries.toSorted((a, b) => (a.path < b.path ? -1 : 1));
   const files = sorted.map(({ file }) => file);
   const listed = [];
-  for (const { file, path } of sorted) listed.push({ path, size: file.size, stamp: await stamp(file) });
-  const { id, missing } = await request("POST", "/uploads", { json: { label, project, files: listed }, signal });
+  for (const { file, path } of sorted)
+    listed.push({ path, size: file.size, stamp: await stamp(file) });
+  const { id, missing } = await request("POST", "/uploads", {
+    json: { label, project, files: listed },
+    signal,
+  });
   const total = files.reduce((sum, file) => sum + file.size, 0);
   let sent = missing.reduce((sum, gap) => sum - (files[gap.file].size - gap.offset), total);
   for (const pieces of planPacks(files, missing)) {

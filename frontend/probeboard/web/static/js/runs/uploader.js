@@ -12,25 +12,39 @@ const RETRY_SECONDS = [1, 3, 10];
 /** `onQueued` is called when a dump has arrived whole. */
 export function uploader(onQueued) {
   const list = h("ul.uploads", { "aria-label": t("Uploads") });
-  const send = (label, files) => (files.length ? track(list, { label, files, project: state.project }, onQueued) : toast(t("{name} is empty.", { name: label }), "problem"));
+  const send = (label, files) =>
+    files.length
+      ? track(list, { label, files, project: state.project }, onQueued)
+      : toast(t("{name} is empty.", { name: label }), "problem");
 
   const chooser = (text, properties, onChosen) => {
     const onchange = ({ target: input }) => {
       onChosen([...input.files]);
       input.value = "";
     };
-    return h("label.button", icon("upload"), text, h("input.offscreen", { type: "file", onchange, ...properties }));
+    return h(
+      "label.button",
+      icon("upload"),
+      text,
+      h("input.offscreen", { type: "file", onchange, ...properties }),
+    );
   };
   const sendFolder = (files) => {
     const label = files[0]?.webkitRelativePath.split("/")[0];
-    if (label) send(label, files.map((file) => ({ file, path: file.webkitRelativePath.slice(label.length + 1) })));
+    if (label)
+      send(
+        label,
+        files.map((file) => ({ file, path: file.webkitRelativePath.slice(label.length + 1) })),
+      );
   };
   const sendFile = (file) => send(file.name, [{ file, path: file.name }]);
   const buttons = [
     chooser(t("Upload a folder"), { webkitdirectory: true }, sendFolder),
     chooser(t("Upload an archive"), { multiple: true }, (files) => files.forEach(sendFile)),
   ];
-  acceptDrops(async (entry, file) => (entry?.isDirectory ? send(entry.name, await filesBelow(entry)) : sendFile(file)));
+  acceptDrops(async (entry, file) =>
+    entry?.isDirectory ? send(entry.name, await filesBelow(entry)) : sendFile(file),
+  );
   return { buttons, list };
 }
 
@@ -51,19 +65,29 @@ async function track(list, dump, onQueued) {
       await onQueued();
       return item.remove();
     } catch (error) {
-      if ((error.status === 0 || error.status >= 502) && attempt < RETRY_SECONDS.length) await pause(1000 * RETRY_SECONDS[attempt]);
+      if ((error.status === 0 || error.status >= 502) && attempt < RETRY_SECONDS.length)
+        await pause(1000 * RETRY_SECONDS[attempt]);
       else {
         const resume = button(t("Resume"), () => (item.remove(), track(list, dump, onQueued)));
-        return fill(item, h("strong", dump.label), h("span.problem", { role: "alert" }, error.message), resume, cancel);
+        return fill(
+          item,
+          h("strong", dump.label),
+          h("span.problem", { role: "alert" }, error.message),
+          resume,
+          cancel,
+        );
       }
     }
   }
 }
 
 function acceptDrops(onDropped) {
-  const overlay = document.body.appendChild(h(".drop-overlay", { hidden: true }, h("p", t("Drop a dump's folder or archive"))));
+  const overlay = document.body.appendChild(
+    h(".drop-overlay", { hidden: true }, h("p", t("Drop a dump's folder or archive"))),
+  );
   addEventListener("dragover", (event) => {
-    if (!event.dataTransfer.types.includes("Files") || document.querySelector("dialog[open]")) return;
+    if (!event.dataTransfer.types.includes("Files") || document.querySelector("dialog[open]"))
+      return;
     event.preventDefault();
     overlay.hidden = false;
   });
@@ -71,14 +95,18 @@ function acceptDrops(onDropped) {
   overlay.ondrop = (event) => {
     event.preventDefault();
     overlay.hidden = true;
-    for (const item of event.dataTransfer.items) if (item.kind === "file") onDropped(item.webkitGetAsEntry(), item.getAsFile());
+    for (const item of event.dataTransfer.items)
+      if (item.kind === "file") onDropped(item.webkitGetAsEntry(), item.getAsFile());
   };
 }
 
 async function filesBelow(folder, prefix = "") {
   const reader = folder.createReader();
   const found = [];
-  for (let batch; (batch = await new Promise((...settle) => reader.readEntries(...settle))).length; ) {
+  for (
+    let batch;
+    (batch = await new Promise((...settle) => reader.readEntries(...settle))).length;
+  ) {
     for (const entry of batch) {
       const path = prefix + entry.name;
       if (entry.isDirectory) found.push(await filesBelow(entry, `${path}/`));

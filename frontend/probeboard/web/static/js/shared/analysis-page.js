@@ -10,9 +10,11 @@ import { Panel, empty, problem } from "./panel.js";
 
 export const runLink = (id, name) => h("a", { href: url(`/runs/${id}`) }, name);
 
-export const copyLinkButton = () => button([icon("link"), t("Copy link")], () => copy(location.href));
+export const copyLinkButton = () =>
+  button([icon("link"), t("Copy link")], () => copy(location.href));
 
-export const download = (text, path, name = "") => h("a", { href: apiUrl(path), download: name }, text);
+export const download = (text, path, name = "") =>
+  h("a", { href: apiUrl(path), download: name }, text);
 
 export function titleBar(title, actions) {
   return h(".title-bar", h("h1", title), h(".actions", actions));
@@ -28,7 +30,8 @@ export function analysisPage({ draw, title = titleOfRun, actions, downloads }) {
 
   function showTitle(analysis) {
     const json = download("JSON", context.path, `${context.path.slice(1).replace("/", "-")}.json`);
-    const files = analysis.result && menu([icon("download"), t("Download")], [downloads?.(analysis), json]);
+    const files =
+      analysis.result && menu([icon("download"), t("Download")], [downloads?.(analysis), json]);
     const more = menu(icon("more"), button(t("Delete…"), confirmDeletion), t("More"));
     fill(heading, titleBar(title(analysis), [actions?.(analysis), copyLinkButton(), files, more]));
   }
@@ -39,7 +42,11 @@ export function analysisPage({ draw, title = titleOfRun, actions, downloads }) {
       const analysis = await getTranslated(context.path);
       if (!heading.firstChild || !isActive(analysis)) showTitle(analysis);
       if (analysis.status === "cancelled") return empty(t("It was cancelled."));
-      if (analysis.result) return draw({ ...analysis, result: { ...analysis.result, headline: analysis.headline.text } });
+      if (analysis.result)
+        return draw({
+          ...analysis,
+          result: { ...analysis.result, headline: analysis.headline.text },
+        });
       if (!isActive(analysis)) return problem(analysis.error);
       fill(waiting.firstChild, jobProgress(analysis), analysis.error);
       if (!waiting.isConnected) fill(body.element, waiting);
@@ -51,16 +58,33 @@ export function analysisPage({ draw, title = titleOfRun, actions, downloads }) {
 }
 
 export function jobProgress({ status, progress: { done, total } }) {
-  const bar = h("progress", { "aria-label": t("Progress"), max: total || 1, value: total ? done : null });
+  const bar = h("progress", {
+    "aria-label": t("Progress"),
+    max: total || 1,
+    value: total ? done : null,
+  });
   return h("span.progress", badge(status), bar, total > 0 && `${count(done)} / ${count(total)}`);
 }
 
-const titleOfRun = (analysis) => [h("span.muted", `${context.analyses[context.kind].title} · `), runLink(analysis.run, analysis.run_name)];
+const titleOfRun = (analysis) => [
+  h("span.muted", `${context.analyses[context.kind].title} · `),
+  runLink(analysis.run, analysis.run_name),
+];
 
 const waitingCard = () =>
-  h(".card.empty", h("p", { role: "status" }), button(t("Cancel"), () => request("POST", `${context.path}/cancel`)));
+  h(
+    ".card.empty",
+    h("p", { role: "status" }),
+    button(t("Cancel"), () => request("POST", `${context.path}/cancel`)),
+  );
 
 function confirmDeletion() {
   const remove = () => request("DELETE", context.path).then(() => location.assign(url("/")));
-  openForm(t("Delete this analysis?"), h("p", t("Its runs and their notes stay.")), t("Delete"), remove, "danger");
+  openForm(
+    t("Delete this analysis?"),
+    h("p", t("Its runs and their notes stay.")),
+    t("Delete"),
+    remove,
+    "danger",
+  );
 }

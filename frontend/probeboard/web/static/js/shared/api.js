@@ -13,10 +13,14 @@ export class ApiError extends Error {
 export const apiUrl = (path, query) => url(`/api/v1${path}`, query);
 
 export async function request(method, path, { query, json, body, headers, signal } = {}) {
-  const content = json ? { body: JSON.stringify(json), headers: { "Content-Type": "application/json" } } : { body, headers };
-  const response = await fetch(apiUrl(path, query), { method, signal, ...content }).catch((error) => {
-    throw signal?.aborted ? error : new ApiError(t("The server cannot be reached."), 0);
-  });
+  const content = json
+    ? { body: JSON.stringify(json), headers: { "Content-Type": "application/json" } }
+    : { body, headers };
+  const response = await fetch(apiUrl(path, query), { method, signal, ...content }).catch(
+    (error) => {
+      throw signal?.aborted ? error : new ApiError(t("The server cannot be reached."), 0);
+    },
+  );
   if (response.status === 401 && path !== "/session") {
     location.assign(url("/sign-in", { next: location.pathname + location.search }));
   }

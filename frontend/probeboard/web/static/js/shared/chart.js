@@ -3,7 +3,12 @@
 import { url } from "./context.js";
 import { fill, h } from "./dom.js";
 
-const CONFIG = { displayModeBar: false, doubleClick: false, showTips: false, showAxisDragHandles: false };
+const CONFIG = {
+  displayModeBar: false,
+  doubleClick: false,
+  showTips: false,
+  showAxisDragHandles: false,
+};
 
 const probe = document.body.appendChild(h("span", { hidden: true }));
 const shown = new Set();
@@ -12,7 +17,13 @@ let library;
 function loadPlotly() {
   library ??= new Promise((resolve, reject) => {
     const onerror = () => reject(new Error("Plotly could not be loaded."));
-    document.head.append(h("script", { src: url("/static/plotly.min.js"), onload: () => resolve(window.Plotly), onerror }));
+    document.head.append(
+      h("script", {
+        src: url("/static/plotly.min.js"),
+        onload: () => resolve(window.Plotly),
+        onerror,
+      }),
+    );
   });
   return library;
 }
@@ -20,7 +31,10 @@ function loadPlotly() {
 /** A colour token of tokens.css, as Plotly needs it. */
 export function colour(name, opacity = 1) {
   probe.style.color = `var(--${name})`;
-  return `rgba(${getComputedStyle(probe).color.match(/[\d.]+/g).slice(0, 3).join(", ")}, ${opacity})`;
+  return `rgba(${getComputedStyle(probe)
+    .color.match(/[\d.]+/g)
+    .slice(0, 3)
+    .join(", ")}, ${opacity})`;
 }
 
 addEventListener("themechange", () => shown.forEach((chart) => chart.redraw()));
@@ -60,14 +74,23 @@ export class Chart {
       width,
       height,
       margin: { l: 58, r: 18, t: 10, b: 26, pad: 4 },
-      font: { family: getComputedStyle(document.body).fontFamily, size: 11, color: colour("muted") },
+      font: {
+        family: getComputedStyle(document.body).fontFamily,
+        size: 11,
+        color: colour("muted"),
+      },
       paper_bgcolor: "transparent",
       plot_bgcolor: "transparent",
       showlegend: false,
       hovermode: "closest",
       dragmode: this.#handlers.onZoom ? "zoom" : false,
     };
-    plotly.react(this.#plot, data.map((trace) => ({ hoverinfo: "none", ...trace })), { ...frame, ...layout }, CONFIG);
+    plotly.react(
+      this.#plot,
+      data.map((trace) => ({ hoverinfo: "none", ...trace })),
+      { ...frame, ...layout },
+      CONFIG,
+    );
     if (!shown.has(this)) this.#listen();
     shown.add(this);
   }
@@ -75,9 +98,14 @@ export class Chart {
   #listen() {
     const { describe, onClick, onZoom } = this.#handlers;
     this.#plot.on("plotly_click", ({ points }) => onClick?.(points[0]));
-    this.#plot.on("plotly_hover", ({ points, event }) => describe && this.#showTip(describe(points[0]), event));
+    this.#plot.on(
+      "plotly_hover",
+      ({ points, event }) => describe && this.#showTip(describe(points[0]), event),
+    );
     this.#plot.on("plotly_unhover", () => (this.#tip.hidden = true));
-    this.#plot.on("plotly_relayout", () => onZoom?.({ x: this.#plot.layout.xaxis.range, y: this.#plot.layout.yaxis.range }));
+    this.#plot.on("plotly_relayout", () =>
+      onZoom?.({ x: this.#plot.layout.xaxis.range, y: this.#plot.layout.yaxis.range }),
+    );
   }
 
   /** Ours rather than Plotly's, which would read names from a dump as markup. */
@@ -90,14 +118,26 @@ export class Chart {
 }
 
 /** Text for a label, in which Plotly would otherwise obey tags. */
-export const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+export const plain = (text) =>
+  text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
 /** An axis in the page's colours. */
-export const axis = (options = {}) => ({ gridcolor: colour("faint-line"), zeroline: false, exponentformat: "e", ...options });
+export const axis = (options = {}) => ({
+  gridcolor: colour("faint-line"),
+  zeroline: false,
+  exponentformat: "e",
+  ...options,
+});
 
 /** An axis of steps, ranks or indices, which has no tick between two of them. */
 export const countingAxis = (first, last, options = {}) =>
-  axis({ showgrid: false, tickformat: ",d", range: [first - 0.5, last + 0.5], ...(last - first < 8 && { dtick: 1 }), ...options });
+  axis({
+    showgrid: false,
+    tickformat: ",d",
+    range: [first - 0.5, last + 0.5],
+    ...(last - first < 8 && { dtick: 1 }),
+    ...options,
+  });
 
 /** The powers of ten that the sizes span. A few tiny ones would waste the scale, so they are left out. */
 export function decades(values) {
@@ -114,4 +154,7 @@ export const tip = (title, ...pairs) => [
 
 /** `entries` are pairs of a swatch's class and its meaning. */
 export const legend = (entries) =>
-  h(".legend", entries.filter(Boolean).map(([style, text]) => h("span", h(`i.swatch.${style}`), text)));
+  h(
+    ".legend",
+    entries.filter(Boolean).map(([style, text]) => h("span", h(`i.swatch.${style}`), text)),
+  );

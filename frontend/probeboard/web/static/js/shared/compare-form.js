@@ -8,11 +8,17 @@ import { chip } from "./labels.js";
 
 /** `given` may hold any part of the request. */
 export async function openCompareForm(given = {}) {
-  const runs = (await everyItem("/runs")).filter(({ status }) => !["failed", "cancelled"].includes(status));
-  const target = runs.find(({ id }) => id === given.target) ?? runs.find(({ pinned }) => !pinned) ?? runs[0];
+  const runs = (await everyItem("/runs")).filter(
+    ({ status }) => !["failed", "cancelled"].includes(status),
+  );
+  const target =
+    runs.find(({ id }) => id === given.target) ?? runs.find(({ pinned }) => !pinned) ?? runs[0];
   const others = runs.filter((run) => run !== target);
   const neighbours = others.filter(({ project }) => project === target.project);
-  const golden = neighbours.find(({ pinned }) => pinned) ?? neighbours.find(({ id }) => id < target.id) ?? others[0];
+  const golden =
+    neighbours.find(({ pinned }) => pinned) ??
+    neighbours.find(({ id }) => id < target.id) ??
+    others[0];
 
   const options = runs.map(({ id, name }) => [id, `${name} (#${id})`]);
   const choices = {
@@ -25,13 +31,29 @@ export async function openCompareForm(given = {}) {
   const content = [
     field(t("Target"), choices.target, t("The run under suspicion.")),
     field(t("Golden"), choices.golden, t("The run that you trust.")),
-    field(t("Baseline"), choices.baseline, t("A good run at the target's precision. It sets each tensor's tolerance.")),
-    filesField(t("Mapping files"), t("Needed only where calls are paired wrongly. msprobe's files are read too."), mappings, true),
+    field(
+      t("Baseline"),
+      choices.baseline,
+      t("A good run at the target's precision. It sets each tensor's tolerance."),
+    ),
+    filesField(
+      t("Mapping files"),
+      t("Needed only where calls are paired wrongly. msprobe's files are read too."),
+      mappings,
+      true,
+    ),
     filesField(t("Rules file"), t("Your own tolerances, and what to ignore."), rules, false),
   ];
   openForm(t("Compare runs"), content, t("Compare"), () => {
-    const ids = Object.entries(choices).map(([role, { value }]) => [role, value ? Number(value) : null]);
-    return startAndOpen("comparisons", { ...Object.fromEntries(ids), mappings, rules: rules[0] ?? null });
+    const ids = Object.entries(choices).map(([role, { value }]) => [
+      role,
+      value ? Number(value) : null,
+    ]);
+    return startAndOpen("comparisons", {
+      ...Object.fromEntries(ids),
+      mappings,
+      rules: rules[0] ?? null,
+    });
   });
 }
 
@@ -40,21 +62,37 @@ function filesField(title, hint, files, multiple) {
   const list = h(".actions");
   const remove = (place) => files.splice(place, 1) && draw();
   const draw = () =>
-    fill(list, files.map(({ label }, place) => chip(label, iconButton("close", t("Remove {name}", { name: label }), () => remove(place)))));
+    fill(
+      list,
+      files.map(({ label }, place) =>
+        chip(
+          label,
+          iconButton("close", t("Remove {name}", { name: label }), () => remove(place)),
+        ),
+      ),
+    );
   const onchange = async ({ target: input }) => {
     if (!multiple) files.length = 0;
-    for (const file of input.files) files.push({ label: file.name, text: decode(await file.arrayBuffer()) });
+    for (const file of input.files)
+      files.push({ label: file.name, text: decode(await file.arrayBuffer()) });
     input.value = "";
     draw();
   };
   draw();
   const input = h("input.offscreen", { type: "file", multiple, onchange, "aria-label": title });
-  return h(".field", h("span", title), h(".spread", h("label.button", t("Choose…"), input), list), h("small", hint));
+  return h(
+    ".field",
+    h("span", title),
+    h(".spread", h("label.button", t("Choose…"), input), list),
+    h("small", hint),
+  );
 }
 
 /** Windows saves text as UTF-16 with a mark, or in China as GBK. */
 function decode(bytes) {
-  const marked = { "255,254": "utf-16le", "254,255": "utf-16be" }[new Uint8Array(bytes.slice(0, 2)).join()];
+  const marked = { "255,254": "utf-16le", "254,255": "utf-16be" }[
+    new Uint8Array(bytes.slice(0, 2)).join()
+  ];
   try {
     return new TextDecoder(marked ?? "utf-8", { fatal: true }).decode(bytes);
   } catch {

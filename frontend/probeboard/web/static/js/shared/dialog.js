@@ -4,8 +4,17 @@ import { t } from "./context.js";
 import { button, h, iconButton } from "./dom.js";
 
 export function openDialog(title, content, style = "") {
-  const header = h("header", h("h2", title), iconButton("close", t("Close"), () => dialog.close()));
-  const dialog = h(`dialog.${style}`, { "aria-label": header.firstChild.textContent }, header, content);
+  const header = h(
+    "header",
+    h("h2", title),
+    iconButton("close", t("Close"), () => dialog.close()),
+  );
+  const dialog = h(
+    `dialog.${style}`,
+    { "aria-label": header.firstChild.textContent },
+    header,
+    content,
+  );
   dialog.addEventListener("close", () => dialog.remove());
   document.body.append(dialog);
   dialog.showModal();
@@ -28,6 +37,9 @@ export function openForm(title, content, action, submit, style = "primary") {
     }
   };
   const cancel = button(t("Cancel"), () => dialog.close());
-  const dialog = openDialog(title, h("form", { onsubmit }, content, failure, h("footer", cancel, confirm)));
+  const dialog = openDialog(
+    title,
+    h("form", { onsubmit }, content, failure, h("footer", cancel, confirm)),
+  );
   dialog.querySelector("form :is(input, select, button)").focus();
 }

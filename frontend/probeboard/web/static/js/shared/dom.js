@@ -38,7 +38,9 @@ export function fill(element, ...children) {
 }
 
 export function icon(name) {
-  const [svg, path] = ["svg", "path"].map((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag));
+  const [svg, path] = ["svg", "path"].map((tag) =>
+    document.createElementNS("http://www.w3.org/2000/svg", tag),
+  );
   svg.setAttribute("viewBox", "0 0 16 16");
   svg.setAttribute("aria-hidden", "true");
   svg.classList.add("icon");
@@ -49,7 +51,8 @@ export function icon(name) {
 
 export const muted = (...text) => h("span.muted", ...text);
 
-export const button = (content, onclick, style = "") => h(`button.${style}`, { type: "button", onclick }, content);
+export const button = (content, onclick, style = "") =>
+  h(`button.${style}`, { type: "button", onclick }, content);
 
 export const iconButton = (name, label, onclick) =>
   h("button.square", { type: "button", title: label, "aria-label": label, onclick }, icon(name));
@@ -57,24 +60,42 @@ export const iconButton = (name, label, onclick) =>
 export const card = (title, actions, ...content) =>
   h("section.card", h("header", h("h2", title), h(".actions", actions)), content);
 
-export const field = (label, control, hint) => h("label.field", h("span", label), control, hint && h("small", hint));
+export const field = (label, control, hint) =>
+  h("label.field", h("span", label), control, hint && h("small", hint));
 
 /** `options` are pairs of a value and its text. */
 export function select(label, options, value, onChoose) {
-  const items = options.map(([key, text]) => h("option", { value: key, selected: `${key}` === `${value ?? ""}` }, text));
-  return h("select", { "aria-label": label, title: label, onchange: ({ target }) => onChoose?.(target.value) }, items);
+  const items = options.map(([key, text]) =>
+    h("option", { value: key, selected: `${key}` === `${value ?? ""}` }, text),
+  );
+  return h(
+    "select",
+    { "aria-label": label, title: label, onchange: ({ target }) => onChoose?.(target.value) },
+    items,
+  );
 }
 
 /** A heading that ends in `#` is that of a column of numbers. */
 export function table(headings, rows) {
   const style = (column) => (headings[column].endsWith("#") ? "number" : "");
-  const head = headings.map((text, column) => h(`th.${style(column)}`, { scope: "col" }, text.replace(/#$/, "")));
-  const body = rows.map((cells) => h("tr", cells.map((cell, column) => h(`td.${style(column)}`, cell))));
+  const head = headings.map((text, column) =>
+    h(`th.${style(column)}`, { scope: "col" }, text.replace(/#$/, "")),
+  );
+  const body = rows.map((cells) =>
+    h(
+      "tr",
+      cells.map((cell, column) => h(`td.${style(column)}`, cell)),
+    ),
+  );
   return h("table", h("thead", h("tr", head)), h("tbody", body));
 }
 
 export function menu(summary, items, label) {
-  const element = h("details.menu", h("summary.button", { "aria-label": label, title: label }, summary), h(".items", items));
+  const element = h(
+    "details.menu",
+    h("summary.button", { "aria-label": label, title: label }, summary),
+    h(".items", items),
+  );
   const close = () => {
     element.open = false;
     element.firstChild.focus();
@@ -86,7 +107,11 @@ export function menu(summary, items, label) {
 
 export function toast(message, style = "") {
   const dismiss = () => element.remove();
-  const element = h(`.toast.${style}`, h("span", message), style && iconButton("close", t("Close"), dismiss));
+  const element = h(
+    `.toast.${style}`,
+    h("span", message),
+    style && iconButton("close", t("Close"), dismiss),
+  );
   document.getElementById("toasts").append(element);
   if (!style) setTimeout(dismiss, 2500);
 }
@@ -104,7 +129,12 @@ export async function copy(text) {
   toast(t("Copied"));
 }
 
-export const snippet = (code) => h(".snippet", h("pre", code), iconButton("copy", t("Copy"), () => copy(code)));
+export const snippet = (code) =>
+  h(
+    ".snippet",
+    h("pre", code),
+    iconButton("copy", t("Copy"), () => copy(code)),
+  );
 
 export function debounced(action, milliseconds = 200) {
   let timer;

@@ -32,7 +32,13 @@ export function bytes(size) {
 }
 
 export const time = (iso) =>
-  new Date(iso).toLocaleString(context.language, { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hour12: false });
+  new Date(iso).toLocaleString(context.language, {
+    month: "short",
+    day: "numeric",
+    hour: "2-digit",
+    minute: "2-digit",
+    hour12: false,
+  });
 
 export function figure(value, format = number) {
   return h(`span.figure.${isNonfinite(value) ? "nonfinite" : ""}`, { title: value }, format(value));
@@ -41,9 +47,13 @@ export function figure(value, format = number) {
 /** An error, marked where it was not measured on the tensors themselves. */
 export function errorFigure({ error, evidence }) {
   if (error === null) return figure(error);
-  if (evidence === "checksum") return h("span", { title: t("From checksums") }, error ? t("differs") : "0");
+  if (evidence === "checksum")
+    return h("span", { title: t("From checksums") }, error ? t("differs") : "0");
   const [sign, meaning] =
-    { sketch: ["≈", t("estimated from sketches")], statistics: ["≳", t("a lower estimate, from statistics")] }[evidence] ?? [];
+    {
+      sketch: ["≈", t("estimated from sketches")],
+      statistics: ["≳", t("a lower estimate, from statistics")],
+    }[evidence] ?? [];
   if (!sign || !error || isNonfinite(error)) return figure(error, percent);
   return h("span.figure", { title: `${error}: ${meaning}` }, h("span.muted", sign), percent(error));
 }

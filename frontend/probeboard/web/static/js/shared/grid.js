@@ -24,7 +24,12 @@ export class Grid {
   constructor(label, onSelect) {
     this.#onSelect = onSelect;
     const handlers = { onscroll: () => this.redraw(), onkeydown: (event) => this.#press(event) };
-    this.element = h(".grid", { tabIndex: 0, "aria-label": label, ...handlers }, this.#head, this.#body);
+    this.element = h(
+      ".grid",
+      { tabIndex: 0, "aria-label": label, ...handlers },
+      this.#head,
+      this.#body,
+    );
     new ResizeObserver(() => this.select(this.#selected)).observe(this.element);
   }
 
@@ -44,7 +49,10 @@ export class Grid {
 
   /** The query for the lines in sight. */
   get inSight() {
-    return { offset: Math.max(0, Math.floor(this.element.scrollTop / LINE) - FETCHED / 4), limit: FETCHED };
+    return {
+      offset: Math.max(0, Math.floor(this.element.scrollTop / LINE) - FETCHED / 4),
+      limit: FETCHED,
+    };
   }
 
   /** Marks an item and scrolls to it. False if it is not among the lines that were fetched. */
@@ -58,13 +66,20 @@ export class Grid {
   redraw() {
     if (!this.#view) return;
     const first = Math.max(0, Math.floor(this.element.scrollTop / LINE) - MARGIN);
-    const end = Math.min(this.#total, first + Math.ceil(this.element.clientHeight / LINE) + 2 * MARGIN);
+    const end = Math.min(
+      this.#total,
+      first + Math.ceil(this.element.clientHeight / LINE) + 2 * MARGIN,
+    );
     const wanted = Array.from({ length: Math.max(0, end - first) }, (_, offset) => first + offset);
-    fill(this.#body, wanted.filter((line) => this.#lines.has(line)).map((line) => this.#row(line)));
+    fill(
+      this.#body,
+      wanted.filter((line) => this.#lines.has(line)).map((line) => this.#row(line)),
+    );
     const active = this.#body.querySelector("[aria-selected=true]");
     if (active) this.element.setAttribute("aria-activedescendant", active.id);
     else this.element.removeAttribute("aria-activedescendant");
-    if (wanted.some((line) => !this.#lines.has(line))) this.#fetch(this.inSight.offset).then((isNew) => isNew && this.redraw());
+    if (wanted.some((line) => !this.#lines.has(line)))
+      this.#fetch(this.inSight.offset).then((isNew) => isNew && this.redraw());
   }
 
   async #fetch(offset) {
@@ -99,7 +114,13 @@ export class Grid {
       style: { top: `${line * LINE}px` },
       onclick: () => this.#onSelect(item.index),
     };
-    return h(".line", properties, columns.map(({ cell, isNumber }) => h(`.${isNumber ? "number" : ""}`, { role: "gridcell" }, cell(item))));
+    return h(
+      ".line",
+      properties,
+      columns.map(({ cell, isNumber }) =>
+        h(`.${isNumber ? "number" : ""}`, { role: "gridcell" }, cell(item)),
+      ),
+    );
   }
 
   #selectedLine() {
@@ -119,7 +140,14 @@ export class Grid {
     const line = this.#selectedLine() ?? -1;
     const item = this.#lines.get(line);
     const page = Math.floor(this.element.clientHeight / LINE) - 2;
-    const moves = { ArrowDown: line + 1, ArrowUp: line - 1, PageDown: line + page, PageUp: line - page, Home: 0, End: this.#total };
+    const moves = {
+      ArrowDown: line + 1,
+      ArrowUp: line - 1,
+      PageDown: line + page,
+      PageUp: line - page,
+      Home: 0,
+      End: this.#total,
+    };
     if (event.key in moves) {
       event.preventDefault();
       const next = Math.max(0, Math.min(moves[event.key], this.#total - 1));

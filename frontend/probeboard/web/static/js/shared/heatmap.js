@@ -15,29 +15,55 @@ const LABEL = { length: 42, characterWidth: 6.7 };
  * the lines in a cell. The scale reaches at least `ceiling`, so that small errors look small.
  * `onBrush(rows, columns)` is given the first and last of each that the user dragged out.
  */
-export function heatmap({ title, rows, columns, values, rowHeight = 18, ceiling = 0, format = number, names = {}, describe, text, onClick, onBrush }) {
+export function heatmap({
+  title,
+  rows,
+  columns,
+  values,
+  rowHeight = 18,
+  ceiling = 0,
+  format = number,
+  names = {},
+  describe,
+  text,
+  onClick,
+  onBrush,
+}) {
   const { least, most = 0 } = decades(values.flat());
   const highest = Math.max(most, Math.log10(ceiling));
   const lowest = Math.max(highest - MAX_DECADES, Math.min(highest - 1, least ?? 0));
-  const offScale = (value) => (isNonfinite(value) ? (value === "NaN" ? 2 : 1) : value === 0 ? 0 : null);
+  const offScale = (value) =>
+    isNonfinite(value) ? (value === "NaN" ? 2 : 1) : value === 0 ? 0 : null;
   const onScale = (value) => (value && !isNonfinite(value) ? Math.log10(Math.abs(value)) : null);
   const hasRoom = columns.length <= 40 && rowHeight >= 12;
-  const words = (value, row, column) => [text?.(row, column) ?? (hasRoom && isNonfinite(value) ? (value === "NaN" ? "N" : "∞") : "")].flat().join("<br>");
+  const words = (value, row, column) =>
+    [text?.(row, column) ?? (hasRoom && isNonfinite(value) ? (value === "NaN" ? "N" : "∞") : "")]
+      .flat()
+      .join("<br>");
 
   const trace = (level, tokens, zmin, zmax) => ({
-    type: "heatmap", zmin, zmax, showscale: false, hoverongaps: false,
+    type: "heatmap",
+    zmin,
+    zmax,
+    showscale: false,
+    hoverongaps: false,
     z: values.map((line) => line.map(level)),
     colorscale: tokens.map((token, place) => [place / (tokens.length - 1), colour(token)]),
     // With neither, Plotly sets a style attribute that our policy refuses. The style sheet undoes the smoothing.
     ...(columns.length <= 64 && rowHeight >= 10 ? { xgap: 1, ygap: 1 } : { zsmooth: "fast" }),
     ...(rowHeight >= 12 && {
-      text: values.map((line, row) => line.map((value, column) => (level(value) === null ? "" : words(value, row, column)))),
+      text: values.map((line, row) =>
+        line.map((value, column) => (level(value) === null ? "" : words(value, row, column))),
+      ),
       texttemplate: "%{text}",
       textfont: { size: 10 },
     }),
   });
-  const labels = rows.map((name) => (name.length > LABEL.length ? `…${name.slice(1 - LABEL.length)}` : name));
-  const left = 16 + LABEL.characterWidth * Math.max(...labels.map((name) => name.length)) + (names.y ? 22 : 0);
+  const labels = rows.map((name) =>
+    name.length > LABEL.length ? `…${name.slice(1 - LABEL.length)}` : name,
+  );
+  const left =
+    16 + LABEL.characterWidth * Math.max(...labels.map((name) => name.length)) + (names.y ? 22 : 0);
   const margin = { l: left, r: 8, t: names.x ? 42 : 22, b: 4, pad: 3 };
   const handlers = {
     describe: ({ x, y }) => describe(y, x),
@@ -48,11 +74,27 @@ export function heatmap({ title, rows, columns, values, rowHeight = 18, ceiling 
   chart.draw(() => {
     const columnWidth = (chart.element.clientWidth - left) / columns.length;
     const tickfont = { family: getComputedStyle(document.body).getPropertyValue("--mono") };
-    const xaxis = labelledAxis(columns, names.x, (10 + LABEL.characterWidth * columns.at(-1).length) / columnWidth, { side: "top", tickangle: 0 });
-    const yaxis = labelledAxis(labels, names.y, 14 / rowHeight, { range: [rows.length - 0.5, -0.5], tickfont });
-    return { data: [trace(onScale, RAMP, lowest, highest), trace(offScale, OFF_SCALE, 0, 2)], layout: { margin, xaxis, yaxis } };
+    const xaxis = labelledAxis(
+      columns,
+      names.x,
+      (10 + LABEL.characterWidth * columns.at(-1).length) / columnWidth,
+      { side: "top", tickangle: 0 },
+    );
+    const yaxis = labelledAxis(labels, names.y, 14 / rowHeight, {
+      range: [rows.length - 0.5, -0.5],
+      tickfont,
+    });
+    return {
+      data: [trace(onScale, RAMP, lowest, highest), trace(offScale, OFF_SCALE, 0, 2)],
+      layout: { margin, xaxis, yaxis },
+    };
   });
-  const key = legend([["nan", "NaN"], ["inf", "Inf"], ["zero", "0"], values.flat().includes(null) && ["none", t("no data")]]);
+  const key = legend([
+    ["nan", "NaN"],
+    ["inf", "Inf"],
+    ["zero", "0"],
+    values.flat().includes(null) && ["none", t("no data")],
+  ]);
   key.prepend(h("span", format(10 ** lowest), h("i.ramp"), format(10 ** highest)));
   return h(".heatmap", key, chart.element);
 }
@@ -62,7 +104,16 @@ function labelledAxis(labels, name, room, options) {
   const tickvals = [...labels.keys()].filter((place) => place % Math.ceil(room) === 0);
   const ticktext = tickvals.map((place) => plain(labels[place]));
   const title = { text: name, standoff: 6, font: { size: 11 } };
-  return axis({ showgrid: false, ticks: "", tickvals, ticktext, title, range: [-0.5, labels.length - 0.5], ...options });
+  return axis({
+    showgrid: false,
+    ticks: "",
+    tickvals,
+    ticktext,
+    title,
+    range: [-0.5, labels.length - 0.5],
+    ...options,
+  });
 }
 
-const cellsIn = (range, total) => range.map((edge) => Math.max(0, Math.min(Math.round(edge), total - 1))).sort((a, b) => a - b);
+const cellsIn = (range, total) =>
+  range.map((edge) => Math.max(0, Math.min(Math.round(edge), total - 1))).sort((a, b) => a - b);

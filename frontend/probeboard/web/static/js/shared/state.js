@@ -12,7 +12,11 @@ export function update(changes, { push = false } = {}) {
     if (value === null || value === undefined || value === "" || value === false) query.delete(key);
     else query.set(key, value);
   }
-  history[push ? "pushState" : "replaceState"](null, "", `${location.pathname}${query.size ? `?${query}` : ""}`);
+  history[push ? "pushState" : "replaceState"](
+    null,
+    "",
+    `${location.pathname}${query.size ? `?${query}` : ""}`,
+  );
   read();
 }
 

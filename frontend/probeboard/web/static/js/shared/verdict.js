@@ -23,30 +23,63 @@ export function verdictCard(result, { onSelect, actions, aside } = {}) {
     more && h("details.folded", h("summary", more), h("ol.suspects", items.slice(SHOWN))),
     warningList(warnings, verdict === "inconclusive"),
   );
-  element.highlight = (isCurrent) => items.forEach((item, rank) => item.classList.toggle("current", isCurrent(suspects[rank])));
-  element.redrawActions = () => items.forEach((item, rank) => fill(item.lastChild, actions?.(suspects[rank])));
+  element.highlight = (isCurrent) =>
+    items.forEach((item, rank) => item.classList.toggle("current", isCurrent(suspects[rank])));
+  element.redrawActions = () =>
+    items.forEach((item, rank) => fill(item.lastChild, actions?.(suspects[rank])));
   return element;
 }
 
 export function warningList(warnings, open = false) {
   const summary = h("summary", t("Warnings ({count})", { count: warnings.length }));
-  return warnings.length > 0 && h("details.folded.warnings", { open }, summary, h("ul", warnings.map((text) => h("li", text))));
+  return (
+    warnings.length > 0 &&
+    h(
+      "details.folded.warnings",
+      { open },
+      summary,
+      h(
+        "ul",
+        warnings.map((text) => h("li", text)),
+      ),
+    )
+  );
 }
 
 function suspectItem(suspect, rank, onSelect, actions) {
   const { source, next_step: next, consequences } = suspect;
   const name = moduleName(suspect);
-  const confidence = { high: t("high confidence"), medium: t("medium confidence"), low: t("low confidence") }[suspect.confidence];
-  const facts = [name !== suspect.call && suspect.call, label(suspect.phase), place(suspect), confidence];
-  if (consequences) facts.push(t("{count} later values follow from it", { count: count(consequences) }));
+  const confidence = {
+    high: t("high confidence"),
+    medium: t("medium confidence"),
+    low: t("low confidence"),
+  }[suspect.confidence];
+  const facts = [
+    name !== suspect.call && suspect.call,
+    label(suspect.phase),
+    place(suspect),
+    confidence,
+  ];
+  if (consequences)
+    facts.push(t("{count} later values follow from it", { count: count(consequences) }));
   return h(
     "li",
     h("span.ordinal", rank + 1),
     h(
       ".about",
-      h("p.title", onSelect ? button(name, () => onSelect(suspect), "link.name") : h("code.name", name), chip(label(suspect.kind)), muted(facts.filter(Boolean).join(" · "))),
+      h(
+        "p.title",
+        onSelect ? button(name, () => onSelect(suspect), "link.name") : h("code.name", name),
+        chip(label(suspect.kind)),
+        muted(facts.filter(Boolean).join(" · ")),
+      ),
       h("p.reason", suspect.reason),
-      source && h("p.source", h("span", { title: source.path }, `${source.file}:${source.line}`), h("code", source.code)),
+      source &&
+        h(
+          "p.source",
+          h("span", { title: source.path }, `${source.file}:${source.line}`),
+          h("code", source.code),
+        ),
       next && h("p.next", muted(t("Next:")), " ", next.text),
     ),
     h(".actions", actions?.(suspect)),
