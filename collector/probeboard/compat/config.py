@@ -110,7 +110,7 @@ class Config:
         """Raises OptionError, naming the file, the key and what it may be."""
         path = None if file is None else Path(file).absolute()
         try:
-            given = [*_read(path).items(), *overrides.items()]
+            given = [*read_object(path).items(), *overrides.items()]
             values = {**_DEFAULTS, **{key: value for key, value in given if value is not None}}
             _check_keys("", values, _COMMON)
             config = cls(path, values)
@@ -152,7 +152,7 @@ class Config:
         if "dump_enable" not in self.values:
             return True
         try:
-            return _read(self.file).get("dump_enable") is not False
+            return read_object(self.file).get("dump_enable") is not False
         except OptionError:  # it is being edited
             return False
 
@@ -189,7 +189,7 @@ class Config:
         return sys.maxsize if count == -1 else count
 
 
-def _read(file: Path | None) -> dict[str, Any]:
+def read_object(file: Path | None) -> dict[str, Any]:
     if file is None:
         return {}
     try:
