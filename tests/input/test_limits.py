@@ -55,6 +55,12 @@ def vast_tensor(folder):
     return folder / "a.npy", "a.npy"
 
 
+def vast_memo(folder):
+    with zipfile.ZipFile(folder / "a.pt", "w") as archive:
+        archive.writestr("a/data.pkl", b"\x80\x02Nr" + struct.pack("<I", 50_000_000) + b".")
+    return folder / "a.pt", "numbers an object 50000000"
+
+
 def capture_bomb(folder):
     packed = zlib.compress(b'{"calls":[' + b"[]," * 30_000_000 + b"[]]}", 6)
     frame = struct.pack("<4sIII", capture.HEAD, len(packed), 0, zlib.crc32(packed))
@@ -62,7 +68,9 @@ def capture_bomb(folder):
     return folder, capture.CALLS_FILE
 
 
-@pytest.mark.parametrize("make", [zip_bomb, endless_record, deep_record, vast_tensor, capture_bomb])
+@pytest.mark.parametrize(
+    "make", [zip_bomb, endless_record, deep_record, vast_tensor, vast_memo, capture_bomb]
+)
 def test_it_is_refused_and_named(make, tmp_path):
     path, message = make(tmp_path)
     outcome = subprocess.run(

@@ -1,6 +1,7 @@
 """Reads torch's pickles. Every name resolves to an inert stand-in here; nothing is imported."""
 
 import pickle
+import pickletools
 import re
 from collections import OrderedDict
 from collections.abc import Callable
@@ -27,6 +28,7 @@ _HOSTILE = re.compile(
     r"(os|posix|nt|subprocess|shutil|socket|runpy|pty|importlib)\..*"
     r"|(builtins|__builtin__|io|_io)\.(eval|exec|compile|open|__import__)"
 )
+_MEMO_SLACK = 256
 _MALFORMED = (
     pickle.UnpicklingError, AttributeError, EOFError, LookupError, MemoryError, OverflowError,
     RecursionError, TypeError,
@@ -115,14 +117,28 @@ _STAND_INS: dict[str, Callable[..., object]] = {
 }
 
 
+def _check_memo(file: IO[bytes]) -> None:
+    """The unpickler makes room up to any index that it is given, so five bytes can ask 64 GB."""
+    start = file.tell()
+    try:
+        for count, (opcode, index, _) in enumerate(pickletools.genops(file)):
+            if opcode.name in ("LONG_BINPUT", "PUT") and int(index or 0) > count + _MEMO_SLACK:
+                raise ValueError(f"it numbers an object {index}")
+    except ValueError as error:
+        raise pickle.UnpicklingError(error) from None
+    file.seek(start)
+
+
 class TorchUnpickler(pickle.Unpickler):
     def __init__(self, file: IO[bytes]) -> None:
         super().__init__(file, encoding="latin-1")
+        self._file = file
         self.storage_dtypes: dict[str, str] = {}
 
     def read(self) -> object:
         """Raises ValueError for a pickle that is damaged or hostile."""
         try:
+            _check_memo(self._file)
             return self.load()
         except _MALFORMED as error:
             raise ValueError(f"its pickle is cut off or damaged ({error})") from None
