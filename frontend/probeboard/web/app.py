@@ -1,9 +1,8 @@
 """Adds the pages and their assets to the API."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import FastAPI, Response
-from fastapi.responses import FileResponse
+from fastapi import FastAPI, Header, Response
 from fastapi.staticfiles import StaticFiles
 from starlette.middleware.gzip import GZipMiddleware
 
@@ -25,8 +24,12 @@ def create_app(settings: Settings, store: Store) -> FastAPI:
     return app
 
 
-def _plotly() -> FileResponse:
-    return FileResponse(plotly_bundle.path(), headers={"Cache-Control": "max-age=86400"})
+def _plotly(accept_encoding: Annotated[str, Header()] = "") -> Response:
+    is_gzipped = "gzip" in accept_encoding
+    content = plotly_bundle.compressed() if is_gzipped else plotly_bundle.script()
+    headers = {"Cache-Control": "max-age=86400", "Vary": "Accept-Encoding"}
+    headers |= {"Content-Encoding": "gzip"} if is_gzipped else {}
+    return Response(content, headers=headers, media_type="text/javascript")
 
 
 class _Assets(StaticFiles):

@@ -1,5 +1,6 @@
 """The plotly package's own script, so that charts need no other host and no build step."""
 
+import gzip
 import re
 from functools import cache
 from importlib.util import find_spec
@@ -9,11 +10,17 @@ from pathlib import Path
 STYLE_HASH = "sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU="
 
 
-def path() -> Path:
+def script() -> bytes:
     """Found without the second that importing the package takes."""
     package = find_spec("plotly")
     assert package and package.origin
-    return Path(package.origin).parent / "package_data" / "plotly.min.js"
+    return (Path(package.origin).parent / "package_data" / "plotly.min.js").read_bytes()
+
+
+@cache
+def compressed() -> bytes:
+    """Once, and off the event loop, which 5 MB would hold up for every new browser."""
+    return gzip.compress(script(), 1)
 
 
 @cache
@@ -22,5 +29,5 @@ def map_style_ids() -> list[str]:
 
     We draw no maps, and our Content-Security-Policy would refuse those styles with an error.
     """
-    found = re.findall(rb'getElementById\("([0-9a-f]{64})"\)', path().read_bytes())
+    found = re.findall(rb'getElementById\("([0-9a-f]{64})"\)', script())
     return [name.decode() for name in found]

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import repeat
+from operator import contains
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -46,7 +48,7 @@ class NodeFilter:
             is_alone = has_status(outline.sidedness, self.statuses) & (outline.sidedness > 0)
             found &= has_status(outline.status, self.statuses) | is_alone
         if needle := (self.search or "").lower():
-            found &= np.array([needle in text for text in outline.searchable], bool)
+            found &= np.fromiter(map(contains, outline.searchable, repeat(needle)), bool)
         if self.after is not None:
             found[: self.after + 1] = False
         if self.before is not None:

@@ -30,7 +30,11 @@ export class Grid {
       this.#head,
       this.#body,
     );
-    new ResizeObserver(() => this.select(this.#selected)).observe(this.element);
+    const onResize = () => {
+      this.#jump();
+      this.redraw();
+    };
+    new ResizeObserver(onResize).observe(this.element);
   }
 
   /**
@@ -58,7 +62,7 @@ export class Grid {
   /** Marks an item and scrolls to it. False if it is not among the lines that were fetched. */
   select(index, { scroll = true } = {}) {
     this.#selected = index;
-    if (scroll) this.#centre();
+    if (scroll) this.#keepInSight();
     this.redraw();
     return this.#selectedLine() !== undefined;
   }
@@ -127,12 +131,17 @@ export class Grid {
     for (const [line, item] of this.#lines) if (item.index === this.#selected) return line;
   }
 
-  #centre() {
+  #jump() {
+    const line = this.#selectedLine();
+    if (line !== undefined) this.element.scrollTop = (line - MARGIN_ABOVE) * LINE;
+  }
+
+  #keepInSight() {
     const { scrollTop, clientHeight } = this.element;
     const top = this.#selectedLine() * LINE;
     const bottom = top + LINE + this.#head.offsetHeight;
     const beyond = Math.max(scrollTop - top, bottom - scrollTop - clientHeight);
-    if (beyond > 2 * LINE) this.element.scrollTop = top - MARGIN_ABOVE * LINE;
+    if (beyond > 2 * LINE) this.#jump();
     else if (beyond > 0) this.element.scrollTop = top < scrollTop ? top : bottom - clientHeight;
   }
 
