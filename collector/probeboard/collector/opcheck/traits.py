@@ -1,0 +1,174 @@
+"""What is known about particular operators. Any other gets the general rule."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+
+from probeboard.collector.opcheck.case import Case, Results
+from probeboard.collector.opcheck.operators import Arguments
+
+
+def _stems(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# They move, choose or convert values, so nothing but the right rounding will do.
+EXACT = _stems(
+    """
+    _to_copy abs amax amin cat clone constant_pad_nd convert_element_type copy embedding flip full
+    full_like gather index index_select masked_select neg ones ones_like relu repeat roll
+    scalar_tensor select_backward slice_backward sort stack topk tril triu zero zeros zeros_like
+    """
+)
+_PRODUCTS = _stems("addmm addmv baddbmm bmm dot mm mv")
+_CONVOLUTIONS = _stems("convolution convolution_backward")
+# Sound kernels add these up in float32, and round once or twice.
+_WIDE_SUMS = _PRODUCTS | _stems("convolution mean nansum sum")
+# Their other results are scratch space for the backward kernel.
+_FIRST_RESULT_ONLY = _stems(
+    """
+    _ctc_loss _embedding_bag _embedding_bag_forward_only log_sigmoid_forward
+    multilabel_margin_loss_forward
+    """
+)
+_WRITES_AT_INDICES = _stems("_index_put_impl _unsafe_index_put index_copy index_put put scatter")
+_TF32_UNIT = 2.0**-10
+
+
+class Summation(NamedTuple):
+    """How an element of a result is added up."""
+
+    terms: float | torch.Tensor = 1
+    is_narrow: bool = False  # one term after another, in the result's own dtype
+
+
+def compared(case: Case, results: Results) -> Results:
+    """Without the results that hold nothing defined."""
+    wanted = case.setting("output_mask") or case.setting("grad_input_mask")
+    if case.operator.stem in _FIRST_RESULT_ONLY or "batch_norm" in case.operator.stem:
+        is_training = case.setting("training", case.setting("train", False))
+        wanted = wanted or (None if is_training else [True, False, False, False])
+    skipped = [str(at) for at, is_wanted in enumerate(wanted or ()) if not is_wanted]
+    return {key: result for key, result in results.items() if key not in skipped}
+
+
+def is_wide_sum(case: Case) -> bool:
+    dtypes = {tensor.dtype for tensor in (*case.inputs.values(), *case.results.values())}
+    return case.operator.stem in _WIDE_SUMS and len(dtypes) == 1
+
+
+def licensed_unit(case: Case) -> float:
+    """TF32 and HF32 drop bits from float32 products, with the script's consent."""
+    stem = case.operator.stem
+    if case.device == "cpu" or stem not in _PRODUCTS | _CONVOLUTIONS:
+        return 0.0
+    if case.device == "cuda":
+        switches = torch.backends.cuda.matmul if stem in _PRODUCTS else torch.backends.cudnn
+        return _TF32_UNIT * bool(switches.allow_tf32)
+    vendor = getattr(torch, case.device, None)
+    switches = getattr(vendor, "matmul" if stem in _PRODUCTS else "conv", None)  # type: ignore[assignment]
+    return _TF32_UNIT * bool(getattr(switches, "allow_hf32", False))
+
+
+def longest_sum(case: Case, key: str) -> float:
+    """An upper estimate of the terms in one element, from shapes alone."""
+    inputs, stem = list(case.inputs.values()), case.operator.stem
+    if case.operator.is_pointwise or stem in EXACT or not inputs:
+        return 1
+    if case.operator.name.startswith("aten._foreach_"):
+        inputs = [case.inputs[f"self.{key.rpartition('.')[2]}"]]
+    terms: float = max(
+        max(tensor.numel() / max(1, case.results[key].numel()), *tensor.shape, 1)
+        for tensor in inputs
+    )
+    if stem in _CONVOLUTIONS:
+        terms = max(terms, inputs[0].numel() / max(1, inputs[0].shape[1]))
+    if stem in ("linalg_vector_norm", "norm", "powsum"):  # serial on the CPU, so small squares drop
+        terms = max(terms, (terms / 1024) ** 2)
+    return terms
+
+
+def narrow_terms(case: Case, key: str, rerun: Callable[[Arguments], Results]) -> Summation | None:
+    """For the operators that torch's own kernels add up in the result's dtype."""
+    stem = case.operator.stem
+    if (count := _NARROW_SUMS.get(stem)) is not None:
+        terms = count(case, key)
+    elif stem in _SCATTERED_SUMS and (stem not in _WRITES_AT_INDICES or _accumulates(case)):
+        terms = rerun(_counting(case))[key].abs()
+    elif stem.startswith("upsample_") or "pool" in stem or stem.endswith("d_backward"):
+        terms = _spread_terms(case, key)
+    else:
+        return None
+    return Summation(terms, is_narrow=True)
+
+
+def is_undefined(case: Case, rerun: Callable[[Arguments], Results]) -> bool:
+    """Whether it writes several values to one place, of which any may stay."""
+    if case.operator.stem not in _WRITES_AT_INDICES or _accumulates(case):
+        return False
+    name = next((name for name in _SOURCES if name in case.arguments), None)
+    if name is None:
+        return False
+    source = case.arguments[name]
+    numbers = torch.arange(1, source.numel() + 1).view(source.shape)
+    written = torch.zeros(case.arguments["self"].shape, dtype=numbers.dtype)
+    kept = next(iter(rerun({**case.arguments, "self": written, name: numbers}).values()))
+    offered = case.arguments["index"] if case.operator.stem == "scatter" else source
+    return bool(kept.unique().count_nonzero() < offered.numel())
+
+
+_SOURCES = ("grad_output", "grad", "values", "source", "src")
+_SCATTERED_SUMS = _WRITES_AT_INDICES | _stems(
+    "embedding_dense_backward index_add scatter_add col2im unfold_backward"
+)
+
+
+def _accumulates(case: Case) -> bool:
+    return bool(case.setting("accumulate") or case.setting("reduce"))
+
+
+def _counting(case: Case) -> Arguments:
+    """With ones for terms, a sum gives their number."""
+    ones = {
+        name: torch.ones_like(value, dtype=torch.float64)
+        for name, value in case.arguments.items()
+        if isinstance(value, torch.Tensor) and value.is_floating_point()
+    }
+    unscaled = {"alpha": 1, "scale_grad_by_freq": False}
+    return {**case.arguments, **ones, **{k: v for k, v in unscaled.items() if k in case.arguments}}
+
+
+def _shrinkage(case: Case, key: str) -> float:
+    return next(iter(case.inputs.values())).numel() / max(1, case.results[key].numel())
+
+
+def _spread_terms(case: Case, key: str) -> float:
+    """Windows and interpolations overlap along each axis."""
+    window = case.setting("kernel_size") or [2]
+    axes = max(1, case.results[key].dim() - 2)
+    overlap = math.prod(window) if len(window) == axes else window[0] ** axes
+    return float(max(1, _shrinkage(case, key)) * overlap)
+
+
+def _norm_backward_terms(case: Case, key: str) -> float:
+    return 1 if key == "0" else _shrinkage(case, key)
+
+
+def _convolution_backward_terms(case: Case, key: str) -> float:
+    window = math.prod(case.arguments["weight"].shape[2:])
+    return {"0": window, "1": case.arguments["input"].shape[0]}.get(key, 1)  # type: ignore[no-any-return]
+
+
+def _convolution_terms(case: Case, _: str) -> float:
+    return math.prod(case.arguments["weight"].shape[2:]) if case.setting("transposed") else 1  # type: ignore[no-any-return]
+
+
+_NARROW_SUMS: dict[str, Callable[[Case, str], float]] = {
+    "native_layer_norm_backward": _norm_backward_terms,
+    "convolution_backward": _convolution_backward_terms,
+    "convolution": _convolution_terms,
+}
