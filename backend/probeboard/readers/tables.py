@@ -96,16 +96,20 @@ class Table:
 
 
 def read_table(
-    place: Place, required: Collection[str], aliases: Mapping[str, str] | None = None
+    place: Place,
+    required: Collection[str],
+    aliases: Mapping[str, str] | None = None,
+    implied: Sequence[str] = (),
 ) -> Table:
     """The rows below the first line that has all the `required` headings.
 
-    `aliases` maps other writers' headings to the ones that the caller asks for.
+    `aliases` maps other writers' headings to the ones that the caller asks for. `implied`
+    holds the headings of a file that has none.
     """
     text = read_text(place)
     renamed = {_plain(alias): _plain(name) for alias, name in (aliases or {}).items()}
     try:
-        delimiter, header_line, headings = _find_header(place, text, required, renamed)
+        delimiter, header_line, headings = _find_header(place, text, required, renamed, implied)
         rows = [(line, cells) for line, cells in _rows(text, delimiter) if line > header_line]
     except csv.Error as error:
         raise InputError(place, f"it is not a readable CSV file ({error})") from None
@@ -144,7 +148,11 @@ def _keys(headings: list[str], renamed: dict[str, str]) -> list[str]:
 
 
 def _find_header(
-    place: Place, text: str, required: Collection[str], renamed: dict[str, str]
+    place: Place,
+    text: str,
+    required: Collection[str],
+    renamed: dict[str, str],
+    implied: Sequence[str],
 ) -> tuple[str, int, list[str]]:
     if not text.strip():
         raise InputError(place, "the file is empty")
@@ -157,6 +165,9 @@ def _find_header(
             if not lacking:
                 return delimiter, line, [heading.strip() for heading in headings]
             fewest = min(fewest, lacking, key=len)
+    if implied:
+        widths = {one: len(next(_rows(text, one), (0, []))[1]) for one in _DELIMITERS}
+        return max(widths, key=widths.__getitem__), 0, list(implied)
     raise InputError(place, f"it has no header with the columns {', '.join(fewest)}")
 
 

@@ -31,7 +31,9 @@ def _add_rms_norm(x: Tensor, other: Tensor, *rest: Any) -> tuple[Tensor, ...]:
     return (*_rms_norm(total, *rest), total)
 
 
-def _rms_norm_backward(grad: Tensor, x: Tensor, gamma: Tensor, inverse: Tensor) -> tuple[Tensor, ...]:
+def _rms_norm_backward(
+    grad: Tensor, x: Tensor, gamma: Tensor, inverse: Tensor
+) -> tuple[Tensor, ...]:
     normal, weighted = x * inverse, grad * gamma
     along = (weighted * normal).mean(tuple(range(-gamma.dim(), 0)), keepdim=True)
     return (weighted - normal * along) * inverse, (grad * normal).sum_to_size(gamma.shape)
@@ -105,7 +107,9 @@ def _sequences(arguments: Arguments) -> Iterator[list[Tensor]]:
     if layout.endswith("H"):
         heads = arguments["head_num"]
         shared = tensors[1].shape[-1] * heads // query.shape[-1]
-        tensors = [x.unflatten(-1, (n, -1)) for x, n in zip(tensors, (heads, shared, shared, heads))]
+        tensors = [
+            x.unflatten(-1, (n, -1)) for x, n in zip(tensors, (heads, shared, shared, heads))
+        ]
     yield [x.permute(_AXES[layout]) for x in tensors]
 
 

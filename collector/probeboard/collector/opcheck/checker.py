@@ -111,14 +111,15 @@ class Checker:
         return case and _Begun(site, is_fixed, case)
 
     def _cause_to_skip(self, operator: Operator, arguments: Arguments, site: Site) -> str | None:
-        options, subject = self._options, (operator.name, site.module)
-        is_included = options.include is None or options.include.matching(*subject)
-        is_excluded = options.exclude is not None and options.exclude.matching(*subject)
-        if is_excluded or not is_included or site.phase not in options.phases:
+        options = self._options
+        if not options.admits(operator.name, site.module) or site.phase not in options.phases:
             return "filtered"
         if options.samples is None:
             return None
-        kind = (operator, *((x.shape, x.dtype) for _, x in tensors_in(arguments) if not x.is_nested))
+        kind = (
+            operator,
+            *((x.shape, x.dtype) for _, x in tensors_in(arguments) if not x.is_nested),
+        )
         self._seen[kind] += 1
         return "sampled" if self._seen[kind] > options.samples else None
 
@@ -143,7 +144,9 @@ class Checker:
     ) -> None:
         site, is_fixed, case = begun
         arguments = operator.bind(args, kwargs)
-        if case is None and (self.sensitivity or views.points_right(operator, args, kwargs, returned)):
+        if case is None and (
+            self.sensitivity or views.points_right(operator, args, kwargs, returned)
+        ):
             self.skipped["view"] += 1
             return
         case = case or self._copied(operator, arguments, site)

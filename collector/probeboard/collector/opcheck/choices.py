@@ -32,7 +32,11 @@ def in_any_order(case: Case) -> bool:
 
 def holds_indices(case: Case, key: str) -> bool:
     stem, last = case.operator.stem, list(case.results)[-1]
-    if key != last or case.setting("stable") or not (stem in _ALONG_AN_AXIS or stem in _POOLED_AXES):
+    if (
+        key != last
+        or case.setting("stable")
+        or not (stem in _ALONG_AN_AXIS or stem in _POOLED_AXES)
+    ):
         return False
     return stem.startswith("arg") or (len(case.results) == 2 and "self" in case.inputs)
 

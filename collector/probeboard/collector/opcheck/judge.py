@@ -43,7 +43,7 @@ def judge(case: Case, find_reference: Callable[[Operator], Reference]) -> Outcom
     expected = {k: x for k, x in traits.compared(case, expected).items() if k in case.results}
     if not expected:
         raise UncheckableError(Excuse.NO_EVIDENCE)
-    substitutes = dict(expected)
+    case, substitutes = traits.defined_part(case, expected), dict(expected)
     if choices.in_any_order(case):
         case, expected = replace(case, results=_sorted(case, case.results)), _sorted(case, expected)
     tolerance = Tolerance(case, reference, expected)

@@ -28,7 +28,11 @@ class CheckMode(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if not isinstance(func, torch._ops.OpOverload) or FakeTensor in types or compiler.is_tracing():
+        if (
+            not isinstance(func, torch._ops.OpOverload)
+            or FakeTensor in types
+            or compiler.is_tracing()
+        ):
             return func(*args, **kwargs)
         operator = operator_of(func)
         tensors = [tensor for _, tensor in tensors_in(operator.bind(args, kwargs))]

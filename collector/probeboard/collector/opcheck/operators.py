@@ -100,7 +100,9 @@ def _nature(function: Any, namespace: str, name: str, writes: bool) -> Nature:
     gives_tensors = writes or any("Tensor" in str(one.type) for one in returns)
     if namespace in _IGNORED_NAMESPACES or name in _MOVES_NO_DATA or not gives_tensors:
         return Nature.IGNORED
-    if torch.Tag.inplace_view in function.tags or not torch._C._dispatch_has_kernel(function.name()):
+    if torch.Tag.inplace_view in function.tags or not torch._C._dispatch_has_kernel(
+        function.name()
+    ):
         return Nature.IGNORED
     has_kernel = function.has_kernel_for_dispatch_key
     own_kernels = ("CPU", "CUDA", "PrivateUse1", "CompositeExplicitAutograd")

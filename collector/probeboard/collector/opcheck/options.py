@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, Union
 
 from probeboard.collector.errors import OptionError
-from probeboard.collector.opcheck.sensitivity import PERTURBATIONS
 from probeboard.collector.options import PHASES, Numbers, Patterns, check_choice, check_count
+from probeboard.core.opcheck.records import PERTURBATIONS
 
 Names = Union[str, Iterable[str]]
 
@@ -41,12 +41,18 @@ class Options:
         if isinstance(self.save, str):
             check_choice("save", self.save, _SAVED)
         if self.fix and self.perturb not in (None, "precision", "cpu"):
-            raise OptionError("fix needs a result to trust: perturb must be None, 'precision' or 'cpu'.")
+            raise OptionError(
+                "fix needs a result to trust: perturb must be None, 'precision' or 'cpu'."
+            )
         for name, function in self.references.items():
             if "." not in name or not callable(function):
                 raise OptionError(
                     f"references holds {name!r}. It maps names like 'mylib.fused_op' to functions."
                 )
+
+    def admits(self, name: str, module: str | None) -> bool:
+        is_included = self.include is None or bool(self.include.matching(name, module))
+        return not (self.exclude and self.exclude.matching(name, module)) and is_included
 
     def patterns(self) -> dict[str, Patterns]:
         return {name: value for name, value in vars(self).items() if isinstance(value, Patterns)}

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch._decomp import decomposition_table
 
-from probeboard.collector.opcheck import attention, ascend
+from probeboard.collector.opcheck import ascend, attention, grouped
 from probeboard.collector.opcheck.case import Case, Results, UncheckableError
 from probeboard.collector.opcheck.host import is_inexact, widened
 from probeboard.collector.opcheck.operators import Arguments, Operator, map_tensors
@@ -17,7 +17,7 @@ from probeboard.core.opcheck.records import Excuse
 
 Formula = Callable[[Arguments], Any]  # it returns what the operator does; None for "not checked"
 
-_FORMULAS: dict[str, Formula] = {**attention.FORMULAS, **ascend.FORMULAS}
+_FORMULAS: dict[str, Formula] = {**attention.FORMULAS, **ascend.FORMULAS, **grouped.FORMULAS}
 # A float64 kernel refuses these, since it has nothing wider to give.
 _WIDENING_FLAGS = ("half_to_float",)
 
@@ -51,17 +51,17 @@ def reference_for(operator: Operator, own: Mapping[str, Callable[..., Any]]) -> 
     spelled_out = _FORMULAS.get(operator.name)
     if spelled_out is None and (decomposition := decomposition_table.get(operator.function)):
         spelled_out = _positional(operator, decomposition) if operator.is_builtin else None
-    if spelled_out is not None and not _runs_on_cpu(operator):
+    if spelled_out is not None and not _has_float64_kernel(operator):
         return Reference(operator, spelled_out, spelled_out)
-    if not _runs_on_cpu(operator):
+    if not _has_float64_kernel(operator):
         raise UncheckableError(Excuse.NO_REFERENCE)
     return Reference(operator, kernel_of(operator), spelled_out)
 
 
-def _runs_on_cpu(operator: Operator) -> bool:
+def _has_float64_kernel(operator: Operator) -> bool:
     has_kernel = torch._C._dispatch_has_computed_kernel_for_dispatch_key
-    is_vendors = operator.stem.startswith(("cudnn_", "miopen_"))
-    return operator.is_builtin and not is_vendors and has_kernel(operator.function.name(), "CPU")
+    is_refused = operator.stem.startswith(("cudnn_", "miopen_", "_grouped_mm"))
+    return operator.is_builtin and not is_refused and has_kernel(operator.function.name(), "CPU")
 
 
 def _positional(operator: Operator, function: Callable[..., Any]) -> Formula:

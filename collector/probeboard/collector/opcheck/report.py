@@ -57,7 +57,9 @@ class Report:
 
     def print_summary(self, folder: Path) -> None:
         counts = ", ".join(f"{self.statuses[status]:,} {status.value}" for status in Status)
-        print(f"Probeboard: operator calls: {counts}. Run: probeboard ops {folder}", file=sys.stderr)
+        print(
+            f"Probeboard: operator calls: {counts}. Run: probeboard ops {folder}", file=sys.stderr
+        )
 
     def _is_saved(self, finding: Finding) -> bool:
         save, name = self._options.save, finding.outcome.case.operator.name

@@ -21,8 +21,6 @@ from probeboard.collector.opcheck.references import Reference, at_own_precision,
 from probeboard.core.opcheck.bounds import mismatch, unit_of
 from probeboard.core.opcheck.records import Excuse, Flaw, Measure, Status
 
-PERTURBATIONS = ("precision", "noise", "bit", "swap", "repeat", "cpu")
-
 _AMPLIFICATION = 32.0  # roundings that one rounding of the inputs may grow into, per √term
 _CALIBRATION_MARGIN = 2.0
 _STEP_FUNCTIONS = "ceil floor floor_divide fmod frac remainder round sgn sign trunc".split()  # noqa: SIM905
@@ -59,7 +57,9 @@ class Sensitivity:
         followed = guarded(moved, lambda moved: judge(moved, self._find_reference))
         if self._perturbation == "swap" or any(r.measure.flaw for r in followed.results.values()):
             return followed
-        floats = [k for k, x in traits.compared(case, case.results).items() if x.is_floating_point()]
+        floats = [
+            k for k, x in traits.compared(case, case.results).items() if x.is_floating_point()
+        ]
         if not floats or case.operator.stem in _STEP_FUNCTIONS:
             return followed
         results = {key: self._movement(case, key, moved.results[key]) for key in floats}

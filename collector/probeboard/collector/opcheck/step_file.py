@@ -54,8 +54,12 @@ class StepFile:
             self._stacks[check.stack] = self._stack_count
             self._stack_count += 1
             self._lists["stacks"].append(stacks[check.stack])
-        self._lists["checks"].append(plain(replace(check, stack=self._stacks.get(check.stack, NONE))))
-        is_due = check.status is Status.FAILED or time.monotonic() > self._flushed_at + _FLUSH_SECONDS
+        self._lists["checks"].append(
+            plain(replace(check, stack=self._stacks.get(check.stack, NONE)))
+        )
+        is_due = (
+            check.status is Status.FAILED or time.monotonic() > self._flushed_at + _FLUSH_SECONDS
+        )
         if is_due and check.origin is None:
             self._flush()
 
@@ -65,7 +69,9 @@ class StepFile:
         self._flush()
 
     def save(self, tensor: torch.Tensor) -> tuple[int, int] | None:
-        dense = tensor.detach().resolve_conj().reshape(-1).clone(memory_format=torch.contiguous_format)
+        dense = (
+            tensor.detach().resolve_conj().reshape(-1).clone(memory_format=torch.contiguous_format)
+        )
         data = dense.view(torch.uint8).numpy().data
         digest = hashlib.sha256(data).digest()
         if digest not in self._offsets:
@@ -79,6 +85,9 @@ class StepFile:
         self._flush()
         self._rows.append(Chunk(capture.END, {"skipped": dict(skipped)}).encode())
         skipped.clear()
+        self.close()
+
+    def close(self) -> None:
         self._rows.close()
         self._tensors.close()
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -24,7 +25,7 @@ EXACT = _stems(
     scalar_tensor select_backward slice_backward sort stack topk tril triu zero zeros zeros_like
     """
 )
-_PRODUCTS = _stems("addmm addmv baddbmm bmm dot mm mv")
+_PRODUCTS = _stems("_grouped_mm addmm addmv baddbmm bmm dot mm mv")
 _CONVOLUTIONS = _stems("convolution convolution_backward")
 # Sound kernels add these up in float32, and round once or twice.
 _WIDE_SUMS = _PRODUCTS | _stems("convolution mean nansum sum")
@@ -56,8 +57,17 @@ def compared(case: Case, results: Results) -> Results:
     return {key: result for key, result in results.items() if key not in skipped}
 
 
+def defined_part(case: Case, expected: Results) -> Case:
+    """A grouped product leaves what lies past its last group uninitialised."""
+    if case.operator.stem != "_grouped_mm" or expected["0"].dim() != 2:
+        return case
+    rows, columns = expected["0"].shape
+    return replace(case, results={"0": case.results["0"][:rows, :columns]})
+
+
 def is_wide_sum(case: Case) -> bool:
-    dtypes = {tensor.dtype for tensor in (*case.inputs.values(), *case.results.values())}
+    tensors = (*case.inputs.values(), *case.results.values())
+    dtypes = {tensor.dtype for tensor in tensors if tensor.is_floating_point()}
     return case.operator.stem in _WIDE_SUMS and len(dtypes) == 1
 
 

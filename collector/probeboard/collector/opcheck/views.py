@@ -14,7 +14,9 @@ def points_right(operator: Operator, args: tuple[Any, ...], kwargs: Any, returne
     base = args[0]
     try:
         storage = base.untyped_storage()
-        shadow = torch.empty(storage.nbytes() // base.element_size(), dtype=base.dtype, device="meta")
+        shadow = torch.empty(
+            storage.nbytes() // base.element_size(), dtype=base.dtype, device="meta"
+        )
         shadow = shadow.as_strided(base.shape, base.stride(), base.storage_offset())
         expected = dict(tensors_in({"": operator.function(shadow, *args[1:], **kwargs)}))
         return all(

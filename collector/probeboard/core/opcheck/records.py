@@ -12,7 +12,17 @@ KIND = "opcheck"
 VERSION = 1
 CHECKS_FILE = "checks.probe"
 
-REFERENCE = "float64"  # the method of a plain check; the others are the perturbations
+# The methods of checking.
+REFERENCE = "float64"
+PERTURBATIONS = ("precision", "noise", "bit", "swap", "repeat", "cpu")
+
+# msprobe's two tables, and the column that ours add first.
+RESULT_COLUMNS = ("API name", "Forward Test Success", "Backward Test Success", "Message")
+DETAILS_COLUMNS = (
+    "Npu Name", "Bench Dtype", "NPU Dtype", "Shape", "error_balance", "max_abs_diff", "max_abs_idx",
+    "max_rel_diff", "max_rel_idx", "eb_thd", "error_thd", "Status", "Message",
+)  # fmt: skip
+OUR_STATUS_COLUMN = "Probeboard Status"
 
 
 class Status(str, Enum):
@@ -33,6 +43,8 @@ class Flaw(str, Enum):
     SHARE = "share"  # of a random mask's ones
     UNREPEATABLE = "unrepeatable"
     UNSTABLE = "unstable"
+    WORSE = "worse"  # than on another device
+    BALANCE = "balance"  # msprobe's figure, held to its limit on both sides
     REPORTED = "reported"  # by msprobe, with no tensors to judge anew
 
 
@@ -48,6 +60,8 @@ class Excuse(str, Enum):
     UNREADABLE = "unreadable"
     CALIBRATING = "calibrating"
     NOT_REPLAYED = "not_replayed"
+    UNPAIRED = "unpaired"
+    SWAPPED = "swapped"
     NO_EVIDENCE = "no_evidence"
 
 
@@ -124,6 +138,11 @@ class Check:
     fixed: bool = False  # training went on with the reference's result
     arguments: dict[str, Any] = field(default_factory=dict)  # by the schema's names
     outputs: list[Output] = field(default_factory=list)
+
+    @property
+    def passes_msprobe(self) -> bool | None:
+        verdicts = [output.figures.passes for output in self.outputs if output.figures]
+        return all(verdicts) if verdicts else None
 
 
 def worst_status(statuses: Iterable[Status]) -> Status:

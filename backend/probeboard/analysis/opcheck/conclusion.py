@@ -1,0 +1,121 @@
+"""Groups each step's calls by operator, then joins the steps and ranks."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from probeboard.analysis.opcheck import explain
+from probeboard.analysis.opcheck.results import (
+    CallCounts,
+    CheckedCall,
+    CheckResult,
+    CheckSummary,
+    OperatorGroup,
+)
+from probeboard.analysis.reasons.opcheck import CheckDetail
+from probeboard.analysis.results import MAX_SUSPECTS, JsonNumber, Statement, Verdict, abridge
+from probeboard.core.opcheck.records import Check, Status
+from probeboard.trace import Dump, Trace
+from probeboard.trace.checks import CheckedTrace, require_check
+
+_MAX_EXAMPLES = 5  # of one operator's calls
+_SEVERITY = {status: rank for rank, status in enumerate(Status)}
+
+
+def scan_trace(trace: Trace) -> CheckSummary:
+    """A trace of another kind has no checks. `conclude` refuses its dump."""
+    if not isinstance(trace, CheckedTrace):
+        return CheckSummary(
+            operators=[], first_failures=[], skipped={}, warnings=[], complete=False
+        )
+    by_operator: dict[str, list[int]] = defaultdict(list)
+    first_failures: dict[str, int] = {}
+    for call, check in enumerate(trace.checks):
+        by_operator[check.operator].append(call)
+        if check.status is Status.FAILED:
+            first_failures.setdefault(check.operator, call)
+    return CheckSummary(
+        operators=[_group(trace, calls) for calls in by_operator.values()],
+        first_failures=[explain.suspect_at(trace, call) for call in first_failures.values()],
+        skipped=trace.skipped,
+        warnings=abridge(trace.warnings),
+        complete=trace.complete,
+    )
+
+
+def conclude(dump: Dump, summaries: Sequence[CheckSummary]) -> CheckResult:
+    require_check(dump)
+    parts: dict[str, list[OperatorGroup]] = defaultdict(list)
+    skipped: Counter[str] = Counter()
+    for summary in summaries:
+        skipped.update(summary.skipped)
+        for group in summary.operators:
+            parts[group.operator].append(group)
+    groups = sorted(map(_joined, parts.values()), key=lambda one: _badness(one.status, one.ratio))
+    failed, unchecked = (sum(getattr(g, name) for g in groups) for name in ("failed", "unchecked"))
+    passed = sum(group.calls for group in groups) - failed - unchecked
+    firsts = {one.call: one for summary in reversed(summaries) for one in summary.first_failures}
+    suspects = [
+        firsts[group.operator].detailed(
+            *[Statement.of(CheckDetail.OP_CALLS, failed=group.failed, calls=group.calls)]
+            * (group.calls > 1)
+        )
+        for group in groups[:MAX_SUSPECTS]
+        if group.failed
+    ]
+    warnings = [*dump.warnings, *(text for summary in summaries for text in summary.warnings)]
+    is_covered = passed >= max(unchecked, 1)
+    if not (is_covered or failed):
+        warnings.append(
+            f"{dump.label}: only {passed:,} of {passed + unchecked:,} calls were checked."
+        )
+    is_whole = is_covered and dump.complete and all(summary.complete for summary in summaries)
+    return CheckResult(
+        verdict=Verdict.FAILED if failed else Verdict.CLEAN if is_whole else Verdict.INCONCLUSIVE,
+        suspects=suspects,
+        warnings=abridge(warnings),
+        calls=CallCounts(passed=passed, failed=failed, unchecked=unchecked, skipped=dict(skipped)),
+        operators=groups,
+    )
+
+
+def _badness(status: Status, ratio: JsonNumber | None, is_saved: bool = False) -> tuple[float, ...]:
+    """The worst sorts first. Among failures, those that can be inspected do."""
+    return _SEVERITY[status], not (is_saved and status is Status.FAILED), -float(ratio or 0)
+
+
+def _group(trace: CheckedTrace, calls: list[int]) -> OperatorGroup:
+    checks = {call: trace.checks[call] for call in calls}
+    ratios = {call: explain.ratio_of(check) for call, check in checks.items()}
+    statuses = Counter(check.status for check in checks.values())
+    worst = sorted(calls, key=lambda c: _badness(checks[c].status, ratios[c], _is_saved(checks[c])))
+    return OperatorGroup(
+        operator=checks[worst[0]].operator,
+        status=checks[worst[0]].status,
+        ratio=explain.number(max((r for r in ratios.values() if r is not None), default=None)),
+        calls=len(calls),
+        failed=statuses[Status.FAILED],
+        unchecked=statuses[Status.UNCHECKED],
+        msprobe_failed=sum(check.passes_msprobe is False for check in checks.values()),
+        worst=[explain.call_at(trace, call) for call in worst[:_MAX_EXAMPLES]],
+    )
+
+
+def _is_saved(check: Check) -> bool:
+    return any(output.actual.saved for output in check.outputs)
+
+
+def _joined(groups: list[OperatorGroup]) -> OperatorGroup:
+    def badness(call: CheckedCall) -> tuple[float, ...]:
+        return _badness(call.status, call.ratio, any(output.saved for output in call.outputs))
+
+    worst = sorted((call for group in groups for call in group.worst), key=badness)
+    return OperatorGroup(
+        operator=groups[0].operator,
+        status=worst[0].status,
+        ratio=max((g.ratio for g in groups if g.ratio is not None), key=float, default=None),
+        calls=sum(group.calls for group in groups),
+        failed=sum(group.failed for group in groups),
+        unchecked=sum(group.unchecked for group in groups),
+        msprobe_failed=sum(group.msprobe_failed for group in groups),
+        worst=worst[:_MAX_EXAMPLES],
+    )

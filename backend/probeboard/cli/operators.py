@@ -1,0 +1,121 @@
+"""The commands for operator checks."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+import click
+
+from probeboard.cli.analyse import SOURCE
+from probeboard.cli.output import finish, json_option, progress_bar
+from probeboard.core.errors import ProbeboardError
+from probeboard.core.opcheck.records import PERTURBATIONS
+
+if TYPE_CHECKING:
+    from probeboard.trace import Dump
+    from probeboard.trace.checks import CheckedTrace
+
+FOLDER = click.Path(path_type=Path, file_okay=False)
+
+
+@click.command()
+@click.argument("path", type=SOURCE)
+@click.option("--against", type=SOURCE, help="Another device's check. Only what is worse fails.")
+@click.option("--csv", type=FOLDER, help="Write msprobe's result and details tables here.")
+@json_option
+def ops(path: Path, against: Path | None, csv: Path | None, as_json: bool) -> None:
+    """Judge the operator check at PATH.
+
+    That is the folder of an OpCheck or a replay, or msprobe's online dispatch output, its
+    accuracy_checking tables or a free_benchmark.csv.
+    """
+    _judge(path, against, csv, as_json)
+
+
+@click.command()
+@click.argument("dump", type=SOURCE)
+@click.argument("report", type=FOLDER)
+@click.option("--device", default="cpu", show_default=True, help="Such as npu:0 or cuda.")
+@click.option("--include", multiple=True, metavar="PATTERN", help="Only these calls or modules.")
+@click.option("--exclude", multiple=True, metavar="PATTERN", help="Not these calls or modules.")
+@click.option("--perturb", type=click.Choice(PERTURBATIONS), help="Test sensitivity instead.")
+@json_option
+def replay(
+    dump: Path,
+    report: Path,
+    device: str,
+    include: tuple[str, ...],
+    exclude: tuple[str, ...],
+    perturb: str | None,
+    as_json: bool,
+) -> None:
+    """Run the operators of DUMP again, and check each into the folder REPORT.
+
+    Inputs that were not saved are made to match their statistics. The same command carries on
+    after an interruption.
+    """
+    _require_torch()
+    from probeboard import replay as replaying
+    from probeboard.readers import open_dump
+
+    with open_dump(dump) as opened, progress_bar("Replaying", "call") as progress:
+        replaying.replay(opened, report, device, include, exclude, perturb, progress)
+    _judge(report, None, None, as_json)
+
+
+@click.command()
+@click.argument("path", type=SOURCE)
+@click.argument("folder", type=FOLDER)
+@click.option("--call", help="A call's or an operator's name. By default, the first failure.")
+@click.option("--step", type=click.IntRange(0), help="By default, the first that has the call.")
+@click.option("--rank", type=click.IntRange(0), help="Likewise.")
+def reproduce(
+    path: Path, folder: Path, call: str | None, step: int | None, rank: int | None
+) -> None:
+    """Write one call into FOLDER, as a standalone script with its inputs.
+
+    PATH is an operator check, or a dump with tensors.
+    """
+    _require_torch()
+    from probeboard.readers import open_dump
+    from probeboard.replay import export_reproducer
+
+    with open_dump(path) as dump:
+        click.echo(export_reproducer(dump, folder, call, step, rank))
+
+
+def _require_torch() -> None:
+    if find_spec("torch") is None:
+        raise ProbeboardError("This command needs PyTorch. Install probeboard[torch].")
+
+
+def _judge(path: Path, against: Path | None, csv: Path | None, as_json: bool) -> NoReturn:
+    from probeboard.analysis.opcheck import conclude, scan_trace
+    from probeboard.readers import open_dump
+    from probeboard.reports.opcheck import TABLES, describe_operators, open_tables
+    from probeboard.trace.checks import require_check
+
+    with ExitStack() as stack:
+        dumps = [stack.enter_context(open_dump(one)) for one in (path, against) if one]
+        for dump in dumps:
+            require_check(dump)
+        writers = stack.enter_context(open_tables(csv)) if csv else {}
+        summaries = []
+        for trace in _traces(*dumps):
+            summaries.append(scan_trace(trace))
+            for name, writer in writers.items():
+                writer.write(TABLES[name](trace))
+        result = conclude(dumps[0], summaries)
+    finish(result, as_json, list(describe_operators(result)))
+
+
+def _traces(dump: "Dump", other: "Dump | None" = None) -> Iterator["CheckedTrace"]:
+    from probeboard.analysis.opcheck import held_against
+    from probeboard.trace.checks import read_checks
+
+    theirs = {(one.step, one.rank): one for one in other.snapshots} if other else {}
+    for snapshot in dump.snapshots:
+        trace, twin = read_checks(snapshot), theirs.get((snapshot.step, snapshot.rank))
+        yield held_against(trace, twin and read_checks(twin)) if other else trace

@@ -1,0 +1,120 @@
+"""Finds the files of an operator check."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+from probeboard.core.capture import CALLS_FILE
+from probeboard.core.errors import InputError
+from probeboard.core.opcheck.records import CHECKS_FILE, KIND
+from probeboard.readers.assembly import Position, position_of, refuse_several, split_numbered
+from probeboard.readers.capture.records import read_header
+from probeboard.readers.limits import MAX_SEARCH_DEPTH
+from probeboard.readers.opcheck import own, pairs, reports
+from probeboard.readers.places import Place
+from probeboard.readers.text import printable
+from probeboard.trace import Content, Dump, Snapshot
+
+_DISPATCH_FOLDER = re.compile(r"msprobe_(?:.*_)?(rank\d{1,9})_\d+")
+
+
+@dataclass
+class _Found:
+    own: list[Place] = field(default_factory=list)
+    pairs: list[Place] = field(default_factory=list)  # folders that hold `npu` and `cpu`
+    reports: list[Place] = field(default_factory=list)
+    has_dump: bool = False
+
+
+def recognise(place: Place) -> Dump | None:
+    found = _Found()
+    if place.path.is_dir():
+        _search(place, found, MAX_SEARCH_DEPTH)
+    elif place.path.suffix == ".probe" and read_header(place).get("kind") == KIND:
+        found.own.append(place)
+    elif place.path.suffix.lower() == ".csv" and reports.is_report(place):
+        found.reports.append(place)
+    if found.own:
+        return _own_dump(place, found.own)
+    if found.has_dump or not (found.pairs or found.reports):
+        return None  # a report that lies beside a dump must not hide it
+    return _msprobe_dump(place, found)
+
+
+def _search(folder: Place, found: _Found, depth: int) -> None:
+    folders, files = folder.entries()
+    if CHECKS_FILE in files:
+        found.own.append(folder / CHECKS_FILE)
+        return
+    found.reports += [folder / name for name in reports.among(files)]
+    if "dump.json" in files or CALLS_FILE in files:
+        found.has_dump |= reports.FREE_BENCHMARK not in files and not _is_empty_dump(folder)
+    elif pairs.are_in(folder, folders):
+        found.pairs.append(folder)
+    elif depth:
+        for name in folders:
+            _search(folder / name, found, depth - 1)
+
+
+def _is_empty_dump(folder: Place) -> bool:
+    """As the free benchmark leaves in a step where it found nothing."""
+    path = folder.path / "dump.json"
+    return path.is_file() and path.stat().st_size < 1024 and b"free_benchmark" in path.read_bytes()
+
+
+def _own_dump(place: Place, files: list[Place]) -> Dump:
+    refuse_several(place, list({split_numbered(f.parent)[0]: f for f in files}.values()), "checks")
+    headers = [own.checked_header(file) for file in files]
+    snapshots = []
+    for file, header in zip(files, headers, strict=True):
+        step, rank = split_numbered(file.parent)[1]
+        at = Position(header.get("step", step), header.get("rank", rank))
+        if not all(type(number) is int and 0 <= number < 1 << 31 for number in at):
+            raise InputError(file, "its step or rank is not a number")
+        snapshots.append(Snapshot(*at, file.path.stat().st_size, partial(own.read_trace, file, at)))
+    facts = headers[0].get("environment")
+    return Dump(
+        place.label,
+        KIND,
+        "pytorch",
+        frozenset({Content.STATISTICS}),
+        sorted(snapshots, key=lambda one: (one.step, one.rank)),
+        environment={
+            printable(name): printable(str(value))
+            for name, value in (facts.items() if isinstance(facts, dict) else ())
+        },
+    )
+
+
+def _msprobe_dump(place: Place, found: _Found) -> Dump:
+    reported = reports.Reported()
+    for file in found.reports:
+        reported.read(file, _position(file.parent))
+    folders = {_position(folder): folder for folder in found.pairs}
+    if len(folders) < len(found.pairs):
+        refuse_several(place, found.pairs, "checks")
+    return Dump(
+        place.label,
+        KIND,
+        "pytorch",
+        frozenset({Content.TENSORS} if folders else ()),
+        list(_snapshots(place, folders, reported)),
+        reported.gaps + reported.warnings,
+        complete=not reported.gaps,
+    )
+
+
+def _snapshots(
+    place: Place, folders: dict[Position, Place], reported: reports.Reported
+) -> Iterator[Snapshot]:
+    for at in sorted({*folders, *reported.checks}):
+        checks = list(reported.checks[at].values())
+        yield Snapshot(
+            *at, len(checks), partial(pairs.read_trace, place, at, folders.get(at), checks)
+        )
+
+
+def _position(folder: Place) -> Position:
+    names = folder.path.absolute().parts[-2:]
+    return position_of(found[1] if (found := _DISPATCH_FOLDER.fullmatch(n)) else n for n in names)

@@ -1,0 +1,6 @@
+"""Runs recorded calls again. It needs both the readers and torch, so only the CLI loads it."""
+
+from probeboard.replay.reproducer import export_reproducer
+from probeboard.replay.runner import replay
+
+__all__ = ["export_reproducer", "replay"]
