@@ -18,7 +18,16 @@ __all__ = ["find_dump", "name_to_keep", "open_dump"]
 
 # Imported in turn, so that a dump waits for no later format. Most formats have tensor files
 # among their own, so those that need nothing else come last.
-_FORMATS = ("histories", "capture", "msprobe", "graph", "legacy", "checkpoints", "folders")
+_FORMATS = (
+    "histories",
+    "capture",
+    "opcheck",
+    "msprobe",
+    "graph",
+    "legacy",
+    "checkpoints",
+    "folders",
+)
 _SHARD_INDEX = ".index.json"  # any other lone JSON file is msprobe's
 
 

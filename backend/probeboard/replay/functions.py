@@ -18,7 +18,7 @@ _PATHS = {
 }
 _METHODS = re.compile(
     r"__[ri]?(add|sub|mul|matmul|div|truediv|floordiv|mod|pow|and|or|xor|lshift|rshift)__"
-    r"|__(abs|neg|pos|invert|eq|ne|lt|le|gt|ge|getitem|setitem)__"
+    r"|__(abs|neg|pos|invert|eq|ne|lt|le|gt|ge|getitem|setitem|bool|int|float|len)__"
     r"|bfloat16|bool|double|float|half|int|long|T|mT|data"
 )
 # Operators that touch files, raw memory or global state, or that skip their own bounds checks.
@@ -39,9 +39,9 @@ def path_of(operator: str, overload: str | None = None) -> str:
         for home in _PATHS[prefix]:
             path = ".".join(filter(None, (home, name, overload)))
             found = _follow(path)
-            if overload is None or isinstance(found, torch._ops.OpOverload):
-                if callable(found) or inspect.isgetsetdescriptor(found):
-                    return path
+            is_function = callable(found) or inspect.isgetsetdescriptor(found)
+            if isinstance(found, torch._ops.OpOverload) if overload else is_function:
+                return path
     raise NotReplayableError("it is not an operator that this PyTorch knows")
 
 

@@ -53,9 +53,9 @@ def _rejudged_output(output: Output, other: Output) -> Output:
     ours, theirs = output.measure, other.measure
     floor = unit_of(output.actual.dtype) / _WORSE
     ratio = (ours.error or 0) / (_WORSE * max(theirs.error or 0, floor))
+    is_large = math.prod(output.actual.shape) >= _MIN_ELEMENTS
     if ours.status is Status.FAILED and theirs.flaw is ours.flaw and ratio <= 1:
         ours = replace(ours, status=Status.PASSED, flaw=None, ratio=ratio)
-    elif ours.status is Status.PASSED and ratio > 1:
-        if math.prod(output.actual.shape) >= _MIN_ELEMENTS:
-            ours = replace(ours, status=Status.FAILED, flaw=Flaw.WORSE, ratio=ratio)
+    elif ours.status is Status.PASSED and ratio > 1 and is_large:
+        ours = replace(ours, status=Status.FAILED, flaw=Flaw.WORSE, ratio=ratio)
     return replace(output, measure=ours)

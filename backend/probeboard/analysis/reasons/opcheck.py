@@ -82,7 +82,10 @@ class ExcuseReason(Sentence):
         "输入或参考值含有 NaN 或 Inf，部分元素无法判定",
     )
     OP_RANDOM = "it is random", "该算子是随机的"
-    OP_UNDEFINED = "its indices repeat, so its result is not defined", "索引有重复，结果不确定"
+    OP_UNDEFINED = (
+        "more than one result is right, as when indices repeat",
+        "正确结果不唯一，例如索引有重复",
+    )
     OP_SAME_KERNEL = "its rerun would be the very same kernel", "重跑用的仍是同一个内核"
     OP_UNREADABLE = "its tensors cannot be copied", "无法复制其张量"
     OP_CALIBRATING = "it moved a lot during the warm-up", "预热期间变化较大"

@@ -24,6 +24,11 @@ def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
+def precision_of(tensor: torch.Tensor) -> str:
+    """The name of its dtype, or of that of a complex number's parts."""
+    return dtype_name(tensor.real.dtype if tensor.is_complex() else tensor.dtype)
+
+
 def is_inexact(tensor: torch.Tensor) -> bool:
     return tensor.is_floating_point() or tensor.is_complex()
 

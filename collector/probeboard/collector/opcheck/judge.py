@@ -10,7 +10,7 @@ import torch
 
 from probeboard.collector.opcheck import choices, traits
 from probeboard.collector.opcheck.case import Case, Judged, Outcome, Results, UncheckableError
-from probeboard.collector.opcheck.host import dtype_name, is_inexact, to_host, values_of
+from probeboard.collector.opcheck.host import is_inexact, precision_of, to_host, values_of
 from probeboard.collector.opcheck.operators import Operator
 from probeboard.collector.opcheck.references import Reference
 from probeboard.collector.opcheck.tolerance import Tolerance
@@ -66,7 +66,7 @@ def _measure_all(case: Case, expected: Results, tolerance: Tolerance) -> dict[st
                 return Measure(Status.PASSED, ratio=0.0, error=0.0)
             return choices.judge_indices(case, actual, expected[key])
         ours, theirs = values_of(actual), values_of(expected[key])
-        return bounds.measure(ours, theirs, dtype_name(actual.dtype), tolerance.allowance(key))
+        return bounds.measure(ours, theirs, precision_of(actual), tolerance.allowance(key))
 
     measures = {key: measure(key) for key in expected}
     refinements = tolerance.refinements()
@@ -78,7 +78,7 @@ def _measure_all(case: Case, expected: Results, tolerance: Tolerance) -> dict[st
 
 
 def _judged(actual: torch.Tensor, expected: torch.Tensor, measure: Measure) -> Judged:
-    figures = single_benchmark(values_of(actual), values_of(expected), dtype_name(actual.dtype))
+    figures = single_benchmark(values_of(actual), values_of(expected), precision_of(actual))
     return Judged(actual, expected, measure, figures)
 
 
@@ -107,7 +107,7 @@ def _judge_random(case: Case) -> Outcome:
     results = {mask: choices.judge_mask(case.results[mask], rate)}
     if scaled:
         actual, expected = case.results["0"], choices.given_the_mask(case, rate)["0"]
-        dtype = dtype_name(actual.dtype)
+        dtype = precision_of(actual)
         allowance = bounds.Allowance(bounds.unit_of(dtype))
         measure = bounds.measure(values_of(actual), values_of(expected), dtype, allowance)
         results = {"0": _judged(actual, expected, measure), **results}

@@ -70,6 +70,8 @@ class Movement:
 
     def _disturb(self, arguments: Arguments) -> Arguments:
         disturbed: Arguments = map_tensors(self._jitter, arguments)
+        if isinstance(grid := arguments.get("grid"), torch.Tensor):
+            disturbed["grid"] = self._jitter(grid + 2) - 2  # samplers shift it before they scale it
         return disturbed
 
 

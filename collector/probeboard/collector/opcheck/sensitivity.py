@@ -13,7 +13,7 @@ import torch
 
 from probeboard.collector.opcheck import traits
 from probeboard.collector.opcheck.case import Case, Judged, Outcome, Results, UncheckableError
-from probeboard.collector.opcheck.host import dtype_name, to_host, values_of
+from probeboard.collector.opcheck.host import precision_of, to_host, values_of
 from probeboard.collector.opcheck.judge import guarded, judge
 from probeboard.collector.opcheck.noise import Jitter
 from probeboard.collector.opcheck.operators import Arguments, Operator, map_tensors
@@ -71,7 +71,7 @@ class Sensitivity:
         change, size = _size(moved.double() - actual.double()), _size(actual)
         # A sum that cancels moves a lot against itself, but not against its terms.
         terms = max(size, *(_size(x) for x in case.inputs.values() if x.is_floating_point()), 0)
-        unit = max(unit_of(dtype_name(x.dtype)) for x in (actual, *case.inputs.values()))
+        unit = max(unit_of(precision_of(x)) for x in (actual, *case.inputs.values()))
         limit = _AMPLIFICATION * unit * math.sqrt(traits.longest_sum(case, key)) * terms
         ratio = change / limit if limit else 0.0
         if self.is_calibrating:
@@ -151,7 +151,7 @@ def _on_floats(change: Callable[[torch.Tensor], torch.Tensor]) -> Callable[[torc
 def _add_noise(tensor: torch.Tensor) -> torch.Tensor:
     """Only towards zero, so that no value leaves its function's domain or its dtype's range."""
     wide = tensor.double()
-    shift = (Jitter(2 * unit_of(dtype_name(tensor.dtype)))(wide) - wide).nan_to_num(0).abs()
+    shift = (Jitter(2 * unit_of(precision_of(tensor)))(wide) - wide).nan_to_num(0).abs()
     return (wide - shift * wide.sign().nan_to_num(0)).to(tensor.dtype)
 
 

@@ -79,7 +79,7 @@ class Sites:
         return site
 
     def _maker_of(self, number: int) -> Site:
-        """A device's backward runs on a thread of its own, which numbers only what it recomputes."""
+        """A device's backward runs on its own thread, which numbers only what it recomputes."""
         threads = [self._nodes[threading.get_ident()], *self._nodes.values()]
         site = next(filter(None, (nodes.find(number) for nodes in threads)), None)
         return (site or Site(module="" if self._paths else None))._replace(phase=BACKWARD)
@@ -97,7 +97,7 @@ class Sites:
         return id(module) in self._paths and self._paths[id(module)][0]() is module
 
     def _learn_paths(self) -> None:
-        """A module that its caller does not hold, such as a loss made on the spot, takes its path."""
+        """A module that its caller does not hold, like a loss made on the spot, takes its path."""
         callers = [
             frame.f_locals.get("self")
             for frame in _frames()

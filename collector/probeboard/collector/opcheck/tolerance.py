@@ -17,18 +17,20 @@ import torch
 
 from probeboard.collector.opcheck import traits
 from probeboard.collector.opcheck.case import Case, Results
-from probeboard.collector.opcheck.host import dtype_name, is_inexact, values_of
+from probeboard.collector.opcheck.host import is_inexact, precision_of, values_of
 from probeboard.collector.opcheck.noise import Jitter, Movement
 from probeboard.collector.opcheck.operators import Arguments
 from probeboard.collector.opcheck.references import Reference, at_own_precision, kernel_of
 from probeboard.core.dtypes import float_format
 from probeboard.core.opcheck.blocks import Array
-from probeboard.core.opcheck.bounds import Allowance, small_value, unit_of
+from probeboard.core.opcheck.bounds import BIAS_STEPS, Allowance, small_value, unit_of
 
 _FLOAT32 = float_format("float32").roundoff
 _DRAWS = (2, 6, 16)  # after 16, an element's movement is underrated fourfold once in 10^7
 _STEP_PER_MOVEMENT = 1.5
 _CANCELLED = 32 * _FLOAT32  # what float32 sums leave where their terms cancel
+_STALLS = 0.05  # from here on a narrow sum outgrows its terms, and falls short throughout
+_CPU_MARGIN = 2.0
 _WIDE_SUM_STEPS = 0.4  # two roundings give 0.2; adding 32 terms in bfloat16 gives 1.1
 
 
@@ -38,6 +40,7 @@ class Tolerance:
         self._reference = reference
         self._expected = expected
         self._noise: dict[str, Array] = {}
+        self._bias_steps: dict[str, float] = {}
         self._is_exact = case.operator.stem in traits.EXACT and reference.prepare is None
         self._saw_nonfinite = False
 
@@ -52,6 +55,7 @@ class Tolerance:
             0.0 if is_pointwise else _CANCELLED * small_value(values_of(self._expected[key])),
             self._noise.get(key),
             _WIDE_SUM_STEPS if self._is_wide_sum else 1.0,
+            self._bias_steps.get(key, BIAS_STEPS),
             self._saw_nonfinite,
         )
 
@@ -79,11 +83,11 @@ class Tolerance:
         """The coarsest that the kernel may work in."""
         case = self._case
         tensors = [*case.results.values(), *(case.inputs.values() if case.operator.unread else ())]
-        return max((dtype_name(tensor.dtype) for tensor in tensors), key=unit_of)
+        return max((precision_of(tensor) for tensor in tensors), key=unit_of)
 
     def _unit(self, key: str) -> float:
         is_apart = self._case.operator.name.startswith("aten._foreach_")
-        dtype = dtype_name(self._case.results[key].dtype) if is_apart else self._dtype
+        dtype = precision_of(self._case.results[key]) if is_apart else self._dtype
         return max(unit_of(dtype), traits.licensed_unit(self._case))
 
     def _growth(self, key: str) -> float:
@@ -131,8 +135,10 @@ class Tolerance:
         with np.errstate(all="ignore"):
             # Terms of one sign round the same way, so their errors add up faster than a walk's.
             agreement = np.clip(np.nan_to_num(size / step) / 4, 1, np.sqrt(np.maximum(terms, 1)))
-        roundoff = float_format(self._dtype).roundoff / self._unit(key)
-        serial: Array = np.sqrt(terms) * roundoff * np.maximum(step, size * agreement)
+        walk = np.sqrt(terms) * float_format(self._dtype).roundoff
+        if np.max(walk * (agreement - 1)) > _STALLS:
+            self._bias_steps[key] = math.inf
+        serial: Array = walk / self._unit(key) * np.maximum(step, size * agreement)
         return np.fmax(step * self._growth(key), serial * (np.asarray(terms) > 1))
 
     def _of_scalars(self) -> Iterator[None]:
@@ -154,8 +160,12 @@ class Tolerance:
         native = Reference(operator, kernel_of(operator), prepare=at_own_precision)
         for key, result in native.run(self._case).items():
             if key in self._expected and is_inexact(result):
+                size = np.nan_to_num(np.abs(values_of(self._expected[key])), posinf=0)
                 error = np.nan_to_num(self._distance(key, result), posinf=0)
-                self._widen(key, np.maximum(error, np.sqrt(np.mean(np.square(error)))))
+                error = np.maximum(error - size * float_format(self._dtype).roundoff, 0)
+                self._widen(key, _CPU_MARGIN * np.maximum(error, np.sqrt(np.mean(error**2))))
+                units = error.sum() / (size.sum() or 1) / self._unit(key)
+                self._bias_steps[key] = self._bias_steps.get(key, BIAS_STEPS) + _CPU_MARGIN * units
         yield
 
     def _distance(self, key: str, result: torch.Tensor) -> Array:

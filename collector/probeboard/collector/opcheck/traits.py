@@ -29,12 +29,15 @@ _PRODUCTS = _stems("_grouped_mm addmm addmv baddbmm bmm dot mm mv")
 _CONVOLUTIONS = _stems("convolution convolution_backward")
 # Sound kernels add these up in float32, and round once or twice.
 _WIDE_SUMS = _PRODUCTS | _stems("convolution mean nansum sum")
-# Their other results are scratch space for the backward kernel.
-_FIRST_RESULT_ONLY = _stems(
-    """
-    _ctc_loss _embedding_bag _embedding_bag_forward_only log_sigmoid_forward
-    multilabel_margin_loss_forward
-    """
+# The one result that is defined. The others are scratch space, or vectors of either sign.
+_DEFINED_RESULT = {
+    **dict.fromkeys(("_ctc_loss", "_embedding_bag", "_embedding_bag_forward_only"), "0"),
+    **dict.fromkeys(("_linalg_eigh", "log_sigmoid_forward", "multilabel_margin_loss_forward"), "0"),
+    "_linalg_svd": "1",
+}
+# Another library may order, pivot or sign these in its own way.
+_FACTORISATIONS = _stems(
+    "geqrf linalg_eig linalg_ldl_factor_ex linalg_lu linalg_lu_factor_ex linalg_qr"
 )
 _WRITES_AT_INDICES = _stems("_index_put_impl _unsafe_index_put index_copy index_put put scatter")
 _TF32_UNIT = 2.0**-10
@@ -49,10 +52,11 @@ class Summation(NamedTuple):
 
 def compared(case: Case, results: Results) -> Results:
     """Without the results that hold nothing defined."""
+    stem = case.operator.stem
+    is_inference = "batch_norm" in stem and not (case.setting("training") or case.setting("train"))
     wanted = case.setting("output_mask") or case.setting("grad_input_mask")
-    if case.operator.stem in _FIRST_RESULT_ONLY or "batch_norm" in case.operator.stem:
-        is_training = case.setting("training", case.setting("train", False))
-        wanted = wanted or (None if is_training else [True, False, False, False])
+    if only := "0" if is_inference and not wanted else _DEFINED_RESULT.get(stem):
+        return {key: x for key, x in results.items() if key == only or not key.isdecimal()}
     skipped = [str(at) for at, is_wanted in enumerate(wanted or ()) if not is_wanted]
     return {key: result for key, result in results.items() if key not in skipped}
 
@@ -117,7 +121,9 @@ def narrow_terms(case: Case, key: str, rerun: Callable[[Arguments], Results]) ->
 
 
 def is_undefined(case: Case, rerun: Callable[[Arguments], Results]) -> bool:
-    """Whether it writes several values to one place, of which any may stay."""
+    """Whether other results are as right, as when several values are written to one place."""
+    if case.operator.stem in _FACTORISATIONS:
+        return case.device != "cpu"
     if case.operator.stem not in _WRITES_AT_INDICES or _accumulates(case):
         return False
     name = next((name for name in _SOURCES if name in case.arguments), None)

@@ -20,8 +20,9 @@ from probeboard.core.opcheck.records import Element, Flaw, Measure, Status
 # are msprobe's limit for float32.
 FINEST_UNIT = 2.0**-16
 
+BIAS_STEPS = 2.0
+
 _ELEMENT_STEPS = 4.0
-_BIAS_STEPS = 3.0
 _CHANCE = 3.0  # standard errors by which an average over few values may stray
 _FLUSHED = 2.0**-126  # accelerators flush float32's subnormals to zero
 _EXPONENT_BITS = np.int64(0x7FF << 52)
@@ -35,6 +36,7 @@ class Allowance(NamedTuple):
     floor: float = 0.0
     noise: Array | None = None  # for each element: what roundings of the inputs and terms do to it
     spread_steps: float = 1.0  # the limit of the root mean square
+    bias_steps: float = BIAS_STEPS  # the limit of the error that scales the whole result
     saw_nonfinite: bool = False  # in the inputs: then where NaN appears is anyone's guess
 
 
@@ -98,6 +100,7 @@ class _Tally:
             ours, theirs = self._without_extremes(start, ours, theirs, noise)
             error, size = ours - theirs, np.abs(theirs)
         half_gap = (size.view(np.int64) & _EXPONENT_BITS).view(np.float64) * self.format.roundoff
+        half_gap = np.maximum(half_gap, self.format.smallest / 2)
         floor = max(self.allowance.floor, self.format.smallest, _FLUSHED)
         step = np.maximum(size * self.allowance.relative, floor)
         if noise is not None:
@@ -162,9 +165,11 @@ class _Tally:
     def _ratios(self, independent: int) -> dict[Flaw, float]:
         ratios = {Flaw.ELEMENTS: max(self.worst_steps, 0) / _ELEMENT_STEPS}
         if self.squared_weights:
-            chance = _CHANCE / math.sqrt(self.squared_weights * independent / self.count)
             bias = abs(self.aligned_steps) / self.squared_weights
-            ratios[Flaw.BIAS] = bias / (_BIAS_STEPS + chance)
+            rest = max(0, self.squared_steps - bias * abs(self.aligned_steps)) / self.count
+            scatter = min(1, math.sqrt(rest) + 2 / math.sqrt(independent))
+            chance = _CHANCE * scatter / math.sqrt(self.squared_weights * independent / self.count)
+            ratios[Flaw.BIAS] = bias / (self.allowance.bias_steps + chance)
         if self.count:
             limit = self.allowance.spread_steps + _CHANCE / math.sqrt(independent)
             ratios[Flaw.SPREAD] = math.sqrt(self.squared_steps / self.count) / limit

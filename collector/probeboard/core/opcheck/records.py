@@ -55,7 +55,7 @@ class Excuse(str, Enum):
     REFERENCE_RAISED = "reference_raised"
     REFERENCE_NAN = "reference_nan"
     RANDOM = "random"
-    UNDEFINED = "undefined"  # indices repeat, so any of several results is right
+    UNDEFINED = "undefined"  # any of several results is right
     SAME_KERNEL = "same_kernel"
     UNREADABLE = "unreadable"
     CALIBRATING = "calibrating"
