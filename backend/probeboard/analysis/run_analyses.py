@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from probeboard.analysis import overflow
+from probeboard.analysis import opcheck, overflow
 from probeboard.analysis.results import OverflowResult, Result
+from probeboard.core.opcheck.records import KIND as OPERATOR_CHECK
 from probeboard.trace import Dump, Snapshot, Trace
 
 _Summary = TypeVar("_Summary")
@@ -46,6 +47,16 @@ _ALL: tuple[RunAnalysis[Any], ...] = (
         tasks=for_each_snapshot(overflow.scan_trace),
         conclude=overflow.conclude,
         suits=lambda _format, ranks: ranks > 0,
+    ),
+    RunAnalysis(
+        name=OPERATOR_CHECK,
+        noun="operator check",
+        collection="operator-checks",
+        summary=opcheck.CheckSummary,
+        result=opcheck.CheckResult,
+        tasks=for_each_snapshot(opcheck.scan_trace),
+        conclude=opcheck.conclude,
+        suits=lambda format, _ranks: format == OPERATOR_CHECK,
     ),
 )
 RUN_ANALYSES = {analysis.name: analysis for analysis in _ALL}

@@ -107,10 +107,12 @@ class _Script:
         trace = self._trace
         if not isinstance(trace, CheckedTrace) or not (output := worst_output(trace.checks[call])):
             return None
-        saved, reason = trace.saved(call, output.key), reason_of(trace.checks[call])
-        if len(saved) < 2 or reason is None:
+        expected = trace.reference_of(slots_by_key(trace, call, Role.OUTPUT)[output.key])
+        if expected is None or (reason := reason_of(trace.checks[call])) is None:
             return None
-        self.arrays["expected.npy"] = saved[1].astype(np.result_type(saved[1], np.float64))
+        self.arrays["expected.npy"] = expected.astype(
+            complex if expected.dtype.kind == "c" else float
+        )
         # A written argument is found among the arguments, by position or by name.
         head, *rest = output.key.split(".")
         positional = operator_of(function_at(recipe.path)).positional[: len(recipe.args)]

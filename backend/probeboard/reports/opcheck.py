@@ -82,6 +82,10 @@ def details_table(trace: CheckedTrace) -> Table:
 TABLES = {"result": result_table, "details": details_table}
 
 
+def file_name(table: str) -> str:
+    return f"accuracy_checking_{table}.csv"
+
+
 @contextmanager
 def open_tables(folder: Path) -> Iterator[dict[str, TableWriter]]:
     """A writer for each of `TABLES`."""
@@ -91,7 +95,7 @@ def open_tables(folder: Path) -> Iterator[dict[str, TableWriter]]:
         raise InputError(folder, f"it cannot be made ({error.strerror})") from None
     with ExitStack() as stack:
         yield {
-            name: stack.enter_context(open_writer("csv", folder / f"accuracy_checking_{name}.csv"))
+            name: stack.enter_context(open_writer("csv", folder / file_name(name)))
             for name in TABLES
         }
 

@@ -12,15 +12,22 @@ from probeboard.store.sheets import Sheet, Side
 from probeboard.store.store import Store
 from probeboard.trace import Trace
 from probeboard.trace.arrays import Array
+from probeboard.trace.checks import CheckedTrace
 
 
 def tensors_of_row(store: Store, sheet: Sheet, row: int) -> dict[Side, Array]:
-    """Of the sides that saved it. Raises NotFoundError if none did."""
+    """Of the sides that saved it. Raises NotFoundError if none did.
+
+    In an operator check, an output's reference is its golden side.
+    """
     found = {}
     for side, slot in details.slots_of_row(sheet, row).items():
         trace = _trace(store, sheet.sides[side])
         if trace.tensors and (location := trace.slots.location[slot]):
             found[side] = trace.tensors.load(location)
+            if isinstance(trace, CheckedTrace) and not sheet.is_comparison:
+                reference = trace.reference_of(slot)
+                found |= {} if reference is None else {"golden": reference}
     if not found:
         raise NotFoundError(f"No tensor was saved for row {row}.")
     return found

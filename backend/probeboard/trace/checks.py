@@ -6,7 +6,6 @@ from probeboard.core.errors import InputError
 from probeboard.core.opcheck.records import KIND, Check
 from probeboard.trace.arrays import Array
 from probeboard.trace.dump import Dump, Snapshot, Trace
-from probeboard.trace.slots import Role
 
 REFERENCE_SUFFIX = ".reference"  # ends the key of the slot that holds what an output should be
 
@@ -16,17 +15,14 @@ class CheckedTrace(Trace):
     checks: list[Check] = field(default_factory=list)  # one for each call
     skipped: dict[str, int] = field(default_factory=dict)  # calls that have no row, by cause
 
-    def saved(self, call: int, key: str) -> list[Array]:
-        """An output and then its reference, as far as they were saved."""
-        locations = {
-            form.key: self.slots.location[slot]
-            for slot in self.slots_of(call)
-            if (form := self.slots.form_of(slot)).role is Role.OUTPUT
-        }
-        if self.tensors is None or not locations.get(key):
-            return []
-        found = filter(None, (locations[key], locations.get(key + REFERENCE_SUFFIX)))
-        return [self.tensors.load(location) for location in found]
+    def reference_of(self, slot: int) -> Array | None:
+        """What an output should have been, if that was saved. Its slot is the next one."""
+        following = slot + 1
+        if self.tensors is None or following == len(self.slots):
+            return None
+        location = self.slots.location[following]
+        is_reference = self.slot_name(following) == self.slot_name(slot) + REFERENCE_SUFFIX
+        return self.tensors.load(location) if is_reference and location else None
 
 
 def read_checks(snapshot: Snapshot) -> CheckedTrace:

@@ -26,6 +26,7 @@ class AnalysisPage(NamedTuple):
 
 ANALYSIS_PAGES = {
     "overflow": AnalysisPage("NaN and Inf", "Find NaN and Inf"),
+    "opcheck": AnalysisPage("Operator check", "Judge the operators"),
 }
 
 _STYLESHEETS = ("tokens.css", "base.css", "controls.css", "explorer.css")

@@ -1,7 +1,17 @@
 """One module of routes for each resource."""
 
-from probeboard.api.routes import analyses, comparisons, projects, runs, sheets, tensors, uploads
+from probeboard.api.routes import (
+    analyses,
+    comparisons,
+    operator_checks,
+    projects,
+    runs,
+    sheets,
+    tensors,
+    uploads,
+)
 
 ROUTERS = tuple(
-    module.router for module in (runs, projects, uploads, comparisons, analyses, sheets, tensors)
+    module.router
+    for module in (runs, projects, uploads, comparisons, analyses, operator_checks, sheets, tensors)
 )

@@ -1,0 +1,53 @@
+// How the selected call was judged: our verdict on each output, beside msprobe's figures.
+
+import { t } from "../shared/context.js";
+import { fill, h, muted, table } from "../shared/dom.js";
+import { figure, percent } from "../shared/format.js";
+import { badge } from "../shared/labels.js";
+import { state, watch } from "../shared/state.js";
+
+export const statusBadge = (status) =>
+  status === "passed" ? badge("clean", t("passed")) : badge(status);
+
+/** `draw` is given a test of whether a call is the selected one. */
+export function watchCall(source, draw) {
+  watch(["step", "rank", "node"], async () => {
+    const name = (await source.detail().catch(() => null))?.node.name;
+    draw(
+      ({ step, rank, call }) => [step, rank, call].join() === [state.step, state.rank, name].join(),
+    );
+  });
+}
+
+export function verdictOfCall(source, calls) {
+  const element = h("section.card.judged", { tabIndex: 0, ariaLabel: t("Outputs") });
+  watchCall(source, (isSelected) => {
+    const call = calls.find(isSelected);
+    element.hidden = !call;
+    if (call) fill(element, h("header", statusBadge(call.status), reason(call)), outputs(call));
+  });
+  return element;
+}
+
+const reason = ({ reason, detail, origin }) =>
+  h(
+    "p",
+    reason?.text ?? t("Within its bound."),
+    [detail, origin].filter(Boolean).map((text) => muted(` · ${text}`)),
+  );
+
+function outputs(call) {
+  const at = (value, index) => [figure(value), Number.isInteger(index) && muted(` @${index}`)];
+  const rows = call.outputs.map(({ key, ratio, error, msprobe }) => [
+    h("code", key),
+    figure(ratio),
+    figure(error, percent),
+    figure(msprobe?.error_balance),
+    at(msprobe?.max_abs_diff, msprobe?.max_abs_idx),
+    at(msprobe?.max_rel_diff, msprobe?.max_rel_idx),
+    msprobe && (msprobe.passes ? t("passed") : t("failed")),
+  ]);
+  const figures = [t("Error / bound"), t("Error"), t("Balance"), t("Max abs."), t("Max rel.")];
+  const headings = [t("Output"), ...figures.map((text) => `${text}#`), "msprobe"];
+  return rows.length > 0 && table(headings, rows);
+}
