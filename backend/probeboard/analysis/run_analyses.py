@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from probeboard.analysis import opcheck, overflow
+from probeboard.analysis import health, opcheck, overflow
 from probeboard.analysis.results import OverflowResult, Result
 from probeboard.core.opcheck.records import KIND as OPERATOR_CHECK
-from probeboard.trace import Dump, Snapshot, Trace
+from probeboard.trace import Dump, Snapshot, Trace, history
 
 _Summary = TypeVar("_Summary")
 
@@ -57,6 +57,16 @@ _ALL: tuple[RunAnalysis[Any], ...] = (
         tasks=for_each_snapshot(opcheck.scan_trace),
         conclude=opcheck.conclude,
         suits=lambda format, _ranks: format == OPERATOR_CHECK,
+    ),
+    RunAnalysis(
+        name="health",
+        noun="health analysis",
+        collection="health-analyses",
+        summary=health.HealthSummary,
+        result=health.HealthResult,
+        tasks=health.tasks,
+        conclude=health.conclude,
+        suits=lambda format, _ranks: format in history.FORMATS,
     ),
 )
 RUN_ANALYSES = {analysis.name: analysis for analysis in _ALL}

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from probeboard.collector.errors import NonFiniteError, OptionError
+    from probeboard.collector.monitor import Monitor
     from probeboard.collector.opcheck import OpCheck
     from probeboard.collector.probe import Probe
     from probeboard.collector.seeds import seed_all
 
-__all__ = ["NonFiniteError", "OpCheck", "OptionError", "Probe", "seed_all"]
+__all__ = ["Monitor", "NonFiniteError", "OpCheck", "OptionError", "Probe", "seed_all"]
 
 _HOMES = {
     "Monitor": "monitor",

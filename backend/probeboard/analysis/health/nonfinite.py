@@ -1,14 +1,17 @@
 """The first NaN or Inf that does harm."""
 
 from collections.abc import Iterator
+from itertools import compress
 
 import numpy as np
 
 from probeboard.analysis.health.findings import GRADIENTS, OF_MODULES, Alarm, Finding, first_of
 from probeboard.analysis.health.levels import is_judged, skipped_steps
+from probeboard.analysis.health.windows import start_of_last_run
+from probeboard.analysis.reasons import Parameter
 from probeboard.analysis.reasons.health import Symptom
 from probeboard.analysis.results import Cause
-from probeboard.core.history import LEARNING_RATE, LOSS, LOSS_SCALE, Quantity
+from probeboard.core.history import LEARNING_RATE, LOSS, LOSS_SCALE, SKIPPED, Quantity
 from probeboard.trace.arrays import Bools
 from probeboard.trace.history import Curves, History
 
@@ -50,18 +53,21 @@ def _endless_skipping(history: History) -> list[Finding]:
     scale = history.scalar(LOSS_SCALE)
     for start, stop in edges.reshape(-1, 2).tolist():
         most = _MOST_SKIPS if start else _MOST_SKIPS_AT_START
-        if stop - start < most and not (stop - start > 1 and scale[stop - 1] < 1):
-            continue
-        # In the last of them the scale is lowest, so the fewest gradients overflow innocently.
-        step, count = int(history.steps[start]), {"count": stop - start}
-        for quantity in GRADIENTS:
-            curves = history.curves(quantity, rows=slice(stop - 1, stop))
-            alarms = [
-                Alarm(step, curves.names[column], Symptom.KEEPS_OVERFLOWING, {**count})
-                for column in np.flatnonzero(curves.nonfinite[0])
-            ]
-            if alarms:
-                return first_of(history, quantity, Cause.NONFINITE, alarms)
-        alarm = Alarm(step, "skipped", Symptom.KEEPS_OVERFLOWING, {**count})
-        return first_of(history, Quantity.SCALAR, Cause.NONFINITE, [alarm])
+        if stop - start >= most or (stop - start > 1 and scale[stop - 1] < 1):
+            return _overflowing(history, slice(start, stop))
     return []
+
+
+def _overflowing(history: History, skipped: slice) -> list[Finding]:
+    """By the last of these steps the scale is so low that no sound gradient overflows."""
+    count: dict[str, Parameter] = {"count": skipped.stop - skipped.start}
+    for quantity in GRADIENTS:
+        curves = history.curves(quantity, rows=skipped)
+        broken = curves.nonfinite
+        if broken[-1].any():
+            step = int(curves.steps[start_of_last_run(broken[:, broken[-1]].all(axis=1))])
+            names = compress(curves.names, broken[-1])
+            alarms = (Alarm(step, name, Symptom.KEEPS_OVERFLOWING, count) for name in names)
+            return first_of(history, quantity, Cause.NONFINITE, alarms)
+    alarm = Alarm(int(history.steps[skipped.start]), SKIPPED, Symptom.KEEPS_OVERFLOWING, count)
+    return first_of(history, Quantity.SCALAR, Cause.NONFINITE, [alarm])

@@ -3,6 +3,7 @@
 from probeboard.api.routes import (
     analyses,
     comparisons,
+    curves,
     operator_checks,
     projects,
     runs,
@@ -13,5 +14,15 @@ from probeboard.api.routes import (
 
 ROUTERS = tuple(
     module.router
-    for module in (runs, projects, uploads, comparisons, analyses, operator_checks, sheets, tensors)
+    for module in (
+        runs,
+        projects,
+        uploads,
+        comparisons,
+        curves,
+        analyses,
+        operator_checks,
+        sheets,
+        tensors,
+    )
 )

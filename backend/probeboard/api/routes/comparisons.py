@@ -9,17 +9,22 @@ from sqlalchemy import Connection
 from starlette.background import BackgroundTask
 
 from probeboard.analysis.align import mapping_text
+from probeboard.analysis.curves.comparison import compare_runs
+from probeboard.analysis.curves.pairs import is_monitored
 from probeboard.analysis.options import CompareOptions, OptionFile
 from probeboard.analysis.results import ComparisonResult
 from probeboard.api.dependencies import App, Id, IdField, Name, Paged, Reader, Services, attachment
 from probeboard.api.routes.analyses import add_lifecycle, queue
 from probeboard.jobs.local import Observer, compare_dumps, export_alignment
 from probeboard.jobs.plans.comparisons import open_dumps
+from probeboard.reports.directions import write_similarities
 from probeboard.reports.files import MEDIA_TYPES, open_writer
 from probeboard.reports.table import TableWriter
 from probeboard.store import analyses, sheets
 from probeboard.store.analyses import COMPARISON, Comparison
+from probeboard.store.errors import ConflictError
 from probeboard.store.paging import Page
+from probeboard.trace import Dump
 
 router = APIRouter(prefix="/comparisons", tags=["comparisons"])
 
@@ -102,8 +107,12 @@ def export_comparison(
     """Every row, as `probeboard compare --csv` or `--xlsx` writes it."""
     with ExitStack() as cleanup:
         path = cleanup.enter_context(app.store.files.scratch()) / f"comparison-{id}.{format}"
-        with open_writer(format, path) as writer:
-            compare_again(app, connection, id, [writer])
+        target, golden, _ = open_dumps(app.store, analyses.finished_comparison(connection, id))
+        if is_monitored(target) and format == "csv":
+            write_similarities(path, compare_runs(target, golden)[1])
+        else:
+            with open_writer(format, path) as writer:
+                compare_again(app, connection, id, [writer])
         after_sending = BackgroundTask(cleanup.pop_all().close)
     return FileResponse(
         path, media_type=MEDIA_TYPES[format], filename=path.name, background=after_sending
@@ -114,7 +123,7 @@ def export_comparison(
 def export_mapping(app: App, connection: Reader, id: Id) -> PlainTextResponse:
     """The pairing as a mapping file, to edit or to keep."""
     inputs = analyses.finished_comparison(connection, id)
-    target, golden, _ = open_dumps(app.store, inputs)
+    target, golden, _ = _dumps_of_calls(app, inputs)
     text = export_alignment(target, golden, CompareOptions.from_json(inputs.options))
     return PlainTextResponse(text, headers=attachment(f"mapping-{id}.yaml"))
 
@@ -128,7 +137,7 @@ def compare_again(
 ) -> ComparisonResult:
     """Downloads are made by the command line's own code, so the two cannot drift apart."""
     inputs = analyses.finished_comparison(connection, comparison)
-    target, golden, baseline = open_dumps(app.store, inputs)
+    target, golden, baseline = _dumps_of_calls(app, inputs)
     return compare_dumps(
         target,
         golden,
@@ -138,3 +147,10 @@ def compare_again(
         observer=observer,
         parallel=False,
     )
+
+
+def _dumps_of_calls(app: Services, inputs: analyses.Inputs) -> tuple[Dump, Dump, Dump | None]:
+    dumps = open_dumps(app.store, inputs)
+    if is_monitored(*dumps):
+        raise ConflictError(f"Comparison {inputs.id} is of monitored runs, so it has only a CSV.")
+    return dumps

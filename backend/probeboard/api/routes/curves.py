@@ -1,5 +1,6 @@
 """The curves of monitored runs. They are read from the run's files, as far as those have come."""
 
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Annotated
 
@@ -11,6 +12,7 @@ from probeboard.analysis.curves.directions import compare_directions
 from probeboard.analysis.curves.overview import Catalogue, CurveMap, Trend
 from probeboard.analysis.curves.pairs import pair_logs
 from probeboard.analysis.reasons import Language
+from probeboard.analysis.results import Statement
 from probeboard.analysis.views.languages import translated
 from probeboard.api.dependencies import App, Id, Index, Reader, Services, Text
 from probeboard.core.history import Quantity
@@ -24,11 +26,18 @@ router = APIRouter(tags=["monitored runs"])
 Width = Annotated[int, Query(ge=2, le=4000)]
 
 
+@dataclass(frozen=True)
+class CurrentHealth:
+    headline: Statement
+    result: health.HealthResult
+
+
 @router.get("/runs/{id}/health")
-def get_health(app: App, id: Id, language: Language = "en") -> health.HealthResult:
+def get_health(app: App, id: Id, language: Language = "en") -> CurrentHealth:
     """The verdict on the steps that have arrived, for following a live run."""
     dump = _open(app, id)
-    return translated(health.conclude(dump, _scan(tuple(dump.logs))), language)
+    result = health.conclude(dump, _scan(tuple(dump.logs)))
+    return translated(CurrentHealth(Statement.of(result.headline), result), language)
 
 
 @router.get("/runs/{id}/curves")

@@ -5,8 +5,10 @@ from functools import partial
 from pydantic import TypeAdapter
 
 from probeboard.analysis import compare
+from probeboard.analysis.curves.pairs import is_monitored
 from probeboard.analysis.options import CompareOptions
 from probeboard.analysis.snapshots import pair_snapshots
+from probeboard.jobs.plans import curves
 from probeboard.jobs.tasks import Plan, Write
 from probeboard.store import Store, analyses
 from probeboard.store.pairings import prepare_pairing
@@ -18,7 +20,10 @@ _SUMMARY = TypeAdapter(compare.ComparisonSummary)
 def plan(store: Store, job: int) -> Plan:
     with store.database.reading() as connection:
         inputs = analyses.of_job(connection, job)
-    paired = pair_snapshots(*open_dumps(store, inputs))
+    target, golden, known_good = open_dumps(store, inputs)
+    if is_monitored(target, golden):
+        return curves.plan(inputs.id, target, golden)
+    paired = pair_snapshots(target, golden, known_good)
     task = partial(_compare, inputs.id, CompareOptions.from_json(inputs.options))
 
     def reduce(summaries: list[str]) -> Write:

@@ -1,9 +1,11 @@
+import { comparisonContent } from "../curves/pages.js";
 import { explorer } from "../explorer/explorer.js";
 import { handPairing } from "../explorer/pairing.js";
 import { profileCard } from "../explorer/profile.js";
 import { Source } from "../explorer/source.js";
 import { linkedVerdict, scrollToCalls } from "../explorer/suspects.js";
 import { attachInspector } from "../inspector/inspector.js";
+import { isMonitored } from "../runs/actions.js";
 import { analysisPage, download, runLink } from "../shared/analysis-page.js";
 import { get } from "../shared/api.js";
 import { openCompareForm } from "../shared/compare-form.js";
@@ -11,6 +13,7 @@ import { context, t } from "../shared/context.js";
 import { button, h, muted } from "../shared/dom.js";
 import { count } from "../shared/format.js";
 import { chip, label } from "../shared/labels.js";
+import { settingsCard } from "../shared/settings.js";
 import { update } from "../shared/state.js";
 
 const { path } = context;
@@ -27,18 +30,24 @@ analysisPage({
     button(t("Run again…"), async () =>
       openCompareForm({ ...comparison, ...(await get(`${path}/options`)) }),
     ),
-  downloads: () => [
-    download(t("HTML report"), `${path}/report.html?language=${context.language}`),
-    download("CSV", `${path}/export.csv`),
-    download("xlsx", `${path}/export.xlsx`),
-    download(t("Mapping file"), `${path}/mapping.yaml`),
-  ],
+  downloads: ({ result }) =>
+    Object.keys(result.agreement).length
+      ? download("CSV", `${path}/export.csv`)
+      : [
+          download(t("HTML report"), `${path}/report.html?language=${context.language}`),
+          download("CSV", `${path}/export.csv`),
+          download("xlsx", `${path}/export.xlsx`),
+          download(t("Mapping file"), `${path}/mapping.yaml`),
+        ],
   async draw({ target, golden, result }) {
+    if (isMonitored(await get(`/runs/${target}`)))
+      return comparisonContent({ target, golden, result });
     const source = await new Source(path, { target, golden }, result.suspects).open();
     const pairing = handPairing(source);
     attachInspector(source);
     return [
       linkedVerdict(source, result, tally(result.counts)),
+      settingsCard(result),
       result.counts.matched > 0 && profileCard(source),
       explorer(source, pairing.actions),
       pairing.bar,

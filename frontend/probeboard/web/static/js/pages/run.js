@@ -1,8 +1,9 @@
+import { healthContent } from "../curves/pages.js";
 import { explorer } from "../explorer/explorer.js";
 import { profileCard } from "../explorer/profile.js";
 import { Source } from "../explorer/source.js";
 import { attachInspector } from "../inspector/inspector.js";
-import { analysisButtons, compareButton, describeRun } from "../runs/actions.js";
+import { analysisButtons, compareButton, describeRun, isMonitored } from "../runs/actions.js";
 import { copyLinkButton, jobProgress, titleBar } from "../shared/analysis-page.js";
 import { everyItem, get, isActive, pause } from "../shared/api.js";
 import { context, t } from "../shared/context.js";
@@ -61,7 +62,9 @@ async function follow(source, run) {
 
 async function content() {
   let run;
-  while (!(run = await refreshHeading()).steps && isGrowing(run)) await pause(500);
+  while (!(run = await refreshHeading()).steps && !isMonitored(run) && isGrowing(run))
+    await pause(500);
+  if (isMonitored(run)) return healthContent(run.id, null, refreshHeading);
   if (!run.steps)
     return run.error ? problem(run.error) : empty(t("This run has no calls to browse."));
   const source = await new Source(context.path, { target: run.id }).open();

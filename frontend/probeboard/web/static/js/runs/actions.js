@@ -9,6 +9,10 @@ import { button, field, h } from "../shared/dom.js";
 import { count } from "../shared/format.js";
 import { label } from "../shared/labels.js";
 
+export const isMonitored = (run) => run.analyses.includes("health");
+
+const hasData = (run) => run.steps > 0 || isMonitored(run);
+
 export function describeRun(run) {
   const size = t("steps: {steps} · ranks: {ranks} · values: {values}", {
     steps: count(run.steps),
@@ -21,7 +25,7 @@ export function describeRun(run) {
 }
 
 export const compareButton = (run, style) =>
-  run.steps > 0 && button(t("Compare…"), () => openCompareForm({ target: run.id }), style);
+  hasData(run) && button(t("Compare…"), () => openCompareForm({ target: run.id }), style);
 
 /** A button for each analysis that suits the run. */
 export function analysisButtons(run) {
@@ -41,11 +45,11 @@ export function upkeepButtons(run, projects, changed) {
     t("Its uploaded files, its notes and every analysis of it go too. This cannot be undone."),
   );
   return [
-    run.steps > 0 &&
+    hasData(run) &&
       button(run.pinned ? t("Unpin") : t("Pin as the project's golden run"), () =>
         change({ pinned: !run.pinned }),
       ),
-    run.steps > 0 && download(t("Download its files"), `/runs/${run.id}/export.tar`),
+    hasData(run) && download(t("Download its files"), `/runs/${run.id}/export.tar`),
     button(t("Edit…"), () => openEditor(run, projects, change)),
     button(t("Delete…"), () =>
       openForm(t("Delete {name}?", { name: run.name }), warning, t("Delete"), remove, "danger"),

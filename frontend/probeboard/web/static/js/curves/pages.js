@@ -1,0 +1,122 @@
+// The content of the pages on monitored runs: one run with its health, or two side by side.
+
+import { get, getTranslated, isActive, pause } from "../shared/api.js";
+import { context, t } from "../shared/context.js";
+import { button, fill, h, muted, select } from "../shared/dom.js";
+import { count } from "../shared/format.js";
+import { badge, labelled } from "../shared/labels.js";
+import { settingsCard } from "../shared/settings.js";
+import { state, update } from "../shared/state.js";
+import { verdictCard } from "../shared/verdict.js";
+import { agreementCard, rankMapCard, stepMapCard } from "./maps.js";
+import { layerCard, scalarCard } from "./trends.js";
+import { View } from "./view.js";
+
+const POLL_MILLISECONDS = 2000;
+
+/** Without a `result`, or once the run has outgrown it, the present one is fetched. */
+export async function healthContent(id, result, getRun = () => get(`/runs/${id}`)) {
+  const judge = () =>
+    getTranslated(`/runs/${id}/health`).then((now) => ({
+      ...now.result,
+      headline: now.headline.text,
+    }));
+  result ??= await judge();
+  const [view, verdict] = [await new View({ target: id }, result.suspects).open(), h("")];
+
+  async function follow() {
+    for (let isFirst = true; ; isFirst = false) {
+      const began = performance.now();
+      const run = await getRun();
+      if (!isFirst) await view.refresh();
+      if (!isFirst || view.catalogue.steps > result.steps)
+        ({ suspects: view.suspects } = result = await judge());
+      showVerdict(run.live);
+      if (!run.live && !isActive(run)) return;
+      await pause(POLL_MILLISECONDS + 3 * (performance.now() - began)); // a long run leaves the server time to rest
+    }
+  }
+
+  function showVerdict(isLive) {
+    const extent = muted(
+      t("steps: {steps} · ranks: {ranks}", {
+        steps: count(result.steps),
+        ranks: count(result.ranks),
+      }),
+    );
+    const card = verdictCard(result, {
+      onSelect: (suspect) => view.goTo(suspect, { push: true }),
+      aside: [isLive && badge("live"), extent],
+    });
+    card.append(...result.notes.map(({ text }) => h("p.hint", text)));
+    fill(verdict, card);
+  }
+
+  showVerdict(false);
+  follow();
+  return [
+    verdict,
+    ...curves(view),
+    stepMapCard(view),
+    view.catalogue.ranks.length > 1 && rankMapCard(view),
+  ];
+}
+
+export async function comparisonContent({ target, golden, result }) {
+  const view = await new View({ target, golden }, result.suspects).open();
+  const verdict = verdictCard(result, {
+    onSelect: (suspect) => view.goTo(suspect, { push: true }),
+  });
+  return [verdict, settingsCard(result), ...curves(view), agreementCard(view, context.path)];
+}
+
+function curves(view) {
+  const controls = h(".spread");
+  view.follow(["quantity", "statistic", "first", "last"], () => {
+    const { ranks } = view.catalogue;
+    const shown = JSON.stringify([
+      ranks,
+      view.rank,
+      view.quantities,
+      view.statistics,
+      view.measure,
+      state.first,
+    ]);
+    if (controls.dataset.shown === shown) return; // a live run must not close an open list
+    controls.dataset.shown = shown;
+    fill(
+      controls,
+      select(t("Quantity"), view.quantities, view.quantity, (quantity) => update({ quantity })),
+      select(t("Statistic"), labelled(view.statistics), view.statistic, (statistic) =>
+        update({ statistic }),
+      ),
+      ranks.length > 1 &&
+        select(
+          t("Rank"),
+          ranks.map((rank) => [rank, t("Rank {n}", { n: rank })]),
+          view.rank,
+          (rank) => update({ rank }),
+        ),
+      state.first &&
+        button(t("Show all steps"), () => update({ first: null, last: null }, { push: true })),
+    );
+  });
+  const cards = [
+    view.scalars.length > 0 && scalarCard(view),
+    view.quantity && layerCard(view),
+  ].filter(Boolean);
+  return [
+    controls,
+    h(
+      "",
+      {
+        style: {
+          display: "grid",
+          gap: "10px",
+          gridTemplateColumns: "repeat(auto-fit, minmax(420px, 1fr))",
+        },
+      },
+      cards,
+    ),
+  ];
+}
