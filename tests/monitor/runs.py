@@ -57,7 +57,7 @@ def warm_up_and_decay(steps):
 
 
 def train(path, *, model=None, optimizer=None, steps=50, seed=0, plant=None, clip=1.0, **options):
-    """`plant(step, model, optimizer)` is called before each step. With no path, it is unmonitored."""
+    """`plant(step, model, optimizer)` is called before each step. No path means no monitor."""
     model = model or Decoder(seed=seed)
     optimizer = optimizer or torch.optim.AdamW(model.parameters(), 5e-3)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, warm_up_and_decay(steps))

@@ -132,13 +132,18 @@ def _climb(steps: Array, curve: Array, row: int) -> _Seen | None:
 
 def _weights(history: History) -> Iterator[Alarm]:
     curves = levels(history, Quantity.WEIGHT)
+    rates = history.scalar(LEARNING_RATE)[:, None]
+    # When the schedule quickens, a weight that is small beside the others may well multiply.
+    quickened = rates > _RATE_JUMP * behind(np.fmin, rates, _RECENT)
+    excused = np.where(quickened, shifted(largest_by_step(curves.values), _RECENT) / 2, 0)
     for block in column_blocks(curves.values):
         values = curves.values[:, block]
         change = values / shifted(values, 1)
         leaps = (change > _WEIGHT_LEAP) | (change < 1 / _WEIGHT_LEAP)
         climbs = values > _WEIGHT_CLIMB * shifted(values, _CLIMB_RECORDS)
         began_at_zero = values[:1] <= 100 * history.resolution  # its growth has no scale
-        yield from _confirmed(curves, block, (leaps | climbs) & ~began_at_zero, _leap)
+        is_gentle = (values < excused) & (change < _JUMP)
+        yield from _confirmed(curves, block, (leaps | climbs) & ~began_at_zero & ~is_gentle, _leap)
 
 
 def _leap(steps: Array, curve: Array, row: int) -> _Seen | None:

@@ -89,7 +89,7 @@ def _cause(history: History, name: str, start: int, weight: float) -> Symptom | 
     gradient = history.curves(Quantity.GRADIENT, names=[name]).values[:, 0]
     rate = _most(history.scalar(learning_rate_name(traits.group or 0))[start:])
     has_gradient, most = gradient > 0, _most(gradient[start:])
-    if not has_gradient.any() and name.rpartition(".")[0] in history.uncalled:
+    if not most > 0 and _is_idle(history, name.rpartition(".")[0], start):
         return HealthNote.WEIGHTS_UNUSED
     if traits.group is None:
         return Symptom.NOT_OPTIMIZED
@@ -110,6 +110,13 @@ def _cause(history: History, name: str, start: int, weight: float) -> Symptom | 
     if np.isnan(rate) and not (is_minor and roundoff > 1e-4):
         return Symptom.STANDS_STILL
     return HealthNote.WEIGHTS_TOO_COARSE if is_minor else Symptom.UPDATE_ROUNDED_AWAY
+
+
+def _is_idle(history: History, module: str, start: int) -> bool:
+    """Whether the module never runs from this row on, as an expert that is not chosen."""
+    ran = history.curves(Quantity.ACTIVATION, names=[module]).known
+    has_stopped = start > 0 and ran.any() and not ran[start:].any()
+    return bool(has_stopped or (not start and module in history.uncalled))
 
 
 def _most(values: Array) -> float:

@@ -123,8 +123,8 @@ class HealthNote(Sentence):
         "视为有意冻结：{name}（共 {count} 个）。",
     )
     WEIGHTS_UNUSED = (
-        "Never trained, as their module never ran: {name} ({count} in all).",
-        "所在模块从未运行，因此未被训练：{name}（共 {count} 个）。",
+        "Not trained, as their module does not run: {name} ({count} in all).",
+        "所在模块未运行，因此未被训练：{name}（共 {count} 个）。",
     )
     WEIGHTS_TOO_COARSE = (
         "Standing still, as their updates are rounded away: {name} ({count} in all).",
