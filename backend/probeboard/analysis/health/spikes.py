@@ -121,11 +121,11 @@ def _climb(steps: Array, curve: Array, row: int) -> _Seen | None:
     value, before = float(curve[row]), row - _CLIMB_RECORDS + 1
     if (usual := _usual(curve, before, value)) is None:
         return None
+    if curve[row - 1] < _JUMP * usual:
+        return None  # a jump, which has its own rule
     start = row
     while start > before and curve[start - 1] > 1.5 * usual:
         start -= 1
-    if start == row:
-        return None  # a jump, which has its own rule
     parameters: dict[str, Parameter] = {"value": value, "usual": usual, "step": int(steps[row])}
     return start, Symptom.CLIMBS, parameters, float(np.log(value / usual))
 
@@ -134,7 +134,7 @@ def _weights(history: History) -> Iterator[Alarm]:
     curves = levels(history, Quantity.WEIGHT)
     rates = history.scalar(LEARNING_RATE)[:, None]
     # When the schedule quickens, a weight that is small beside the others may well multiply.
-    quickened = rates > _RATE_JUMP * behind(np.fmin, rates, _RECENT)
+    quickened = rates > _RATE_JUMP * behind(np.fmin, rates, 2 * _RECENT)
     excused = np.where(quickened, shifted(largest_by_step(curves.values), _RECENT) / 2, 0)
     for block in column_blocks(curves.values):
         values = curves.values[:, block]

@@ -7,7 +7,7 @@ import numpy as np
 from probeboard.analysis.health.findings import GRADIENTS, NEGLIGIBLE, Alarm, Finding, first_of
 from probeboard.analysis.health.levels import is_judged, largest_by_step, levels
 from probeboard.analysis.health.spikes import LEAST_HISTORY
-from probeboard.analysis.health.windows import ahead, behind, column_blocks
+from probeboard.analysis.health.windows import ahead, behind, column_blocks, shifted
 from probeboard.analysis.reasons.health import Symptom
 from probeboard.analysis.results import Cause
 from probeboard.core.history import LOSS, ParameterTraits, Quantity
@@ -68,7 +68,9 @@ def _fading(
     share = values / largest
     after, share_after = _most_after(values), _most_after(share)
     before, share_before = _least_before(values), _least_before(share)
-    drops = (after < _DROP * before) & (collapses | (share_after < _DROP * share_before))
+    # A noisy curve that falls off a cliff need not end so far below its lowest.
+    drop = np.where(values < _DROP * shifted(values, 1), 10 * _DROP, _DROP)
+    drops = (after < drop * before) & (collapses | (share_after < drop * share_before))
     best, best_share = np.fmax.accumulate(before), np.fmax.accumulate(share_before)
     decays = (after < _DECAY * best) & (share_after < _DECAY * best_share) & (before > 0)
     fades = (drops & (share_before > NEGLIGIBLE / 10)) | (decays & (best_share > NEGLIGIBLE))
