@@ -121,9 +121,9 @@ def _climb(steps: Array, curve: Array, row: int) -> _Seen | None:
     value, before = float(curve[row]), row - _CLIMB_RECORDS + 1
     if (usual := _usual(curve, before, value)) is None:
         return None
-    if curve[row - 1] < _JUMP * usual:
-        return None  # a jump, which has its own rule
-    start = row
+    start = before + int(np.argmax(curve[before : row + 1] > _JUMP * usual))
+    if curve[start] > _JUMP * curve[start - 1]:
+        return _jump(steps, curve, start)
     while start > before and curve[start - 1] > 1.5 * usual:
         start -= 1
     parameters: dict[str, Parameter] = {"value": value, "usual": usual, "step": int(steps[row])}
