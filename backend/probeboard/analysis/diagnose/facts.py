@@ -11,7 +11,7 @@ from probeboard.analysis.align.alignment import invert
 from probeboard.analysis.diagnose.families import Family, family_of, plain_name
 from probeboard.analysis.flow import Flow
 from probeboard.analysis.measure import Evidence, Measures
-from probeboard.trace import MAX, MEAN, MIN, CallKind, Phase, Role, SlotForm, ValueKind
+from probeboard.trace import MAX, MEAN, MIN, CallKind, Phase, Role, SlotForm, Trace, ValueKind
 from probeboard.trace.arrays import ABSENT, Array, Bools, Floats, Ints, take
 
 # Arguments that choose where or how a call runs, and not what it computes.
@@ -231,15 +231,10 @@ class Facts:
         if not (given := given & self.comparable).any():
             return origin
         trace, slots = self.alignment.target, self.alignment.target_slot
-
-        def weight_of(row: int) -> tuple[str | None, str]:
-            key = trace.slots.form_of(slots[row]).key.removesuffix(".grad")
-            return trace.calls.module[trace.slots.call[slots[row]]], key
-
         left = np.flatnonzero((self.kind == CallKind.GRADIENTS) & self.comparable).tolist()
-        latest = {weight_of(row): row for row in left}
+        latest = {weight_name(trace, slots[row]): row for row in left}
         for row in np.flatnonzero(given & (origin == ABSENT)).tolist():
-            origin[row] = min(latest.get(weight_of(row), ABSENT), row - 1)
+            origin[row] = min(latest.get(weight_name(trace, slots[row]), ABSENT), row - 1)
         return origin
 
     @cached_property
@@ -285,3 +280,9 @@ class Facts:
         """Whether there are only weights, and nothing ran."""
         slots = self.alignment.target.slots
         return bool(len(slots) and (slots.role == Role.PARAMETER).all())
+
+
+def weight_name(trace: Trace, slot: int) -> tuple[str | None, str]:
+    """The same for a weight, its gradient and its update."""
+    key = trace.slots.form_of(slot).key.removesuffix(".grad")
+    return trace.calls.module[trace.slots.call[slot]], key

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from probeboard.analysis.diagnose.facts import Facts
+from probeboard.analysis.diagnose.facts import Facts, weight_name
 from probeboard.trace import CallKind, Phase, ValueKind
 from probeboard.trace.arrays import ABSENT, Bools, take
 
@@ -12,7 +12,23 @@ def gradients_of_one_side(facts: Facts) -> Bools:
     ours, theirs = (kind == ValueKind.TENSOR for kind in facts.alignment.slot_columns("kind", -1))
     is_gradient = facts.kind == CallKind.GRADIENTS
     alone: Bools = is_gradient & (ours != theirs) & (is_gradient & ours & theirs).any()
-    return alone
+    return of_shared_weights(facts, alone)
+
+
+def of_shared_weights(facts: Facts, rows: Bools) -> Bools:
+    """Those of these one-sided rows that are about a weight which both runs have."""
+    if not rows.any():
+        return rows
+    alignment, shared = facts.alignment, np.zeros_like(rows)
+    weights = facts.is_parameter & alignment.paired & (facts.kind == CallKind.MODULE)
+    for trace, slots in (
+        (alignment.target, alignment.target_slot),
+        (alignment.golden, alignment.golden_slot),
+    ):
+        known = {weight_name(trace, slot) for slot in slots[weights].tolist()}
+        own = rows & (slots != ABSENT)
+        shared[own] = [weight_name(trace, slot) in known for slot in slots[own].tolist()]
+    return shared
 
 
 def first_cut(facts: Facts) -> int:

@@ -6,6 +6,7 @@ import numpy as np
 
 from probeboard.analysis.diagnose.alarms import Alarm, Sign
 from probeboard.analysis.diagnose.facts import Facts
+from probeboard.analysis.diagnose.graph import of_shared_weights
 from probeboard.analysis.diagnose.noise import FLOAT32_NOISE, Noise
 from probeboard.analysis.measure import Evidence
 from probeboard.analysis.measure.sketches import SKETCH_ROUNDOFF, sketches_of
@@ -20,9 +21,8 @@ def update_alarms(facts: Facts, noise: Noise) -> Iterator[Alarm]:
     in_update = (facts.kind == CallKind.UPDATE) & facts.is_tensor
     if not (in_update & facts.alignment.paired).any():
         return
-    for row in np.flatnonzero(
-        in_update & facts.is_output & ~facts.node_paired[facts.node]
-    ).tolist():
+    alone = in_update & facts.is_output & ~facts.node_paired[facts.node]
+    for row in np.flatnonzero(of_shared_weights(facts, alone)).tolist():
         yield Alarm(row, Sign.ALONE)
     sketched = in_update & noise.judged & (facts.measures.evidence >= Evidence.SKETCH)
     sketched &= np.minimum(*facts.alignment.slot_columns("sketch", ABSENT)) != ABSENT
