@@ -1,8 +1,10 @@
 """Where each value of a trace came from, from recorded edges or else from its statistics."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from probeboard.core.operators import (
     ALLOCATORS,
@@ -12,7 +14,7 @@ from probeboard.core.operators import (
     is_in_place,
 )
 from probeboard.trace import MAX, MIN, CallKind, Pattern, Phase, Role, Trace, ValueKind
-from probeboard.trace.arrays import ABSENT, Bools, Ints, take
+from probeboard.trace.arrays import ABSENT, Array, Bools, Ints, take
 
 # Every tensor that these take after the first is a weight.
 _WEIGHTED = frozenset(
@@ -31,14 +33,28 @@ class Flow:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
 
+    def by_operator(self, describe: Callable[[str], object], dtype: DTypeLike) -> Array:
+        """By call, something about its operator, computed once for each operator."""
+        names, numbers = self._operators
+        column: Array = np.fromiter(map(describe, names), dtype, len(names))[numbers]
+        return column
+
     @cached_property
+    def _operators(self) -> tuple[list[str], Ints]:
+        operators = self.trace.calls.operator
+        numbers = {name: number for number, name in enumerate(set(operators))}
+        return list(numbers), np.fromiter(map(numbers.__getitem__, operators), int, len(operators))
+
+    @cached_property
+    @np.errstate(invalid="ignore")
     def fingerprint(self) -> Ints:
         """Equal for slots that hold the same value; ABSENT where nothing is known of it."""
         slots = self.trace.slots
-        bits = (slots.statistics[:, [MAX, MIN]] + 0.0).view(np.int64)  # adding 0 turns -0 into 0
+        bits = (slots.statistics[:, MAX : MIN + 1] + 0.0).view(np.int64)  # adding 0 turns -0 into 0
         mixed = (bits[:, 0] ^ (bits[:, 0] >> 29)) * 0x2545F4914F6CDD1D + bits[:, 1]
         mixed = mixed * 0x100000001B3 + slots.size.astype(np.int64)
-        by_checksum = ~slots.known[:, MAX] & slots.checksum.astype(bool)
+        by_checksum = ~slots.known[:, MAX] & (slots.kind == ValueKind.TENSOR)
+        by_checksum[by_checksum] = slots.checksum[by_checksum].astype(bool)
         mixed[by_checksum] = [hash(checksum) for checksum in slots.checksum[by_checksum]]
         numbered = np.unique(mixed, return_inverse=True)[1]
         return np.where(slots.known[:, MAX] | by_checksum, numbered, ABSENT)
@@ -69,9 +85,7 @@ class Flow:
         taken &= calls.phase[slots.call] == Phase.FORWARD
         declared = np.flatnonzero(slots.role == Role.PARAMETER)
         if not len(declared):
-            weighted = np.array(
-                [canonical_name(name) in _WEIGHTED for name in calls.operator], bool
-            )
+            weighted = self.by_operator(lambda name: canonical_name(name) in _WEIGHTED, bool)
             weighted &= calls.kind == CallKind.OPERATOR
             learns = slots.by_form(lambda form: form.key != "0" and bool(form.requires_grad), bool)
             found = taken & weighted[slots.call] & learns & (self.producer == ABSENT)
@@ -85,9 +99,10 @@ class Flow:
         owner[ABSENT] = ABSENT
         parameter = np.where(taken, owner[self.fingerprint], ABSENT)
         # Every NaN tensor of a size has one fingerprint, so its module must vouch for it.
-        in_owner = calls.parent[slots.call] == take(slots.call, parameter, ABSENT)
-        vouched = in_owner & (slots.shape == take(slots.shape, parameter, None))
-        parameter[slots.nonfinite & ~vouched] = ABSENT
+        if len(flawed := np.flatnonzero(slots.nonfinite & (parameter != ABSENT))):
+            vouched = calls.parent[slots.call[flawed]] == slots.call[parameter[flawed]]
+            vouched &= slots.shape[flawed] == slots.shape[parameter[flawed]]
+            parameter[flawed[~vouched]] = ABSENT
         parameter[declared] = declared
         return parameter
 
@@ -100,11 +115,10 @@ class Flow:
         is_first = slots.by_form(lambda form: form.key.partition(".")[0] in ("0", "tensor"), bool)
         keyword = slots.by_form(lambda form: form.key.partition(".")[0] in _BUFFER_KEYWORDS, bool)
 
-        names = {name: bare_name(name) for name in set(calls.operator)}
         runs = (calls.kind == CallKind.OPERATOR) & (calls.twin == ABSENT)
-        allocates = runs & np.array([names[name] in ALLOCATORS for name in calls.operator], bool)
-        ignores = runs & np.array([names[n] in IGNORES_FIRST_INPUT for n in calls.operator], bool)
-        fills = runs & np.array([names[name] == "__setitem__" for name in calls.operator], bool)
+        allocates = runs & self.by_operator(lambda name: bare_name(name) in ALLOCATORS, bool)
+        ignores = runs & self.by_operator(lambda name: bare_name(name) in IGNORES_FIRST_INPUT, bool)
+        fills = runs & self.by_operator(lambda name: bare_name(name) == "__setitem__", bool)
         unread = ~is_output & (keyword & runs[slots.call] | is_first & ignores[slots.call])
         for call in calls.communication:
             unread[self._receive_buffers(call, is_first)] = True
@@ -121,7 +135,7 @@ class Flow:
     def overwritten(self) -> Bools:
         """Inputs of in-place operators that equal the result, as when recorded after the call."""
         slots, calls = self.trace.slots, self.trace.calls
-        in_place = np.array([is_in_place(name) for name in calls.operator], bool)[slots.call]
+        in_place = self.by_operator(is_in_place, bool)[slots.call]
         is_first = in_place & slots.by_form(lambda form: form.key == "0", bool)
         outputs = np.flatnonzero(is_first & (slots.role == Role.OUTPUT))
         result = np.full(len(calls), ABSENT)

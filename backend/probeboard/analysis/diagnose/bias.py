@@ -27,15 +27,15 @@ class Biases:
     def __init__(self, facts: Facts, noise: Noise) -> None:
         self._facts, self._noise = facts, noise
         alignment = facts.alignment
-        ours, theirs = alignment.slot_columns("statistics", np.nan)
-        ours /= facts.measures.scale[:, None]
         self._usable = noise.judged & facts.is_float & ~alignment.slot_column("masked")
-        self.growth = self._finite(ours[:, NORM] / theirs[:, NORM] - 1)
-        self.shift = self._finite((ours[:, MEAN] - theirs[:, MEAN]) / facts.magnitude)
+        self.growth = self._finite(np.divide(*facts.statistic(NORM)) - 1)
+        self.shift = self._finite(np.subtract(*facts.statistic(MEAN)) / facts.magnitude)
 
         # msprobe takes statistics in the tensor's own dtype, and a long sum loses bits too.
-        is_exact = np.isfinite(np.add(*alignment.slot_columns("plain_norm", np.nan)))
-        recording = np.where(is_exact, 0, facts.roundoff + summation_error(facts.size))
+        is_exact = bool(
+            len(alignment.target.slots.sketches) and len(alignment.golden.slots.sketches)
+        )
+        recording = (facts.roundoff + summation_error(facts.size)) * (not is_exact)
         recording += alignment.target.statistics_roundoff + alignment.golden.statistics_roundoff
         recording += 2 * FLOAT32_NOISE
         # The rows of a result share the errors of a weight, so only those in a row average out.

@@ -55,14 +55,23 @@ class Facts:
 
     def by_operator(self, describe: Callable[[str], object], dtype: DTypeLike) -> Array:
         """By node, something about the operator or the module's class."""
-        names, numbers = self._operators
-        column: Array = np.fromiter(map(describe, names), dtype, len(names))[numbers]
-        return column
+        alignment = self.alignment
+        ours = take(self.target_flow.by_operator(describe, dtype), alignment.target_call, 0)
+        theirs = take(self.golden_flow.by_operator(describe, dtype), alignment.golden_call, 0)
+        return np.where(alignment.target_call != ABSENT, ours, theirs)
+
+    def statistic(self, which: int) -> tuple[Floats, Floats]:
+        """The target's, with any loss scale divided out, and the golden one."""
+        alignment = self.alignment
+        ours = take(alignment.target.slots.statistics[:, which], alignment.target_slot, np.nan)
+        theirs = take(alignment.golden.slots.statistics[:, which], alignment.golden_slot, np.nan)
+        return ours / self.measures.scale, theirs
 
     def most_by_node(self, values: Array, rows: Bools) -> Floats:
         """The largest of `values` among each node's chosen rows, or zero."""
         most = np.zeros(self.nodes)
-        np.maximum.at(most, self.node[rows], values[rows].astype(np.float64, copy=False))
+        chosen = np.flatnonzero(rows)
+        np.maximum.at(most, self.node[chosen], values[chosen].astype(np.float64, copy=False))
         return most
 
     def any_by_node(self, rows: Bools) -> Bools:
@@ -72,12 +81,6 @@ class Facts:
 
     def rows_of(self, node: int) -> range:
         return range(*np.searchsorted(self.node, [node, node + 1]))
-
-    @cached_property
-    def _operators(self) -> tuple[list[str], Ints]:
-        operators = self.alignment.call_column("operator").tolist()
-        numbers = {name: number for number, name in enumerate(set(operators))}
-        return list(numbers), np.fromiter(map(numbers.__getitem__, operators), int, len(operators))
 
     @cached_property
     def node_of_target_call(self) -> Ints:
@@ -113,7 +116,13 @@ class Facts:
         """What is about to be written into may come from an `empty` that was not recorded."""
         writes = self.by_operator(lambda name: plain_name(name) in _WRITES_INTO, bool)[self.node]
         is_first = self.by_form(lambda form: form.key == "0", bool) & ~self.is_output
-        if not (destinations := writes & is_first & self.is_float & ~self.is_backward).any():
+        if not (
+            destinations := writes
+            & is_first
+            & self.is_float
+            & ~self.is_backward
+            & self.measures.differs
+        ).any():
             return destinations
         unwritten: Bools = destinations & (np.maximum(*self.producers) == ABSENT)
         return unwritten
@@ -133,14 +142,13 @@ class Facts:
     @cached_property
     def breadth(self) -> Floats:
         """The root of how many elements carry the value's norm. Errors average out over those."""
-        extremes = np.abs(self.alignment.golden.slots.statistics[:, [MAX, MIN]])
-        peak = take(np.maximum(extremes[:, 0], extremes[:, 1]), self.alignment.golden_slot, np.nan)
+        peak = np.maximum(np.abs(self.statistic(MAX)[1]), np.abs(self.statistic(MIN)[1]))
         return np.fmax(np.sqrt(self.size) * np.minimum(self.magnitude / peak, 1), 1)
 
     @cached_property
     def flatness(self) -> Floats:
         """The golden value's magnitude over its standard deviation."""
-        mean = take(self.alignment.golden.slots.statistics[:, MEAN], self.alignment.golden_slot, 0)
+        mean = self.statistic(MEAN)[1]
         return 1 / np.sqrt(np.clip(np.nan_to_num(1 - (mean / self.magnitude) ** 2, nan=1), 1e-6, 1))
 
     @cached_property
@@ -164,8 +172,7 @@ class Facts:
         if (self.node_kind == CallKind.OPERATOR).any():
             return crosses
         # Where only modules are recorded, values that stop at zero betray a ReLU between them.
-        statistics = self.alignment.slot_columns("statistics", np.nan)[1]
-        rectified = self.is_float & (statistics[:, MIN] == 0) & (statistics[:, MAX] > 0)
+        rectified = self.is_float & (self.statistic(MIN)[1] == 0) & (self.statistic(MAX)[1] > 0)
         shows = self.any_by_node(rectified & ~self.is_backward & ~self.is_parameter)
         parent = self.alignment.parent
         rectifies = np.isin(np.arange(self.nodes), parent[shows]) | shows

@@ -6,9 +6,10 @@ from probeboard.analysis.diagnose.facts import Facts
 from probeboard.analysis.diagnose.noise import FLOAT32_NOISE
 from probeboard.analysis.diagnose.windows import recent_ranked
 from probeboard.trace import CallKind, Phase
-from probeboard.trace.arrays import Bools, Floats, take
+from probeboard.trace.arrays import ABSENT, Bools, Floats, take
 
-_SOUND = 4.0  # a call's results are sound within this many times the usual error around it
+_DEPTH = 3  # of the calls within a call that are asked what was usual
+_SOUND = 6.0  # a call's results are sound within this many times the usual error around it
 # How many times larger than the error of a sound result an error must be to have left no trace.
 _IF_REWRITTEN, _OTHERWISE = 4.0, 60.0
 
@@ -21,8 +22,6 @@ def without_effect(facts: Facts) -> Bools:
         return loud
     node, parent = facts.node, facts.alignment.parent
     result = _sound_result_error(facts, usual)
-    ours, theirs = facts.producers
-    rewired = (ours != theirs) & ~facts.is_output
     rewritten = np.zeros(facts.nodes + 1, bool)
     rewritten[parent[~facts.node_paired]] = True
     rewritten = rewritten[:-1] | take(rewritten[:-1], facts.node_forward, False)
@@ -33,10 +32,10 @@ def without_effect(facts: Facts) -> Bools:
     is_wrapper = np.bincount(parent + 1, minlength=facts.nodes + 1)[1:] == 1
     inside = np.minimum(inside, take(np.where(is_wrapper, inside, np.inf), parent, np.inf))
     idle = loud & (facts.error > inside[node]) & (facts.phase == Phase.FORWARD)
-    is_passed_otherwise = rewired | (rewritten | take(rewritten, parent, False))[node]
-    idle |= (
-        loud & ~facts.is_output & is_passed_otherwise & (facts.error > _IF_REWRITTEN * result[node])
-    )
+    unused = loud & ~facts.is_output & (facts.error > _IF_REWRITTEN * result[node])
+    if (unused & (facts.origin == ABSENT)).any() or rewritten.any():
+        rewired = np.not_equal(*facts.producers)
+        idle |= unused & (rewired | (rewritten | take(rewritten, parent, False))[node])
 
     # Such a call was paired with one that does something else, so its gradients are unlike too.
     unlike = facts.any_by_node(idle) & (facts.node_kind == CallKind.OPERATOR)
@@ -55,6 +54,12 @@ def _usual_error(facts: Facts) -> Floats:
 def _sound_result_error(facts: Facts, usual: Floats) -> Floats:
     """By node, the largest error of its results; infinite if they are unsound or unchecked."""
     results = facts.is_output & facts.is_tensor & facts.comparable
+    # What is usual when a call begins: a fault within it would soon make large errors usual.
+    at_start = np.full(facts.nodes + 1, np.inf)
+    np.minimum.at(at_start, facts.node, usual)
+    for _ in range(_DEPTH):
+        np.minimum.at(at_start, facts.alignment.parent, at_start[:-1].copy())
+    usual = at_start[facts.node]
     worst = facts.most_by_node(np.maximum(facts.error, usual), results)
     unsound = facts.any_by_node(results & (facts.error > _SOUND * usual))
     telling = facts.any_by_node(results & facts.is_float & (facts.size > 1))

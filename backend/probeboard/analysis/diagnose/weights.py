@@ -25,6 +25,8 @@ _IS_RUNNING = re.compile("running_|moving_")
 
 def drift_of(facts: Facts) -> float:
     """The error of the median matrix, once any has been updated. A bias may be all update."""
+    if not _updates(facts).any():
+        return 0.0
     errors = facts.error[_learnt(facts) & (_updates(facts) > 0) & (facts.axes > 1)]
     return float(np.median(errors)) if len(errors) else 0.0
 
@@ -126,7 +128,7 @@ def _undeclared_drift(facts: Facts) -> Floats | float:
     if not (updates := _updates(facts)).any():
         return 0.0
     may_be = facts.by_form(lambda form: bool(form.requires_grad), bool) & ~facts.is_output
-    may_be &= (facts.kind == CallKind.OPERATOR) & (facts.producers[0] == ABSENT)
+    may_be &= (facts.kind == CallKind.OPERATOR) & (facts.origin == ABSENT)
     as_bias = np.nan_to_num(updates * _BIAS_STEP / facts.magnitude) * (facts.axes <= 1)
     drift: Floats = may_be * np.maximum(as_bias, _ABOVE_PEERS * drift_of(facts))
     return drift

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from probeboard.core.pages import release_pages as _release_pages
+from probeboard.core.pages import release_pages
 from probeboard.trace.arrays import Array
 
 _RELEASE_EVERY = 1 << 22  # elements
@@ -15,8 +15,8 @@ def paired_blocks(target: Array, golden: Array, size: int) -> Iterator[tuple[Arr
         yield ours, theirs
         unreleased += ours.size
         if unreleased >= _RELEASE_EVERY:
-            _release_pages(target)
-            _release_pages(golden)
+            release_pages(target)
+            release_pages(golden)
             unreleased = 0
 
 

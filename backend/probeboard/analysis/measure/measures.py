@@ -21,8 +21,8 @@ from probeboard.analysis.measure.statistics import estimate_error, same
 from probeboard.analysis.measure.sums import NO_MASKS
 from probeboard.analysis.measure.tensors import TensorMetrics, compare_arrays
 from probeboard.core.errors import InputError
-from probeboard.trace import MAX, MIN, Trace, ValueKind, dtypes
-from probeboard.trace.arrays import Array, Bools, Floats, Ints
+from probeboard.trace import MAX, MIN, SlotForm, Trace, ValueKind, dtypes
+from probeboard.trace.arrays import ABSENT, Array, Bools, Floats, Ints, take
 
 FUSED_FROM_ELEMENTS = 1 << 25  # below this, NumPy is done before numba has started
 _MAX_THREADS = 8  # more only wait for the disk
@@ -66,7 +66,7 @@ def measure(alignment: Alignment) -> Measures:
         error=np.full(rows, np.nan),
         differs=np.zeros(rows, bool),
         other_checksum=np.zeros(rows, bool),
-        other_shape=tensors & _shapes_differ(alignment) & ~alignment.regrouped,
+        other_shape=tensors & _shapes_differ(alignment),
         cosine=np.full(rows, np.nan),
         scale=loss_scales(alignment),
     )
@@ -87,52 +87,65 @@ def measure(alignment: Alignment) -> Measures:
 
 def _shapes_differ(alignment: Alignment) -> Bools:
     """Axes of length 1 aside: they change no value's place."""
-    ours, theirs = alignment.slot_columns("shape", None)
+    numbers: dict[tuple[int, ...], int] = {}
+
+    def number(form: SlotForm) -> int:
+        return numbers.setdefault(tuple(n for n in form.shape if n != 1), len(numbers))
+
+    ours = take(alignment.target.slots.by_form(number, np.int32), alignment.target_slot, ABSENT)
+    theirs = take(alignment.golden.slots.by_form(number, np.int32), alignment.golden_slot, ABSENT)
     differ: Bools = alignment.paired & (ours != theirs)
-    differ[differ] = [
-        [n for n in left if n != 1] != [n for n in right if n != 1]
-        for left, right in zip(ours[differ], theirs[differ], strict=True)
-    ]
-    return differ
+    return differ & ~alignment.regrouped if differ.any() else differ
+
+
+def _of_rows(alignment: Alignment, name: str, rows: Ints) -> tuple[Array, Array]:
+    """A column of `Slots` from each side, for some paired rows."""
+    return (
+        getattr(alignment.target.slots, name).take(alignment.target_slot[rows], axis=0),
+        getattr(alignment.golden.slots, name).take(alignment.golden_slot[rows], axis=0),
+    )
 
 
 def _measure_checksums(alignment: Alignment, measures: Measures, candidates: Bools) -> None:
+    if not (any(alignment.target.slots.checksum) and any(alignment.golden.slots.checksum)):
+        return
     ours, theirs = alignment.slot_columns("checksum", None)
     rows = np.flatnonzero(candidates & ours.astype(bool) & theirs.astype(bool))
-    if not len(rows):
-        return
     our_dtypes, their_dtypes = alignment.slot_columns("dtype", None)
     one_scheme = [ours[row].partition(":")[0] == theirs[row].partition(":")[0] for row in rows]
-    rows = rows[one_scheme & (our_dtypes[rows] == their_dtypes[rows])]
+    rows = rows[np.array(one_scheme, bool) & (our_dtypes[rows] == their_dtypes[rows])]
     differ = ours[rows] != theirs[rows]
     measures.record(rows, Evidence.CHECKSUM, differ.astype(np.float64))
     measures.differs[rows] = measures.other_checksum[rows] = differ
 
 
 def _measure_statistics(alignment: Alignment, measures: Measures, candidates: Bools) -> None:
-    known = np.logical_and(*alignment.slot_columns("known", False))
     proven_equal = (measures.evidence == Evidence.CHECKSUM) & ~measures.other_checksum
-    rows = np.flatnonzero(candidates & known[:, MAX] & ~proven_equal)
-    ours, theirs = (side[rows] for side in alignment.slot_columns("statistics", np.nan))
+    rows = np.flatnonzero(candidates & ~proven_equal)
+    known = np.logical_and(*_of_rows(alignment, "known", rows))
+    rows, known = rows[known[:, MAX]], known.compress(known[:, MAX], axis=0)
+    ours, theirs = _of_rows(alignment, "statistics", rows)
     ours /= measures.scale[rows, None]
-    masked = np.logical_and(*alignment.slot_columns("masked", False))[rows]
-    error = estimate_error(ours, theirs, known[rows], alignment.slot_column("size")[rows], masked)
+    masked = np.logical_and(*_of_rows(alignment, "masked", rows))
+    error = estimate_error(ours, theirs, known, _of_rows(alignment, "size", rows)[0], masked)
     printing = alignment.target.statistics_roundoff + alignment.golden.statistics_roundoff
     error = np.maximum(error - printing, 0)
     # One overflow may give NaN on one device and Inf on another, so any two non-finites match.
     our_flaws, their_flaws = (
-        nonfinite[rows] & ~(masked & (statistics[:, MAX] < np.inf))
+        nonfinite & ~(masked & (statistics[:, MAX] < np.inf))
         for nonfinite, statistics in zip(
-            alignment.slot_columns("nonfinite", False), (ours, theirs), strict=True
+            _of_rows(alignment, "nonfinite", rows), (ours, theirs), strict=True
         )
     )
     measures.record(rows, Evidence.STATISTICS, np.where(our_flaws != their_flaws, np.inf, error))
-    measures.differs[rows] |= (known[rows] & ~same(ours, theirs)).any(axis=1)
+    measures.differs[rows] |= np.logical_or.reduce(list((known & ~same(ours, theirs)).T))
 
 
 def _measure_sketches(alignment: Alignment, measures: Measures, candidates: Bools) -> None:
     proven_equal = (measures.evidence == Evidence.CHECKSUM) & ~measures.other_checksum
     rows = np.flatnonzero(candidates & comparable_sketches(alignment) & ~proven_equal)
+    if not len(rows):
+        return
     error, measures.cosine[rows] = estimate_from_sketches(alignment, rows, measures.scale[rows])
     error[(error < SKETCH_ROUNDOFF) & (alignment.slot_column("roundoff")[rows] == 0)] = 0
     error[np.isinf(measures.error[rows])] = np.inf  # sketches leave NaN and Inf out
@@ -143,15 +156,16 @@ def _measure_sketches(alignment: Alignment, measures: Measures, candidates: Bool
 
 def _measure_values(alignment: Alignment, measures: Measures, alike: Bools, kind: Ints) -> None:
     measures.evidence[alike & (kind == ValueKind.NUMBER)] = Evidence.VALUE
-    ours, theirs = alignment.slot_columns("value", None)
     rows = np.flatnonzero(alike & alignment.paired & (kind != ValueKind.NUMBER))
-    equal = ours[rows] == theirs[rows]
+    equal = np.equal(*_of_rows(alignment, "value", rows))
     checked = equal | (kind[rows] == ValueKind.SETTING)
     measures.record(rows[checked], Evidence.VALUE, 1.0 - equal[checked])
     measures.differs[rows[checked]] = ~equal[checked]
 
 
 def _measure_tensors(alignment: Alignment, measures: Measures, candidates: Bools) -> None:
+    if not (any(alignment.target.slots.location) and any(alignment.golden.slots.location)):
+        return
     ours, theirs = alignment.slot_columns("location", None)
     size = alignment.slot_column("size")
     rows = np.flatnonzero(candidates & ours.astype(bool) & theirs.astype(bool) & (size > 0))

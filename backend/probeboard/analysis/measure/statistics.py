@@ -1,5 +1,7 @@
 """What the maximum, minimum, mean and norm can tell about a pair of values."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from probeboard.trace import MAX, MEAN, MIN, NORM
@@ -32,16 +34,26 @@ def estimate_error(
     It understates the element-wise error, and is blind to a permutation. Statistics that are
     not finite, and those that a mask dominates, are left out.
     """
-    usable = known & np.isfinite(target) & np.isfinite(golden)
-    usable[:, [MIN, MEAN, NORM]] &= ~masked[:, None]
-    usable[:, MAX] &= ~(masked & (golden[:, MAX] == golden[:, MIN]))
-    change = np.where(usable, np.abs(target - golden), 0.0)
-    ours, theirs = (_scales(np.where(usable, np.abs(side), 0.0), size) for side in (target, golden))
-    errors = np.where(change > 0, change / np.where(theirs > 0, theirs, ours), 0.0)
-    errors[:, [MEAN, NORM]] -= summation_error(size)[:, None]
-    errors[:, [MAX, MIN]] /= np.where(usable[:, NORM] & (size > 1), _EXTREME_SPREAD, 1)[:, None]
-    worst: Floats = np.minimum(np.fmax.reduce(errors, axis=1), np.finfo(np.float64).max)
-    return worst
+    ours, theirs = np.ascontiguousarray(target.T), np.ascontiguousarray(golden.T)  # by statistic
+    usable = known.T & np.isfinite(ours) & np.isfinite(theirs)
+    usable[[MIN, MEAN, NORM]] &= ~masked
+    usable[MAX] &= ~(masked & (theirs[MAX] == theirs[MIN]))
+    ours, theirs = np.where(usable, ours, 0.0), np.where(usable, theirs, 0.0)
+    change = np.abs(ours - theirs)
+
+    def scale(of: Callable[[Floats], Floats]) -> Floats:
+        golden_scale = of(theirs)
+        return np.where(golden_scale > 0, golden_scale, of(ours))
+
+    peak = scale(lambda side: np.maximum(np.abs(side[MAX]), np.abs(side[MIN])))
+    norm = scale(lambda side: np.abs(side[NORM]))
+    spread = np.where(usable[NORM] & (size > 1), _EXTREME_SPREAD, 1)
+    of_extremes = np.maximum(change[MAX], change[MIN]) / peak / spread
+    of_sums = np.fmax(
+        change[MEAN] / np.where(norm > 0, norm / np.sqrt(size), peak), change[NORM] / norm
+    )
+    worst = np.fmax(np.fmax(of_extremes, of_sums - summation_error(size)), 0)
+    return np.minimum(worst, np.finfo(np.float64).max)
 
 
 def summation_error(size: Floats) -> Floats:
@@ -50,13 +62,5 @@ def summation_error(size: Floats) -> Floats:
     It wanders with the root of their number, and stalls as the total outgrows the terms: torch's
     norm of 39 million float16 weights is 5% short.
     """
-    error: Floats = 2.0**-23 * np.sqrt(size - 1) + 0.03 * (size * 2.0**-24) ** 1.5
+    error: Floats = np.sqrt(size - 1) * (2.0**-23 + 0.03 * 2.0**-36 * size)
     return error
-
-
-def _scales(magnitudes: Floats, size: Floats) -> Floats:
-    scales = magnitudes.copy()
-    scales[:, MAX] = scales[:, MIN] = np.maximum(magnitudes[:, MAX], magnitudes[:, MIN])
-    typical = magnitudes[:, NORM] / np.sqrt(size)
-    scales[:, MEAN] = np.where(typical > 0, typical, scales[:, MAX])
-    return scales
