@@ -39,7 +39,7 @@ def advise(facts: Facts, alarm: Alarm, suspect: Suspect) -> Suspect:
     return replace(
         suspect,
         confidence=confidence,
-        evidence=evidence.name.lower() if is_measured else None,
+        evidence=evidence.name.lower() if is_measured and evidence else None,
         next_step=Statement.of(step, pattern=suspect.module or suspect.call.rpartition(".")[0]),
     )
 

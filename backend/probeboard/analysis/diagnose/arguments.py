@@ -7,7 +7,7 @@ import numpy as np
 
 from probeboard.analysis.diagnose.alarms import Alarm, Sign
 from probeboard.analysis.diagnose.facts import Facts
-from probeboard.analysis.diagnose.families import Family
+from probeboard.analysis.diagnose.families import ACTIVATIONS, Family, plain_name
 from probeboard.analysis.diagnose.noise import FLOAT32_NOISE, Noise
 from probeboard.trace import MAX, CallKind, Phase, ValueKind, dtypes
 from probeboard.trace.arrays import ABSENT, Bools
@@ -50,6 +50,26 @@ def argument_alarms(facts: Facts, changed: Bools) -> Iterator[Alarm]:
         is_mode = all(isinstance(value, str) for value in values) and not is_setting(facts, row)
         if is_factor or (is_mode and facts.kind[row] == CallKind.OPERATOR):
             yield Alarm(row, Sign.SETTING if facts.phase[row] == Phase.OPTIMIZER else Sign.ARGUMENT)
+
+
+def activation_alarms(facts: Facts) -> Iterator[Alarm]:
+    """So is another activation, where that is all that a module does differently."""
+    alignment = facts.alignment
+    alone = ~facts.node_paired & (facts.node_phase == Phase.FORWARD) & (alignment.parent != ABSENT)
+    if not alone.any():
+        return
+    names = facts.by_operator(plain_name, object)
+    swaps = alone & (
+        np.bincount(alignment.parent[alone], minlength=facts.nodes)[alignment.parent] == 2
+    )
+    swaps &= (facts.node_kind == CallKind.OPERATOR) & np.isin(names, list(ACTIVATIONS))
+    theirs = {
+        alignment.parent[node]: names[node]
+        for node in np.flatnonzero(swaps & (alignment.target_call == ABSENT))
+    }
+    for node in np.flatnonzero(swaps & (alignment.target_call != ABSENT)).tolist():
+        if theirs.get(alignment.parent[node], names[node]) != names[node] and facts.rows_of(node):
+            yield Alarm(facts.rows_of(node)[-1], Sign.ARGUMENT)
 
 
 def is_setting(facts: Facts, row: int) -> bool:

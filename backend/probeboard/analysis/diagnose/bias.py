@@ -59,9 +59,9 @@ class Biases:
         facts, noise = self._facts, self._noise
         tested = self._usable & facts.is_output & ~noise.is_repeat & ~noise.choices.after_flip
         tested &= (facts.family != Family.MOVE) & (facts.phase != Phase.OPTIMIZER)
-        # Drift is one-sided too, and statistics do not show how much of it there is.
+        # Statistics hide how far a few rows of a gradient are off, and how far weights drift.
         has_drift = facts.alignment.target.step > 0
-        tested &= ~(facts.is_blind & (facts.is_reduced_gradient | has_drift))
+        tested &= ~(facts.is_blind & (facts.is_backward | has_drift))
         for sign, change in ((Sign.GROWTH, self.growth), (Sign.SHIFT, self.shift)):
             for row in np.flatnonzero(tested & (np.abs(change) > self.bound)).tolist():
                 yield Alarm(row, sign, float(change[row]), float(self.bound[row]))

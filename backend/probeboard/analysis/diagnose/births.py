@@ -6,13 +6,14 @@ import numpy as np
 
 from probeboard.analysis.diagnose.alarms import Alarm, Sign
 from probeboard.analysis.diagnose.facts import Facts
-from probeboard.analysis.diagnose.noise import Noise
+from probeboard.analysis.diagnose.noise import FLOAT32_NOISE, Noise
 from probeboard.analysis.measure import Evidence
 from probeboard.trace import CallKind, Phase
-from probeboard.trace.arrays import ABSENT
+from probeboard.trace.arrays import ABSENT, Bools
 
 # Bounds assume small errors. Once there are large ones, an alarm must exceed its bound this far.
 _AFTER_FAULT, _AFTER_FLIP = 6.0, 2.5
+_BUILT_UP = 6.0  # times the root of the roundoff: 1% in float32, 38% in bfloat16
 
 
 def births_among(facts: Facts, noise: Noise, alarms: Iterable[Alarm]) -> list[Alarm]:
@@ -39,6 +40,33 @@ def births_among(facts: Facts, noise: Noise, alarms: Iterable[Alarm]) -> list[Al
                 spreading = spreading or alarm
         named |= {row, int(facts.origin[row])} - {ABSENT}
     return births
+
+
+def far_apart(facts: Facts, noise: Noise) -> Bools:
+    """Forward results with more error than rounding at their precision usually builds up."""
+    precision = np.maximum.accumulate(noise.rounding)
+    telling = (
+        facts.is_output & facts.is_float & (facts.phase == Phase.FORWARD) & (facts.breadth > 3)
+    )
+    telling &= ~noise.choices.after_flip & (facts.alignment.target.step == 0)
+    far: Bools = telling & (
+        noise.error / noise.conditioning.cancellation > _BUILT_UP * np.sqrt(precision)
+    )
+    return far
+
+
+def unexplained_growth(
+    facts: Facts, noise: Noise, births: list[Alarm], exempt: Bools
+) -> list[Alarm]:
+    """In float32, errors that grow this far are a fault even if no one call stands out."""
+    if exempt.any() or any(birth.sign is not Sign.ARGUMENT for birth in births):
+        return []
+    is_wide = np.maximum.accumulate(facts.roundoff) < FLOAT32_NOISE
+    if not len(far := np.flatnonzero(far_apart(facts, noise) & is_wide)):
+        return []
+    before = np.maximum(np.append(0, np.maximum.accumulate(noise.error[: far[0]])), FLOAT32_NOISE)
+    row = int(np.argmax(noise.error[: far[0] + 1] / before * facts.is_tensor[: far[0] + 1]))
+    return [Alarm(row, Sign.ERROR, float(noise.error[row]), float(before[row]))]
 
 
 def _is_independent(facts: Facts, noise: Noise, alarm: Alarm, first: Alarm) -> bool:

@@ -39,8 +39,10 @@ class Blamer:
             suspect, node = self._cut(alarm.cause)
         elif alarm.sign is Sign.SETTING:
             suspect = self._argument(node, row)
+        elif not facts.node_paired[node]:
+            suspect, node = self._written_otherwise(node, alarm)
         elif alarm.sign is Sign.ARGUMENT:
-            suspect = self._argument(node, row).detailed(Statement.of(Detail.NO_VISIBLE_EFFECT))
+            suspect = self._argument(node, row).detailed(*self.wording.effect(alarm))
         elif facts.is_parameter[row]:
             suspect = self._differing(node, Cause.PARAMETER, Reason.PARAMETER_DIFFERS, alarm)
         elif facts.is_computed[row] or (

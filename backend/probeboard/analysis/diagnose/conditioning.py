@@ -132,7 +132,8 @@ class Conditioning:
         data: Bools = self._inputs & ~facts.is_parameter & (facts.size > 1)
         gain = np.select(
             [
-                np.isin(family, (Family.EXPONENTIAL, Family.PERIODIC)),
+                family == Family.PERIODIC,
+                family == Family.EXPONENTIAL,
                 family == Family.ATTENTION,
                 family == Family.DISTANCE,
                 family == Family.NORMALISATION,
@@ -141,7 +142,8 @@ class Conditioning:
             ],
             [
                 largest,
-                largest**2,
+                largest / 2,
+                largest**2 / 3,
                 largest / np.sqrt(self._node_output),
                 facts.most_by_node(facts.flatness, data & (facts.axes > 1)),
                 self._selectivity(),

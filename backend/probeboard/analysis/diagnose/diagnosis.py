@@ -9,9 +9,13 @@ import numpy as np
 from probeboard.analysis.align import Alignment
 from probeboard.analysis.diagnose import graph, tolerance, weights
 from probeboard.analysis.diagnose.alarms import Alarm, Sign
-from probeboard.analysis.diagnose.arguments import argument_alarms, changed_arguments
+from probeboard.analysis.diagnose.arguments import (
+    activation_alarms,
+    argument_alarms,
+    changed_arguments,
+)
 from probeboard.analysis.diagnose.bias import Biases
-from probeboard.analysis.diagnose.births import births_among
+from probeboard.analysis.diagnose.births import births_among, unexplained_growth
 from probeboard.analysis.diagnose.calibration import apply_rules, calibrated
 from probeboard.analysis.diagnose.facts import Facts
 from probeboard.analysis.diagnose.findings import Finding, findings_of, structural_findings
@@ -73,6 +77,7 @@ def diagnose(
     ]
     alarms += [one for one in _finer_alarms(facts, noise, baseline) if not is_ruled[one.row]]
     births = births_among(facts, noise, _with_graph_cut(facts, alarms, is_ignored))
+    births += unexplained_growth(facts, noise, births, is_ruled | (baseline is not None))
 
     bound = np.where(is_ruled, bound, _as_if_healthy(facts, noise, bound, births))
     bound[facts.is_argument] = np.where(
@@ -118,6 +123,7 @@ def _finer_alarms(facts: Facts, noise: Noise, baseline: Floats | None) -> Iterat
         if baseline is None or not abs(alarm.error) < baseline[alarm.row]:
             yield alarm
     yield from update_alarms(facts, noise)
+    yield from activation_alarms(facts)
     if facts.is_checkpoint and facts.alignment.target.complete and facts.alignment.golden.complete:
         yield from (
             Alarm(row, Sign.ALONE) for row in np.flatnonzero(~facts.alignment.paired).tolist()

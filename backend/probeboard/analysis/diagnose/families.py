@@ -28,6 +28,12 @@ class Family(IntEnum):
 
 COMPOUND = (Family.UNKNOWN, Family.ATTENTION)  # several steps, which round one after another
 
+# No two of these are one function under two names.
+ACTIVATIONS = frozenset(
+    {"elu", "gelu", "hardsigmoid", "hardswish", "leakyrelu", "mish", "relu", "relu6", "selu",
+     "sigmoid", "silu", "softplus", "tanh"}
+)  # fmt: skip
+
 _NAMES = {
     Family.COPY: "to|tocopy|cuda|npu|cpu|type|typeas|astype|cast|float|half|bfloat16|double|clone"
     "|contiguous|detach|identity|(unsafe)?view|viewas|reshape|flatten|unflatten|(un)?squeeze",

@@ -47,6 +47,8 @@ class Noise:
 
         self.carried = self._carried(drift)
         self.node_given = facts.most_by_node(self.carried, ~facts.is_output)
+        is_index = ~facts.is_output & ~facts.is_float
+        self.node_has_other_indices = facts.any_by_node(is_index & (self.carried >= 1))
         # What the forward call took and gave, which its backward call uses again.
         self.node_saved = take(
             facts.most_by_node(self.carried, facts.is_tensor), facts.node_forward, 0.0
@@ -133,7 +135,8 @@ class Noise:
         within = within[facts.node]
         # With no word of where a value came from, order stands in for the data flow.
         lately = recent_largest(plain, self.judged & leaving & facts.is_float, window=16)
-        lately = np.maximum(lately, take(self.node_given >= 1, parent, False)[facts.node])
+        is_steered = take(self.node_has_other_indices, parent, False)[facts.node]
+        lately[is_steered & self.choices.after_flip] = 1
         is_placed = facts.is_output & (facts.kind != CallKind.SAVED) & (within > 0)
         return np.where(facts.is_computed, given[facts.node], np.where(is_placed, within, lately))
 

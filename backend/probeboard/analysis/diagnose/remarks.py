@@ -3,6 +3,7 @@
 import numpy as np
 
 from probeboard.analysis.diagnose.alarms import Alarm, Sign
+from probeboard.analysis.diagnose.births import far_apart
 from probeboard.analysis.diagnose.facts import Facts
 from probeboard.analysis.diagnose.noise import Noise
 from probeboard.analysis.diagnose.weights import saved_narrower
@@ -37,5 +38,11 @@ def remarks_on(facts: Facts, noise: Noise, births: list[Alarm]) -> dict[str, str
             f"{target.label}: rounding decides a near-tie the other way at "
             f"{target.calls.name[call]}{module}. That is no fault, but what depends on the "
             "choice differs from there on, and only a large fault can show through it."
+        )
+    if first_fault is None and len(far := np.flatnonzero(far_apart(facts, noise))):
+        name = target.slot_name(int(facts.alignment.target_slot[far[0]]))
+        remarks["growth"] = (
+            f"{target.label}: no call is at fault, but the model amplifies rounding until "
+            f"{name} differs by {noise.error[far[0]]:.0%}. It may need a wider dtype."
         )
     return remarks

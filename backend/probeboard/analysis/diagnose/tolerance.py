@@ -27,8 +27,7 @@ def bounds(facts: Facts, noise: Noise) -> Floats:
     bound = np.where(facts.is_float, _float_bounds(facts, noise), _exact_bounds(facts, noise))
     resized = facts.measures.other_shape & ~facts.is_blind
     bound[resized] = ANYTHING * noise.choices.after_flip[resized]
-    other_indices = facts.most_by_node(noise.carried, ~facts.is_output & ~facts.is_float) >= 1
-    bound[other_indices[facts.node] & facts.is_output] = ANYTHING
+    bound[noise.node_has_other_indices[facts.node] & facts.is_output] = ANYTHING
     by_checksum = facts.measures.evidence == Evidence.CHECKSUM
     bound[by_checksum] = (facts.is_output & (noise.node_given[facts.node] > 0))[by_checksum]
     before = take(facts.error, facts.origin, 0.0)

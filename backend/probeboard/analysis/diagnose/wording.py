@@ -80,6 +80,8 @@ class Wording:
     def effect(self, alarm: Alarm) -> list[Statement]:
         """What followed from a cause that is named already."""
         row = alarm.row
+        if alarm.sign is Sign.ARGUMENT:
+            return [Statement.of(Detail.NO_VISIBLE_EFFECT)]
         name = self.alignment.target.slot_name(int(self.alignment.target_slot[row]))
         if math.isinf(alarm.error):
             return [Statement.of(Detail.THEN_NONFINITE, name=name)]
