@@ -46,5 +46,7 @@ def _drift_bound(step: int, now: History, earlier: tuple[int, History] | None) -
     start, before = earlier or (0, History(gradient_error=now.precision))
     steps = step - start
     error = before.gradient_error if steps == 1 else max(before.gradient_error, now.precision)
-    healthy = _GROWTH * steps * before.drift + steps**1.5 * float(step_noise(error))
+    healthy = _GROWTH * steps * before.drift + steps**1.5 * step_noise(
+        error, max(before.step_size, now.step_size)
+    )
     return max(2.5 * now.cast + min(healthy, _MOST_DRIFT + before.drift), 3 * now.baseline_drift)

@@ -122,7 +122,7 @@ def _finer_alarms(facts: Facts, noise: Noise, baseline: Floats | None) -> Iterat
     for alarm in Biases(facts, noise).alarms():
         if baseline is None or not abs(alarm.error) < baseline[alarm.row]:
             yield alarm
-    yield from update_alarms(facts, noise)
+    yield from update_alarms(facts)
     yield from activation_alarms(facts)
     if facts.is_checkpoint and facts.alignment.target.complete and facts.alignment.golden.complete:
         yield from (

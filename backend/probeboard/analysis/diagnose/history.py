@@ -7,6 +7,7 @@ import numpy as np
 
 from probeboard.analysis.diagnose.facts import Facts
 from probeboard.analysis.diagnose.noise import FLOAT32_NOISE, Noise
+from probeboard.analysis.diagnose.updates import step_size
 from probeboard.analysis.diagnose.weights import drift_of
 from probeboard.analysis.results import Site
 from probeboard.trace import Phase
@@ -22,6 +23,7 @@ class History:
     cast: float = 0.0  # the roundoff of the stored weights
     precision: float = 0.0  # the roundoff of the narrowest dtype
     gradient_error: float = 0.0  # of the median gradient
+    step_size: float = 0.0  # relative to the median weight, if the update was recorded
     baseline_drift: float = 0.0
     sources: list[int] = field(
         default_factory=list
@@ -35,6 +37,7 @@ def history_of(facts: Facts, noise: Noise, is_ruled: Bools, baseline: Floats | N
     history = History(
         precision=float(facts.roundoff.max(initial=FLOAT32_NOISE)),
         gradient_error=_median(np.where(noise.choices.after_flip, 1.0, noise.carried)[gradients]),
+        step_size=step_size(facts),
         sources=[digest_of(facts, row) for row in sources.tolist()],
     )
     rows = np.flatnonzero(forward & facts.is_parameter & facts.learns & ~is_ruled)

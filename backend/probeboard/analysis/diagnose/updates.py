@@ -1,13 +1,14 @@
 """Judges what an optimizer did to each weight: the weight after, less the weight before."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from probeboard.analysis.diagnose.alarms import Alarm, Sign
 from probeboard.analysis.diagnose.facts import Facts
 from probeboard.analysis.diagnose.graph import of_shared_weights
-from probeboard.analysis.diagnose.noise import FLOAT32_NOISE, Noise
+from probeboard.analysis.diagnose.noise import FLOAT32_NOISE
 from probeboard.analysis.measure import Evidence
 from probeboard.analysis.measure.sketches import SKETCH_ROUNDOFF, sketches_of
 from probeboard.trace import CallKind
@@ -17,28 +18,50 @@ _MARGIN = 4.0
 _ADAM_EPSILON = 1e-8
 
 
-def update_alarms(facts: Facts, noise: Noise) -> Iterator[Alarm]:
-    in_update = (facts.kind == CallKind.UPDATE) & facts.is_tensor
-    if not (in_update & facts.alignment.paired).any():
-        return
-    alone = in_update & facts.is_output & ~facts.node_paired[facts.node]
-    for row in np.flatnonzero(of_shared_weights(facts, alone)).tolist():
-        yield Alarm(row, Sign.ALONE)
-    sketched = in_update & noise.judged & (facts.measures.evidence >= Evidence.SKETCH)
+class Update(NamedTuple):
+    """The rows of one weight's update."""
+
+    before: int
+    gradient: int
+    after: int
+
+
+def updates_of(facts: Facts) -> list[Update]:
+    """Those that both runs recorded with sketches."""
+    sketched = (facts.kind == CallKind.UPDATE) & facts.is_float & np.isfinite(facts.measures.error)
+    if not sketched.any():
+        return []
+    sketched &= facts.measures.evidence >= Evidence.SKETCH
     sketched &= np.minimum(*facts.alignment.slot_columns("sketch", ABSENT)) != ABSENT
-    given = sketched & ~facts.is_output & ~facts.is_parameter & facts.is_float & (facts.size > 1)
-    usual = float(np.median(noise.error[given])) if given.any() else 0.0
-    before, gradient = np.full((2, facts.nodes), ABSENT)
-    for places, rows in ((before, sketched & facts.is_parameter), (gradient, given)):
-        places[facts.node[rows]] = np.flatnonzero(rows)
-    for after in np.flatnonzero(sketched & facts.is_output).tolist():
-        node = facts.node[after]
-        if ABSENT not in (before[node], gradient[node]) and np.isfinite(
-            facts.measures.error[after]
-        ):
-            alarm = _judge(facts, int(before[node]), int(gradient[node]), after, usual)
-            if alarm.error > alarm.bound:
-                yield alarm
+    is_gradient = facts.by_form(lambda form: form.key.endswith(".grad"), bool)
+    rows = np.full((3, facts.nodes), ABSENT)
+    for places, chosen in zip(
+        rows, (facts.is_parameter, is_gradient, facts.is_output), strict=True
+    ):
+        places[facts.node[sketched & chosen]] = np.flatnonzero(sketched & chosen)
+    return [Update(*one) for one in rows.T[rows.min(axis=0) != ABSENT].tolist()]
+
+
+def update_alarms(facts: Facts) -> Iterator[Alarm]:
+    results = (facts.kind == CallKind.UPDATE) & facts.is_output
+    is_paired = facts.node_paired[facts.node]
+    if (results & is_paired).any():
+        for row in np.flatnonzero(of_shared_weights(facts, results & ~is_paired)).tolist():
+            yield Alarm(row, Sign.ALONE)
+    if updates := updates_of(facts):
+        usual = float(np.median(facts.error[[update.gradient for update in updates]]))
+        alarms = (_judge(facts, *update, usual) for update in updates)
+        yield from (alarm for alarm in alarms if alarm.error > alarm.bound)
+
+
+def step_size(facts: Facts) -> float:
+    """How far the golden run's step moves its median matrix, relative to it; zero if unknown."""
+    sizes = [
+        np.linalg.norm(steps_of(facts, before, after)[1]) / _norm(facts, after)
+        for before, _, after in updates_of(facts)
+        if facts.axes[after] > 1 and facts.magnitude[after]
+    ]
+    return float(np.median(sizes)) if sizes else 0.0
 
 
 def steps_of(facts: Facts, before: int, after: int) -> tuple[Floats, Floats]:
@@ -60,8 +83,9 @@ def _judge(facts: Facts, before: int, gradient: int, after: int, usual: float) -
     if not step:
         return Alarm(after, Sign.UPDATE, 0.0)
     # The weights' own error stands for the unrecorded history of the optimizer's state.
-    weight = facts.magnitude[after] * np.sqrt(facts.size[after])
-    inherited = weight * (facts.roundoff[after] + SKETCH_ROUNDOFF + 2 * facts.error[before])
+    inherited = _norm(facts, after) * (
+        facts.roundoff[after] + SKETCH_ROUNDOFF + 2 * facts.error[before]
+    )
     error = max(facts.error[gradient], usual, FLOAT32_NOISE)
     operator = facts.alignment.target.calls.operator[facts.alignment.target_call[facts.node[after]]]
     if "sgd" not in operator.lower():
@@ -70,3 +94,7 @@ def _judge(facts: Facts, before: int, gradient: int, after: int, usual: float) -
         error = max(np.sqrt(error), min(amount, 1.0) if facts.axes[after] <= 1 else 0.0)
     apart = float(np.linalg.norm(ours - theirs))
     return Alarm(after, Sign.UPDATE, apart / step, float(_MARGIN * error + inherited / step))
+
+
+def _norm(facts: Facts, row: int) -> float:
+    return float(facts.magnitude[row] * np.sqrt(facts.size[row]))

@@ -1,5 +1,6 @@
 """How far weights and buffers may be apart: by a cast at first, and then by healthy drift."""
 
+import math
 import re
 
 import numpy as np
@@ -34,14 +35,13 @@ def drift_of(facts: Facts) -> float:
 def hidden_drift(facts: Facts) -> float:
     """The element-wise drift that statistics may not show."""
     steps = _updates(facts)[:1].sum()
-    by_steps = steps * float(step_noise(facts.roundoff.max(initial=0.0))) / 4
+    by_steps = steps * step_noise(facts.roundoff.max(initial=0.0)) / 4
     return max(_UNDERSTATED * drift_of(facts), min(by_steps, _MOST_HIDDEN_DRIFT))
 
 
-def step_noise(gradient_error: Floats | float) -> Floats:
+def step_noise(gradient_error: float, step_size: float = 0.0) -> float:
     """How far one step can part healthy weights. Adam follows the signs of the gradients."""
-    noise: Floats = _STEP_SIZE * np.sqrt(np.maximum(gradient_error, FLOAT32_NOISE))
-    return noise
+    return max(_STEP_SIZE, 3 * step_size) * math.sqrt(max(gradient_error, FLOAT32_NOISE))
 
 
 def with_weights(facts: Facts, noise: Noise, bounds: Floats) -> Floats:
