@@ -1,7 +1,5 @@
 """Weighs one rank's step against the recorded step before it."""
 
-from dataclasses import replace
-
 from probeboard.analysis.diagnose import Finding, History
 from probeboard.analysis.diagnose.weights import step_noise
 from probeboard.analysis.reasons import Detail, NextStep, Reason
@@ -19,10 +17,7 @@ def with_history(
     if earlier:
         stale = Statement.of(Detail.UNCHANGED, step=earlier[0])
         findings = [
-            replace(one, suspect=one.suspect.detailed(stale))
-            if one.digest in earlier[1].sources
-            else one
-            for one in findings
+            one.detailed(stale) if one.digest in earlier[1].sources else one for one in findings
         ]
     bound = _drift_bound(step, now, earlier)
     if now.drifted is None or now.drift <= bound:

@@ -20,6 +20,7 @@ _BY_REASON = {
     Reason.WEIGHT_ONLY_IN_GOLDEN.code: NextStep.CHECK_LOADING,
     Reason.WEIGHT_ONLY_IN_TARGET.code: NextStep.CHECK_LOADING,
     Reason.GRADIENT_DIFFERS.code: NextStep.CHECK_GRADIENT,
+    Reason.IN_ANOTHER_ORDER.code: NextStep.CAPTURE_SKETCHES,
     Reason.WRITTEN_OTHERWISE.code: NextStep.READ_CODE,
 }
 _BY_CAUSE = {

@@ -23,7 +23,13 @@ class Alarm(NamedTuple):
     sign: Sign
     error: float = 1.0
     bound: float = 0.0
+    is_ruled: bool = False  # the bound is the user's own
     cause: int = ABSENT  # an earlier row, where the fault lies though nothing shows there
+
+    @property
+    def spreads(self) -> bool:
+        """Whether later values are expected to differ for its sake."""
+        return self.sign is not Sign.ARGUMENT
 
     @property
     def excess(self) -> float:

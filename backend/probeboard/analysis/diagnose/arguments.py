@@ -28,7 +28,7 @@ def changed_arguments(facts: Facts, noise: Noise) -> Bools:
     for row in np.flatnonzero(changed).tolist():
         ours, theirs = values_of(facts, row)
         if isinstance(ours, float) and isinstance(theirs, float):
-            is_measured = _is_long(ours) and _is_long(theirs)
+            is_measured = is_computed_number(ours) and is_computed_number(theirs)
             is_measured &= facts.error[row] < 4 * noise.blind_level[row] or _was_made(facts, row)
             changed[row] = not (is_measured or _follow_the_dtype(ours, theirs))
     return changed
@@ -87,7 +87,7 @@ def values_of(facts: Facts, row: int) -> tuple[object, object]:
     )
 
 
-def _is_long(number: float) -> bool:
+def is_computed_number(number: float) -> bool:
     return float(f"{number:.{_WRITTEN_DIGITS}g}") != number
 
 

@@ -13,6 +13,7 @@ from probeboard.trace.arrays import ABSENT, Bools
 
 # Bounds assume small errors. Once there are large ones, an alarm must exceed its bound this far.
 _AFTER_FAULT, _AFTER_FLIP = 6.0, 2.5
+_CLEARLY, _AROUND = 2.0, 16
 _BUILT_UP = 6.0  # times the root of the roundoff: 1% in float32, 38% in bfloat16
 
 
@@ -26,20 +27,34 @@ def births_among(facts: Facts, noise: Noise, alarms: Iterable[Alarm]) -> list[Al
         row, node = alarm.row, int(facts.node[alarm.row])
         if spreading and not _is_independent(facts, noise, alarm, spreading):
             continue
-        if (
-            noise.choices.after_flip[row]
-            and alarm.excess < _AFTER_FLIP
-            and not facts.is_parameter[row]
-        ):
+        if not (alarm.is_ruled or facts.is_parameter[row]) and _is_a_blip(facts, noise, alarm):
             continue
         is_new = facts.origin[row] not in named or not facts.is_tensor[row]
         if is_new and (node not in nodes or facts.is_checkpoint):
             births.append(alarm)
-            if alarm.sign is not Sign.ARGUMENT:
+            if alarm.spreads:
                 nodes.add(node)
                 spreading = spreading or alarm
         named |= {row, int(facts.origin[row])} - {ABSENT}
     return births
+
+
+def _is_a_blip(facts: Facts, noise: Noise, alarm: Alarm) -> bool:
+    """A statistic strays a little now and then. A fault leaves the errors after it higher."""
+    row = alarm.row
+    if noise.choices.after_flip[row] and alarm.excess < _AFTER_FLIP:
+        return True
+    if not facts.is_blind[row] or not 1 < alarm.excess < _CLEARLY:
+        return False
+    is_result = noise.judged & facts.is_output & facts.is_float & ~noise.is_repeat
+    results = np.flatnonzero(is_result & (facts.phase == facts.phase[row]))
+    before, after = (
+        noise.error[results[results < row][-_AROUND:]],
+        noise.error[results[results > row][:_AROUND]],
+    )
+    if len(after) < _AROUND / 4 or len(before) < _AROUND and facts.alignment.target.step:
+        return True  # too little to go by, and drifted weights make the first errors climb
+    return bool(len(before) and np.quantile(after, 0.75) < _CLEARLY * np.quantile(before, 0.75))
 
 
 def far_apart(facts: Facts, noise: Noise) -> Bools:
@@ -55,11 +70,9 @@ def far_apart(facts: Facts, noise: Noise) -> Bools:
     return far
 
 
-def unexplained_growth(
-    facts: Facts, noise: Noise, births: list[Alarm], exempt: Bools
-) -> list[Alarm]:
+def unexplained_growth(facts: Facts, noise: Noise, births: list[Alarm]) -> list[Alarm]:
     """In float32, errors that grow this far are a fault even if no one call stands out."""
-    if exempt.any() or any(birth.sign is not Sign.ARGUMENT for birth in births):
+    if any(birth.spreads for birth in births):
         return []
     is_wide = np.maximum.accumulate(facts.roundoff) < FLOAT32_NOISE
     if not len(far := np.flatnonzero(far_apart(facts, noise) & is_wide)):

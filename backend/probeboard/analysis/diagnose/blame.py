@@ -45,13 +45,35 @@ class Blamer:
             suspect = self._argument(node, row).detailed(*self.wording.effect(alarm))
         elif facts.is_parameter[row]:
             suspect = self._differing(node, Cause.PARAMETER, Reason.PARAMETER_DIFFERS, alarm)
+        elif (reordered := self._reordered(alarm)) != ABSENT:
+            suspect, node = self._out_of_order(reordered, alarm)
         elif facts.is_computed[row] or (
             facts.kind[row] == CallKind.UPDATE and facts.is_output[row]
         ):
             suspect, node = self._computed(alarm)
         else:
             suspect, node = self._arrived(alarm)
+        if alarm.is_ruled:
+            suspect = suspect.detailed(Statement.of(Detail.BY_RULE))
         return advise(facts, alarm, suspect), node
+
+    def _reordered(self, alarm: Alarm) -> int:
+        facts = self.facts
+        if not facts.is_blind[alarm.row] or self._changed_in(int(facts.node[alarm.row])):
+            return ABSENT
+        row = places.reordered_value(facts, alarm.row)
+        is_placed = row != ABSENT and (facts.is_parameter[row] or facts.is_output[row])
+        return row if is_placed and not self._changed_in(int(facts.node[row])) else ABSENT
+
+    def _out_of_order(self, row: int, alarm: Alarm) -> tuple[Suspect, int]:
+        node = int(self.facts.node[row])
+        cause = Cause.PARAMETER if self.facts.is_parameter[row] else Cause.COMPUTATION
+        suspect = self._at(
+            node, cause, Reason.IN_ANOTHER_ORDER, {"name": self.wording.name(row)}, row
+        )
+        return suspect.detailed(
+            Statement.of(Detail.SUMS_REORDERED), *self.wording.effect(alarm)
+        ), node
 
     def _computed(self, alarm: Alarm) -> tuple[Suspect, int]:
         """The call's own inputs agree."""
@@ -86,6 +108,9 @@ class Blamer:
             return self._differing(node, Cause.COMPUTATION, Reason.GRADIENT_DIFFERS, alarm), node
         if (stranger := places.one_sided_producer(facts, row)) != ABSENT:
             return self._written_otherwise(stranger, alarm)
+        if not facts.is_output[row] and (user := places.unrecorded_consumer(facts, row)) != ABSENT:
+            suspect = self._differing(user, Cause.COMPUTATION, Reason.OUTPUT_DIFFERS, alarm)
+            return replace(suspect, phase=Phase.BACKWARD.name.lower()), user
         module = node if facts.is_output[row] else places.handing_module(facts, row)
         if module == ABSENT or not facts.node_paired[module]:
             return self._differing(node, Cause.INPUT, Reason.INPUT_DIFFERS, alarm), node

@@ -13,6 +13,7 @@ from probeboard.trace import CallKind, SlotForm, dtypes
 from probeboard.trace.arrays import Bools, Floats, take
 
 _ADDS_UP = frozenset({"sum", "cumsum", "reducesum", "biasadd"})
+_CHANNEL_GAIN = 4.0
 _POWER_GAIN = 2.5  # models square and cube
 _MAX_GAIN = 1e12
 
@@ -130,6 +131,10 @@ class Conditioning:
         facts = self._facts
         family, largest = facts.node_family, self._node_input
         data: Bools = self._inputs & ~facts.is_parameter & (facts.size > 1)
+        # Each channel has a mean and a spread of its own, which no statistic shows.
+        by_channel = _CHANNEL_GAIN * facts.by_operator(
+            lambda name: "batchnorm" in plain_name(name), bool
+        )
         gain = np.select(
             [
                 family == Family.PERIODIC,
@@ -145,7 +150,7 @@ class Conditioning:
                 largest / 2,
                 largest**2 / 3,
                 largest / np.sqrt(self._node_output),
-                facts.most_by_node(facts.flatness, data & (facts.axes > 1)),
+                np.maximum(facts.most_by_node(facts.flatness, data & (facts.axes > 1)), by_channel),
                 self._selectivity(),
                 _POWER_GAIN,
             ],

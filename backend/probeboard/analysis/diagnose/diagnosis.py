@@ -18,7 +18,13 @@ from probeboard.analysis.diagnose.bias import Biases
 from probeboard.analysis.diagnose.births import births_among, unexplained_growth
 from probeboard.analysis.diagnose.calibration import apply_rules, calibrated
 from probeboard.analysis.diagnose.facts import Facts
-from probeboard.analysis.diagnose.findings import Finding, findings_of, structural_findings
+from probeboard.analysis.diagnose.findings import (
+    Finding,
+    findings_of,
+    ranked,
+    recipe_findings,
+    structural_findings,
+)
 from probeboard.analysis.diagnose.history import History, history_of
 from probeboard.analysis.diagnose.noise import FLOAT32_NOISE, Noise
 from probeboard.analysis.diagnose.remarks import remarks_on
@@ -26,7 +32,7 @@ from probeboard.analysis.diagnose.rewrites import without_effect
 from probeboard.analysis.diagnose.updates import update_alarms
 from probeboard.analysis.measure import Measures
 from probeboard.analysis.rules import NO_RULES, Rules
-from probeboard.trace import CallKind
+from probeboard.trace import CallKind, Phase
 from probeboard.trace.arrays import ABSENT, Bools, Floats, Ints
 
 
@@ -71,24 +77,38 @@ def diagnose(
     is_ruled, is_ignored = ~np.isnan(ruled), np.isinf(ruled)
     bound = np.where(is_ruled, ruled, bound)
 
+    recipes = recipe_findings(facts, is_ignored)
+    is_covered = is_ignored | (facts.phase == Phase.OPTIMIZER) & (recipes is not None)
     alarms = [
         *_error_alarms(facts, noise, bound, is_ruled),
-        *argument_alarms(facts, changed & ~is_ignored),
+        *argument_alarms(facts, changed & ~is_covered),
+        *(one for one in _finer_alarms(facts, noise, baseline) if not is_ruled[one.row]),
     ]
-    alarms += [one for one in _finer_alarms(facts, noise, baseline) if not is_ruled[one.row]]
     births = births_among(facts, noise, _with_graph_cut(facts, alarms, is_ignored))
-    births += unexplained_growth(facts, noise, births, is_ruled | (baseline is not None))
+    if baseline is None and not is_ruled.any():
+        births += unexplained_growth(facts, noise, births)
 
     bound = np.where(is_ruled, bound, _as_if_healthy(facts, noise, bound, births))
-    bound[facts.is_argument] = np.where(
-        changed, FLOAT32_NOISE, np.maximum(facts.error, FLOAT32_NOISE)
-    )[facts.is_argument]
+    bound[facts.is_argument] = np.maximum(facts.error * ~changed, FLOAT32_NOISE)[facts.is_argument]
     inherited = noise.judged & ~facts.is_argument & (measures.error > bound)
     if len(alignment.target.slots) and len(alignment.golden.slots):
-        findings = findings_of(facts, noise, changed, births, inherited)
+        findings = ranked(
+            [*findings_of(facts, noise, changed, births, inherited), *(recipes or ())]
+        )
     else:
         findings = structural_findings(alignment)
+    return Diagnosis(
+        status=_statuses(facts, noise, births, inherited),
+        bound=bound,
+        findings=findings,
+        history=history_of(facts, noise, is_ruled, baseline),
+        remarks=remarks_on(facts, noise, births),
+        misses=misses,
+    )
 
+
+def _statuses(facts: Facts, noise: Noise, births: list[Alarm], inherited: Bools) -> Ints:
+    alignment, measures = facts.alignment, facts.measures
     status = np.select(
         [
             alignment.golden_slot == ABSENT,
@@ -101,8 +121,7 @@ def diagnose(
     ).astype(np.int8)
     status[list(measures.unreadable)] = Status.UNREADABLE
     status[[birth.row for birth in births if alignment.paired[birth.row]]] = Status.BORN
-    history = history_of(facts, noise, is_ruled, baseline)
-    return Diagnosis(status, bound, findings, history, remarks_on(facts, noise, births), misses)
+    return status
 
 
 def _error_alarms(facts: Facts, noise: Noise, bound: Floats, is_ruled: Bools) -> Iterator[Alarm]:
@@ -115,7 +134,9 @@ def _error_alarms(facts: Facts, noise: Noise, bound: Floats, is_ruled: Bools) ->
     beyond = (error > bound) | weights.with_other_bits(facts) & ~is_ruled
     beyond |= facts.measures.other_shape & facts.stands_alone & (bound < np.inf)
     for row in np.flatnonzero(tested & beyond).tolist():
-        yield Alarm(row, Sign.ERROR, float(error[row]), float(bound[row]))
+        yield Alarm(
+            row, Sign.ERROR, float(error[row]), float(bound[row]), is_ruled=bool(is_ruled[row])
+        )
 
 
 def _finer_alarms(facts: Facts, noise: Noise, baseline: Floats | None) -> Iterator[Alarm]:
@@ -144,7 +165,7 @@ def _with_graph_cut(facts: Facts, alarms: list[Alarm], is_ignored: Bools) -> lis
 
 def _as_if_healthy(facts: Facts, noise: Noise, bound: Floats, births: list[Alarm]) -> Floats:
     """After a fault, a bound allows for what is inherited. Users want to see that as excess."""
-    first = next((birth.row for birth in births if birth.sign is not Sign.ARGUMENT), None)
+    first = next((birth.row for birth in births if birth.spreads), None)
     if first is None:
         return bound
     after = (np.arange(len(bound)) > first) & ~facts.is_parameter

@@ -1,23 +1,24 @@
 """Turns births into ranked suspects, each with its consequences folded under it."""
 
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from probeboard.analysis.align import Alignment
-from probeboard.analysis.diagnose.alarms import Alarm, Sign
+from probeboard.analysis.diagnose.alarms import Alarm
 from probeboard.analysis.diagnose.blame import Blamer, one_sided_suspect
 from probeboard.analysis.diagnose.facts import Facts
 from probeboard.analysis.diagnose.history import digest_of
 from probeboard.analysis.diagnose.noise import Noise
+from probeboard.analysis.diagnose.recipes import recipe_suspects
 from probeboard.analysis.reasons import Detail
 from probeboard.analysis.results import MAX_SUSPECTS, Cause, Confidence, Statement, Suspect
 from probeboard.trace import CallKind, Phase
 from probeboard.trace.arrays import ABSENT, Bools, Ints, take
 
 _MOST_EXPLAINED = 3 * MAX_SUSPECTS  # of those that need their values looked at
-_MOST_BIRTHS = 2000
+_MOST_QUIET = 1000
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,9 @@ class Finding:
     spreads: bool = True  # False if nothing after it is seen to differ for its sake
     digest: int | None = None  # of the value, to tell whether an earlier step had it too
 
+    def detailed(self, detail: Statement) -> "Finding":
+        return replace(self, suspect=self.suspect.detailed(detail))
+
 
 def findings_of(
     facts: Facts, noise: Noise, changed: Bools, births: list[Alarm], inherited: Bools
@@ -38,35 +42,51 @@ def findings_of(
     blamer = Blamer(facts, noise, changed)
     position = np.maximum.accumulate(facts.alignment.target_call)
     consequences = _consequences(facts, noise, births, inherited)
-    effective = {int(facts.node[one.row]) for one in births if one.sign is not Sign.ARGUMENT}
-    findings: dict[object, Finding] = {}
-    repeats: Counter[object] = Counter()
-    births = [
-        b for b in births if b.sign is not Sign.ARGUMENT or facts.node[b.row] not in effective
-    ]
-    for birth in sorted(births, key=lambda one: one.sign is Sign.ARGUMENT)[:_MOST_BIRTHS]:
-        if birth.sign is not Sign.ARGUMENT and len(findings) >= _MOST_EXPLAINED:
-            continue
+    spreading = [birth for birth in births if birth.spreads]
+    nodes = {facts.node[birth.row] for birth in spreading}
+    quiet = [birth for birth in births if not birth.spreads and facts.node[birth.row] not in nodes]
+    findings = []
+    for birth in [*spreading[:_MOST_EXPLAINED], *quiet[:_MOST_QUIET]]:
         suspect, node = blamer.blame(birth)
-        key = _sameness(suspect)
-        repeats[key] += key in findings and findings[key].suspect.module != suspect.module
+        suspect = replace(suspect, consequences=int(consequences[birth.row]))
         is_value = facts.alignment.target_slot[birth.row] != ABSENT and facts.is_tensor[birth.row]
-        findings.setdefault(
-            key,
-            Finding(
-                replace(suspect, consequences=int(consequences[birth.row])),
-                node,
-                birth.row,
-                int(position[node]),
-                spreads=birth.sign is not Sign.ARGUMENT,
-                digest=digest_of(facts, birth.row) if is_value else None,
-            ),
+        digest = digest_of(facts, birth.row) if is_value else None
+        findings.append(
+            Finding(suspect, node, birth.row, int(position[node]), birth.spreads, digest)
         )
-    for key, count in (+repeats).items():
-        again = Statement.of(Detail.ALSO_ELSEWHERE, count=count)
-        findings[key] = replace(findings[key], suspect=findings[key].suspect.detailed(again))
-    ranked = sorted(findings.values(), key=_rank)[:MAX_SUSPECTS]
-    return _with_weight_count(facts, births, ranked)
+    weights = sum(bool(facts.is_parameter[birth.row]) for birth in spreading)
+    if weights > MAX_SUSPECTS and findings[0].suspect.kind is Cause.PARAMETER:
+        findings[0] = findings[0].detailed(Statement.of(Detail.MANY_WEIGHTS, count=weights))
+    return findings
+
+
+def recipe_findings(facts: Facts, is_ignored: Bools) -> list[Finding] | None:
+    suspects = recipe_suspects(facts.alignment.target, facts.alignment.golden)
+    if suspects is None:
+        return None
+    last = len(facts.alignment.target.calls) - 1
+    ignored = facts.any_by_node(is_ignored)
+    modules = facts.alignment.call_column("module")[ignored & (facts.node_phase == Phase.FORWARD)]
+    nodes = facts.node_of_target_call
+    return [
+        Finding(suspect, int(nodes[call]), ABSENT, last)
+        for suspect, call in suspects
+        if not ignored[nodes[call]] and suspect.module not in modules
+    ]
+
+
+def ranked(findings: list[Finding]) -> list[Finding]:
+    """The likeliest first, and only one of those that a single correction would mend."""
+    alike: dict[object, list[Finding]] = defaultdict(list)
+    for finding in findings:
+        alike[_sameness(finding.suspect)].append(finding)
+    distinct = []
+    for first, *others in alike.values():
+        count = len({other.suspect.module for other in others} - {first.suspect.module})
+        distinct.append(
+            first.detailed(Statement.of(Detail.ALSO_ELSEWHERE, count=count)) if count else first
+        )
+    return sorted(distinct, key=_rank)[:MAX_SUSPECTS]
 
 
 def _sameness(suspect: Suspect) -> object:
@@ -87,18 +107,10 @@ def _rank(finding: Finding) -> tuple[bool, bool]:
     return not finding.spreads, suspect.confidence is Confidence.LOW and not suspect.consequences
 
 
-def _with_weight_count(facts: Facts, births: list[Alarm], ranked: list[Finding]) -> list[Finding]:
-    count = sum(bool(facts.is_parameter[birth.row]) for birth in births)
-    if count <= MAX_SUSPECTS or ranked[0].suspect.kind is not Cause.PARAMETER:
-        return ranked
-    many = Statement.of(Detail.MANY_WEIGHTS, count=count)
-    return [replace(ranked[0], suspect=ranked[0].suspect.detailed(many)), *ranked[1:]]
-
-
 def _consequences(facts: Facts, noise: Noise, births: list[Alarm], inherited: Bools) -> Ints:
     """By row, how many inherited rows lead back to it along their largest incoming errors."""
     rows = np.arange(len(inherited))
-    is_birth = np.isin(rows, [one.row for one in births if one.sign is not Sign.ARGUMENT])
+    is_birth = np.isin(rows, [one.row for one in births if one.spreads])
     wrong = inherited | is_birth
     inputs = np.flatnonzero(wrong & ~facts.is_output)
     worst = np.full(facts.nodes, ABSENT)

@@ -131,7 +131,7 @@ class Noise:
         leaving = facts.is_output & (facts.kind != CallKind.GRADIENTS)
         plain = self.carried / self.conditioning.cancellation
         within = np.append(given, 0.0)
-        np.maximum.at(within, parent, facts.most_by_node(plain, leaving))
+        np.maximum.at(within, parent, facts.most_by_node(plain, leaving & facts.is_float))
         within = within[facts.node]
         # With no word of where a value came from, order stands in for the data flow.
         lately = recent_largest(plain, self.judged & leaving & facts.is_float, window=16)

@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from probeboard.analysis.diagnose.facts import Facts
 from probeboard.analysis.diagnose.families import Family
-from probeboard.trace import CallKind
+from probeboard.analysis.diagnose.noise import FLOAT32_NOISE
+from probeboard.trace import MAX, MIN, CallKind
 from probeboard.trace.arrays import ABSENT, Bools, Ints
 
 _LONGEST_CHAIN = 16
+_LEAST_REORDERING = 1e-3  # of the error that follows
 
 
 def one_sided_producer(facts: Facts, row: int) -> int:
@@ -49,6 +53,37 @@ def hidden_reordering(facts: Facts, row: int, changed: Bools) -> int:
                 if is_changed[node] or _is_own_work_of_one_side(facts, node):
                     return node
     return ABSENT
+
+
+def reordered_value(facts: Facts, row: int) -> int:
+    """A value shortly before this row whose statistics betray another order of its elements.
+
+    Where two runs agree to the bit, a sum that differs only by rounding was taken in another order.
+    """
+    differing = np.flatnonzero(
+        facts.measures.differs[:row] & facts.comparable[:row] & facts.is_float[:row]
+    )
+    if not len(differing) or facts.error[row] < _LEAST_REORDERING:
+        return ABSENT
+    first = int(differing[0])
+    same_extremes = all(np.equal(*facts.statistic(which))[first] for which in (MAX, MIN))
+    is_near = facts.node[row] - facts.node[first] <= _LONGEST_CHAIN
+    is_exact = (
+        facts.roundoff[first] < FLOAT32_NOISE and facts.error[first:row].max() < FLOAT32_NOISE
+    )
+    return first if same_extremes and is_near and is_exact else ABSENT
+
+
+def unrecorded_consumer(facts: Facts, row: int) -> int:
+    """For a gradient that arrives from nowhere: a forward call that took the value, and whose
+    backward call is not in both dumps."""
+    if (forward := facts.node_forward[facts.node[row]]) == ABSENT:
+        return ABSENT
+    given = [one for one in facts.rows_of(forward) if facts.is_output[one] and facts.is_float[one]]
+    has_backward = np.isin(facts.node, facts.node_forward[facts.node_paired])
+    takes = np.isin(facts.origin, given) & ~facts.is_output & ~facts.is_backward & ~has_backward
+    takes &= (facts.kind == CallKind.OPERATOR) & ~np.isin(facts.family, (Family.COPY, Family.MOVE))
+    return int(facts.node[takes][0]) if takes.any() else ABSENT
 
 
 def _chain_of_moves(facts: Facts, row: int, producers: Ints) -> Iterator[int]:

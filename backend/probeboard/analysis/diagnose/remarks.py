@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from probeboard.analysis.diagnose.alarms import Alarm, Sign
+from probeboard.analysis.diagnose.alarms import Alarm
 from probeboard.analysis.diagnose.births import far_apart
 from probeboard.analysis.diagnose.facts import Facts
 from probeboard.analysis.diagnose.noise import Noise
@@ -29,7 +29,7 @@ def remarks_on(facts: Facts, noise: Noise, births: list[Alarm]) -> dict[str, str
             f"{target.label}: {name} holds NaN or Inf in one run only, "
             "but the result of its module agrees."
         )
-    first_fault = min((one.row for one in births if one.sign is not Sign.ARGUMENT), default=None)
+    first_fault = min((one.row for one in births if one.spreads), default=None)
     if len(flips := np.flatnonzero(noise.choices.flips[:first_fault])):
         choices = np.flatnonzero(noise.choices.made[: flips[0] + 1])
         call = facts.alignment.target_call[facts.node[choices[-1] if len(choices) else flips[0]]]

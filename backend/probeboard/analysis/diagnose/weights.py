@@ -16,7 +16,7 @@ from probeboard.trace.arrays import ABSENT, Bools, Floats, Ints, take
 _CAST_MARGIN, _BLIND_CAST_MARGIN = 1.5, 2.5  # a statistic is itself rounded
 _BUFFER_MARGIN = 5.0
 _ABOVE_PEERS = 12.0
-_UNDERSTATED, _MOST_HIDDEN_DRIFT = 3.0, 0.02
+_UNDERSTATED, _MOST_HIDDEN_DRIFT = 3.0, 0.04
 # Adam turns a gradient that is only rounding error, as a key bias's is, into whole steps.
 _BIAS_STEP = 5e-3
 _STEP_SIZE = 0.1  # the most by which a healthy step moves a weight, relative to it
@@ -142,6 +142,9 @@ def _drift_bound(facts: Facts, rows: Ints, at_least: Floats) -> Floats:
     if not np.median(facts.measures.differs[peers]) and facts.roundoff[peers].max() < FLOAT32_NOISE:
         at_least = np.minimum(at_least, 5 * FLOAT32_NOISE)  # most are equal to the bit
     error, magnitude = facts.error, facts.magnitude
+    # A step of a given size is a larger share of a small weight, such as an embedding.
+    smallness = np.fmax(np.median(magnitude[peers]) / magnitude[rows], 1)
+    at_least = np.maximum(at_least, np.minimum(at_least * smallness, 0.5))
     share, amount = (np.quantile(one[peers], 0.6) for one in (error, error * magnitude))
     return np.maximum(_ABOVE_PEERS * np.fmax(share, amount / magnitude[rows]), at_least)
 

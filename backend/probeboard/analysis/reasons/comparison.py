@@ -48,6 +48,10 @@ class Reason(Sentence):
         "differs by {error:percent}",
         "两次运行在此处抽到不同的随机数（如 dropout 掩码），输出因此相差 {error:percent}",
     )
+    IN_ANOTHER_ORDER = (
+        "{name} seems to hold the same values in another order, as if transposed or permuted",
+        "{name} 似乎数值相同而顺序不同，像是经过转置或重排",
+    )
     MADE_UNSEEN = (
         "this module's own code hands on a value, as {name}, that differs by {error:percent} "
         "(rounding explains {bound:percent})",
@@ -111,6 +115,15 @@ class Reason(Sentence):
         "the optimizer's update of {name} differs by {error:percent} while the gradient agrees "
         "(rounding explains {bound:percent})",
         "梯度一致，优化器对 {name} 的更新却相差 {error:percent}（舍入可解释 {bound:percent}）",
+    )
+    UPDATE_FACTOR_CHANGED = (
+        "in the optimizer's update of {name}, {operator} takes {target} in the target and "
+        "{golden} in the golden run",
+        "优化器更新 {name} 时，{operator} 的参数在待测运行中为 {target}，在标杆运行中为 {golden}",
+    )
+    UPDATED_OTHERWISE = (
+        "the optimizer updates {name} by other operations than in the golden run",
+        "优化器更新 {name} 所用的运算与标杆运行不同",
     )
     UPDATED_ONLY_IN_TARGET = (
         "the optimizer updates {name} only in the target",

@@ -81,7 +81,13 @@ class Detail(Sentence):
         "frequencies in float32",
         "大到 {size:number} 的角度被舍入得过粗，位置和频率应保持 float32",
     )
-    ALSO_ELSEWHERE = "the same is true of {count} more calls", "另有 {count} 个调用情况相同"
+    SUMS_REORDERED = (
+        "its extremes are equal and its sums differ in the last digits, in a run that is exact "
+        "until then",
+        "它的最值相同而求和的末几位不同，此前两次运行完全一致",
+    )
+    BY_RULE = "that bound is the tolerance in the rules file", "该界限是规则文件中的容差"
+    ALSO_ELSEWHERE = "other modules with the same fault: {count}", "另有 {count} 个模块存在相同问题"
     MANY_WEIGHTS = (
         "{count} weights differ, so the runs may not have loaded the same checkpoint",
         "共有 {count} 个权重不同，两次运行加载的检查点可能不同",
