@@ -14,7 +14,7 @@ from probeboard.core.operators import (
     is_in_place,
 )
 from probeboard.trace import MAX, MIN, CallKind, Pattern, Phase, Role, Trace, ValueKind
-from probeboard.trace.arrays import ABSENT, Array, Bools, Ints, take
+from probeboard.trace.arrays import ABSENT, Array, Bools, Ints
 
 # Every tensor that these take after the first is a weight.
 _WEIGHTED = frozenset(

@@ -52,7 +52,7 @@ def _is_a_blip(facts: Facts, noise: Noise, alarm: Alarm) -> bool:
         noise.error[results[results < row][-_AROUND:]],
         noise.error[results[results > row][:_AROUND]],
     )
-    if len(after) < _AROUND / 4 or len(before) < _AROUND and facts.alignment.target.step:
+    if len(after) < _AROUND / 4 or (len(before) < _AROUND and facts.alignment.target.step):
         return True  # too little to go by, and drifted weights make the first errors climb
     return bool(len(before) and np.quantile(after, 0.75) < _CLEARLY * np.quantile(before, 0.75))
 

@@ -5,29 +5,29 @@ from dataclasses import replace
 
 import numpy as np
 
-from probeboard.analysis.align import Alignment
 from probeboard.analysis.diagnose import places
 from probeboard.analysis.diagnose.advice import advise
 from probeboard.analysis.diagnose.alarms import Alarm, Sign
 from probeboard.analysis.diagnose.arguments import SETTING_PREFIX, is_setting, values_of
+from probeboard.analysis.diagnose.circumstances import Circumstances
 from probeboard.analysis.diagnose.facts import Facts
-from probeboard.analysis.diagnose.families import Family
-from probeboard.analysis.diagnose.noise import Noise
+from probeboard.analysis.diagnose.sites import one_sided_suspect, suspect_at
 from probeboard.analysis.diagnose.wording import Wording
 from probeboard.analysis.reasons import Detail, Parameter, Reason
 from probeboard.analysis.results import Cause, Site, Statement, Suspect
 from probeboard.core.operators import canonical_name
-from probeboard.trace import CallKind, Phase, Trace
+from probeboard.trace import CallKind, Phase
 from probeboard.trace.arrays import ABSENT, Bools
 
 _LISTED = 4
 
 
 class Blamer:
-    def __init__(self, facts: Facts, noise: Noise, changed: Bools) -> None:
-        self.facts, self.noise, self.changed = facts, noise, changed
+    def __init__(self, facts: Facts, changed: Bools) -> None:
+        self.facts, self.changed = facts, changed
         self.alignment = facts.alignment
         self.wording = Wording(facts)
+        self.around = Circumstances(facts, changed)
 
     def blame(self, alarm: Alarm) -> tuple[Suspect, int]:
         """The suspect, and the node that it names."""
@@ -59,11 +59,11 @@ class Blamer:
 
     def _reordered(self, alarm: Alarm) -> int:
         facts = self.facts
-        if not facts.is_blind[alarm.row] or self._changed_in(int(facts.node[alarm.row])):
+        if not facts.is_blind[alarm.row] or self.around.changed_in(int(facts.node[alarm.row])):
             return ABSENT
         row = places.reordered_value(facts, alarm.row)
         is_placed = row != ABSENT and (facts.is_parameter[row] or facts.is_output[row])
-        return row if is_placed and not self._changed_in(int(facts.node[row])) else ABSENT
+        return row if is_placed and not self.around.changed_in(int(facts.node[row])) else ABSENT
 
     def _out_of_order(self, row: int, alarm: Alarm) -> tuple[Suspect, int]:
         node = int(self.facts.node[row])
@@ -79,15 +79,15 @@ class Blamer:
         """The call's own inputs agree."""
         facts, row = self.facts, alarm.row
         node = culprit = int(facts.node[row])
-        if facts.is_blind[row] and not self._changed_in(node):
+        if facts.is_blind[row] and not self.around.changed_in(node):
             hidden = places.hidden_reordering(facts, row, self.changed)
             culprit = node if hidden == ABSENT else hidden
         if not facts.node_paired[culprit]:
             return self._written_otherwise(culprit, alarm)
-        if changed := self._changed_in(culprit):
+        if changed := self.around.changed_in(culprit):
             effect = self.wording.effect(alarm)
             return self._argument(culprit, changed[0]).detailed(*effect), culprit
-        if self._draws_at_random(node) and math.isfinite(alarm.error):
+        if self.around.draws_at_random(node) and math.isfinite(alarm.error):
             return self._at(
                 node, Cause.INPUT, Reason.RANDOM_DRAW, {"error": alarm.error}, row
             ), node
@@ -96,7 +96,7 @@ class Blamer:
         reason = Reason.UPDATE_DIFFERS if alarm.sign is Sign.UPDATE else Reason.OUTPUT_DIFFERS
         suspect = self._differing(node, Cause.COMPUTATION, reason, alarm)
         is_finite = math.isfinite(alarm.error)
-        return suspect.detailed(*self._circumstances(node) * is_finite), node
+        return suspect.detailed(*self.around.doubts(node) * is_finite), node
 
     def _arrived(self, alarm: Alarm) -> tuple[Suspect, int]:
         """No call that both sides have is seen to make this value."""
@@ -114,7 +114,7 @@ class Blamer:
         module = node if facts.is_output[row] else places.handing_module(facts, row)
         if module == ABSENT or not facts.node_paired[module]:
             return self._differing(node, Cause.INPUT, Reason.INPUT_DIFFERS, alarm), node
-        if changed := self._changed_in(module):
+        if changed := self.around.changed_in(module):
             effect = self.wording.effect(alarm)
             return self._argument(module, changed[0]).detailed(*effect), module
         reason = Reason.OUTPUT_DIFFERS if facts.is_output[row] else Reason.MADE_UNSEEN
@@ -123,7 +123,9 @@ class Blamer:
         named = node if is_own else module
         suspect = self._differing(named, Cause.COMPUTATION, reason, alarm)
         source = Site.fields_of(self.alignment.target, self._call_below(module, node))["source"]
-        return replace(suspect, source=source or suspect.source).detailed(*self._wiring(row)), named
+        return replace(suspect, source=source or suspect.source).detailed(
+            *self.around.wiring(row)
+        ), named
 
     def _written_otherwise(self, node: int, alarm: Alarm) -> tuple[Suspect, int]:
         """A call that only one side has made the wrong value."""
@@ -136,7 +138,7 @@ class Blamer:
         if module == ABSENT:
             return one_sided_suspect(alignment, node).detailed(*effect), node
         named = node if alignment.target_call[node] != ABSENT else module
-        if changed := self._changed_in(module):
+        if changed := self.around.changed_in(module):
             return self._argument(module, changed[0]).detailed(*effect), module
         ours, theirs = (_listing(names) for names in places.one_sided_operators(facts, module))
         if ours and theirs:
@@ -171,7 +173,7 @@ class Blamer:
         else:
             reason = Reason.UPDATED_ONLY_IN_TARGET if in_target else Reason.UPDATED_ONLY_IN_GOLDEN
         name: dict[str, Parameter] = {"name": trace.slots.form_of(slot).key}
-        return _suspect(trace, int(trace.slots.call[slot]), Cause.STRUCTURE, reason, name, slot)
+        return suspect_at(trace, int(trace.slots.call[slot]), Cause.STRUCTURE, reason, name, slot)
 
     def _argument(self, node: int, row: int) -> Suspect:
         name = self.wording.key(row).removeprefix(SETTING_PREFIX)
@@ -179,77 +181,7 @@ class Blamer:
         reason = Reason.SETTING_CHANGED if is_setting(self.facts, row) else Reason.ARGUMENT_CHANGED
         parameters: dict[str, Parameter] = {"name": name, "target": ours, "golden": theirs}
         suspect = self._at(node, Cause.ARGUMENT, reason, parameters, row)
-        return suspect.detailed(*self._setting_behind(node, row))
-
-    def _setting_behind(self, node: int, argument: int) -> list[Statement]:
-        """An operator's argument is often a setting of its module, which has a better name."""
-        module, values = int(self.alignment.parent[node]), values_of(self.facts, argument)
-        return [
-            Statement.of(
-                Detail.FROM_SETTING, name=self.wording.key(row).removeprefix(SETTING_PREFIX)
-            )
-            for row in ([] if module == ABSENT else self._changed_in(module))
-            if is_setting(self.facts, row) and values_of(self.facts, row) == values
-        ][:1]
-
-    def _changed_in(self, node: int) -> list[int]:
-        """The changed arguments of a call, or of the forward call behind it."""
-        facts = self.facts
-        rows = [
-            row
-            for one in (node, facts.node_forward[node])
-            if one != ABSENT
-            for row in facts.rows_of(one)
-        ]
-        # A private setting, such as which attention to use, says how and not what.
-        return [row for row in rows if self.changed[row] and "._" not in self.wording.key(row)]
-
-    def _draws_at_random(self, node: int) -> bool:
-        facts = self.facts
-        if facts.node_phase[node] != Phase.FORWARD:
-            return False
-        slots = self.alignment.target.slots
-        drops = any(
-            "dropout" in slots.form_of(slot).key
-            and isinstance(slots.value[slot], float)
-            and slots.value[slot] > 0
-            for slot in self.alignment.target.slots_of(self.alignment.target_call[node])
-        )
-        is_off = any(
-            slots.form_of(slot).key.endswith(("train", "training")) and slots.value[slot] is False
-            for slot in self.alignment.target.slots_of(self.alignment.target_call[node])
-        )
-        return bool(facts.node_family[node] == Family.RANDOM or drops) and not is_off
-
-    def _circumstances(self, node: int) -> list[Statement]:
-        """What is not known to agree, among the things that a call was given."""
-        facts, alignment = self.facts, self.alignment
-        inputs = [row for row in facts.rows_of(node) if not facts.is_output[row]]
-        ours, theirs = alignment.slot_columns("kind", ABSENT)
-        unmatched = [row for row in inputs if ours[row] != theirs[row]]
-        if unmatched and not alignment.reworded[node]:
-            row = unmatched[0]
-            given = self.wording.given(row)
-            return [
-                Statement.of(
-                    Detail.GIVEN_OTHERWISE,
-                    name=self.wording.key(row),
-                    target=given[0],
-                    golden=given[1],
-                )
-            ]
-        if facts.node_family[node] == Family.PERIODIC and facts.error[inputs].any():
-            return [Statement.of(Detail.ANGLE_ROUNDED, size=float(facts.magnitude[inputs].max()))]
-        if any(facts.is_blind[row] and facts.size[row] > 1 for row in inputs):
-            return [Statement.of(Detail.ORDER_UNSEEN)]
-        return []
-
-    def _wiring(self, row: int) -> list[Statement]:
-        ours, theirs = (int(producers[row]) for producers in self.facts.producers)
-        if ABSENT in (ours, theirs) or ours == theirs:
-            return []
-        names = self.alignment.call_column("name")[self.facts.node[[ours, theirs]]]
-        return [Statement.of(Detail.REWIRED, target=names[0], golden=names[1])]
+        return suspect.detailed(*self.around.setting_behind(node, row))
 
     def _call_below(self, module: int, node: int) -> int:
         """The call that `module` itself makes on the way to `node`. Its stack is in that code."""
@@ -280,41 +212,7 @@ class Blamer:
     ) -> Suspect:
         slot = ABSENT if row == ABSENT else int(self.alignment.target_slot[row])
         call = int(self.alignment.target_call[node])
-        return _suspect(self.alignment.target, call, cause, reason, parameters, slot)
-
-
-def one_sided_suspect(alignment: Alignment, node: int) -> Suspect:
-    in_target = alignment.target_call[node] != ABSENT
-    trace = alignment.target if in_target else alignment.golden
-    call = int((alignment.target_call if in_target else alignment.golden_call)[node])
-    is_module = trace.calls.kind[call] == CallKind.MODULE
-    name = (is_module and trace.calls.module[call]) or trace.calls.operator[call]
-    reason = Reason.ONLY_IN_TARGET if in_target else Reason.ONLY_IN_GOLDEN
-    suspect = Suspect.at(trace, call, Cause.STRUCTURE, reason, {"name": name})
-    parent = int(alignment.parent[node])
-    if in_target or parent == ABSENT or alignment.target_call[parent] == ABSENT:
-        return suspect
-    # The target may wrap or rename the module around it.
-    ours = alignment.target.calls.module[alignment.target_call[parent]] or ""
-    theirs = alignment.golden.calls.module[alignment.golden_call[parent]] or ""
-    inner = (suspect.module or "").removeprefix(theirs).strip(".")
-    return replace(suspect, module=f"{ours}.{inner}".strip("."))
-
-
-def _suspect(
-    trace: Trace,
-    call: int,
-    cause: Cause,
-    reason: Reason,
-    parameters: dict[str, Parameter],
-    slot: int,
-) -> Suspect:
-    """A call with no stack of its own, such as an update, takes that of its module."""
-    suspect = Suspect.at(trace, call, cause, reason, parameters, slot)
-    if suspect.source or suspect.module is None:
-        return suspect
-    first = trace.calls.module.index(suspect.module)
-    return replace(suspect, source=Site.fields_of(trace, first)["source"])
+        return suspect_at(self.alignment.target, call, cause, reason, parameters, slot)
 
 
 def _listing(operators: list[str]) -> str:

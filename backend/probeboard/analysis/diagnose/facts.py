@@ -8,10 +8,11 @@ from numpy.typing import DTypeLike
 
 from probeboard.analysis.align import Alignment
 from probeboard.analysis.align.alignment import invert
+from probeboard.analysis.diagnose import lineage
 from probeboard.analysis.diagnose.families import Family, family_of, plain_name
 from probeboard.analysis.flow import Flow
 from probeboard.analysis.measure import Evidence, Measures
-from probeboard.trace import MAX, MEAN, MIN, CallKind, Phase, Role, SlotForm, Trace, ValueKind
+from probeboard.trace import MAX, MEAN, MIN, CallKind, Phase, Role, SlotForm, ValueKind
 from probeboard.trace.arrays import ABSENT, Array, Bools, Floats, Ints, take
 
 # Arguments that choose where or how a call runs, and not what it computes.
@@ -205,43 +206,26 @@ class Facts:
     @cached_property
     def producers(self) -> tuple[Ints, Ints]:
         """The row that made the target's value, and the one that made the golden value."""
-        ours, theirs = (
-            take(invert(slots, len(flow.producer)), take(flow.producer, slots, ABSENT), ABSENT)
-            for flow, slots in (
-                (self.target_flow, self.alignment.target_slot),
-                (self.golden_flow, self.alignment.golden_slot),
-            )
+        return (
+            lineage.producer_rows(self.target_flow, self.alignment.target_slot),
+            lineage.producer_rows(self.golden_flow, self.alignment.golden_slot),
         )
-        return ours, theirs
 
     @cached_property
     def origin(self) -> Ints:
         """An earlier row that holds this very pair of values, or ABSENT."""
         alignment = self.alignment
-        ours = take(self.target_flow.fingerprint, alignment.target_slot, ABSENT)
-        theirs = take(self.golden_flow.fingerprint, alignment.golden_slot, ABSENT)
-        rows = np.flatnonzero(self.comparable & (ours != ABSENT) & (theirs != ABSENT))
-        pair = ours[rows] << 32 | theirs[rows]
-        _, first, number = np.unique(pair, return_index=True, return_inverse=True)
-        origin = np.full(len(alignment), ABSENT)
-        origin[rows] = np.where(rows[first[number]] < rows, rows[first[number]], ABSENT)
+        origin = lineage.first_equal_rows(
+            alignment, self.target_flow, self.golden_flow, self.comparable
+        )
         if alignment.target.slots.has_edges and alignment.golden.slots.has_edges:
             ours, theirs = self.producers
             origin = np.where((ours == theirs) & (ours != ABSENT), ours, origin)
-        return self._with_gradients_handed_on(origin)
-
-    def _with_gradients_handed_on(self, origin: Ints) -> Ints:
-        """An optimizer is given what backward left, though clipped, unscaled or averaged."""
-        given = (
-            (self.kind == CallKind.UPDATE) & self.is_tensor & ~self.is_output & ~self.is_parameter
-        )
-        if not (given := given & self.comparable).any():
-            return origin
-        trace, slots = self.alignment.target, self.alignment.target_slot
-        left = np.flatnonzero((self.kind == CallKind.GRADIENTS) & self.comparable).tolist()
-        latest = {weight_name(trace, slots[row]): row for row in left}
-        for row in np.flatnonzero(given & (origin == ABSENT)).tolist():
-            origin[row] = min(latest.get(weight_name(trace, slots[row]), ABSENT), row - 1)
+        tensors = self.comparable & self.is_tensor
+        given = tensors & (self.kind == CallKind.UPDATE) & ~self.is_output & (origin == ABSENT)
+        if given.any():
+            rows, left = given & ~self.is_parameter, tensors & (self.kind == CallKind.GRADIENTS)
+            origin[rows] = lineage.gradients_behind(alignment, rows, left)
         return origin
 
     @cached_property
@@ -287,9 +271,3 @@ class Facts:
         """Whether there are only weights, and nothing ran."""
         slots = self.alignment.target.slots
         return bool(len(slots) and (slots.role == Role.PARAMETER).all())
-
-
-def weight_name(trace: Trace, slot: int) -> tuple[str | None, str]:
-    """The same for a weight, its gradient and its update."""
-    key = trace.slots.form_of(slot).key.removesuffix(".grad")
-    return trace.calls.module[trace.slots.call[slot]], key

@@ -7,11 +7,12 @@ import numpy as np
 
 from probeboard.analysis.align import Alignment
 from probeboard.analysis.diagnose.alarms import Alarm
-from probeboard.analysis.diagnose.blame import Blamer, one_sided_suspect
+from probeboard.analysis.diagnose.blame import Blamer
 from probeboard.analysis.diagnose.facts import Facts
 from probeboard.analysis.diagnose.history import digest_of
 from probeboard.analysis.diagnose.noise import Noise
 from probeboard.analysis.diagnose.recipes import recipe_suspects
+from probeboard.analysis.diagnose.sites import one_sided_suspect
 from probeboard.analysis.reasons import Detail
 from probeboard.analysis.results import MAX_SUSPECTS, Cause, Confidence, Statement, Suspect
 from probeboard.trace import CallKind, Phase
@@ -39,7 +40,7 @@ def findings_of(
 ) -> list[Finding]:
     if not births:
         return []
-    blamer = Blamer(facts, noise, changed)
+    blamer = Blamer(facts, changed)
     position = np.maximum.accumulate(facts.alignment.target_call)
     consequences = _consequences(facts, noise, births, inherited)
     spreading = [birth for birth in births if birth.spreads]

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from probeboard.analysis.diagnose.facts import Facts, weight_name
+from probeboard.analysis.diagnose.facts import Facts
+from probeboard.analysis.diagnose.lineage import weight_name
 from probeboard.trace import CallKind, Phase, ValueKind
 from probeboard.trace.arrays import ABSENT, Bools, take
 

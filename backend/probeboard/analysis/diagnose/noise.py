@@ -88,6 +88,7 @@ class Noise:
         telling &= facts.measures.differs & (facts.measures.evidence != Evidence.CHECKSUM)
         telling &= (facts.family != Family.COPY) & (facts.kind != CallKind.SAVED)
         plain = self.error / conditioning.cancellation / conditioning.underflow
+        telling &= ~(self.choices.after_flip & (plain > _AFTER_FLIP))  # tokens in another order
         return recent_ranked(plain, telling, window=64, rank=4)
 
     def _unseen_level(self, drift: float) -> Floats:

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from probeboard.analysis.diagnose.arguments import is_computed_number
-from probeboard.analysis.diagnose.facts import weight_name
+from probeboard.analysis.diagnose.lineage import weight_name
 from probeboard.analysis.reasons import NextStep, Parameter, Reason
 from probeboard.analysis.results import Cause, Confidence, Statement, Suspect
 from probeboard.core.operators import canonical_name, is_in_place

@@ -1,0 +1,88 @@
+"""A quick part of the accuracy benchmark: the faulty module comes first, and clean runs pass."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+
+from benchmarks.planted import cases
+from benchmarks.planted.record import capture
+from probeboard.analysis import compare
+from probeboard.analysis.snapshots import pair_snapshots
+from probeboard.readers import find_dump
+from probeboard.trace.arrays import ABSENT
+
+RUNS = {run.name: run for run in cases.faulty() + cases.clean()}
+FAULTY = [
+    "conv-batch_norm_frozen-bf16-0",
+    "conv-kernel_edge-bf16-0",
+    "conv-straight_through-fp32-0",
+    "conv-not_updated-sgd-0_1_2-bf16-0",
+    "llama-gate_and_up_swapped-bf16-0",
+    "llama-rope_positions_bf16-bf16-0",
+    "llama-silu_backward-bf16-0",
+    "llama-detached-bf16-0",
+    "llama-fused_norm-missing_scale-bf16-0",
+    "rnn-hard_sigmoid-bf16-0",
+    "switch-least_likely_expert-bf16-0",
+]
+CLEAN = [
+    "conv-clean-adamw-0_1_2-bf16-0",
+    "conv-clean-sgd-0_1_2-scaled-0",
+    "llama-sdpa-bf16-0",
+    "llama-commuted-bf16-0",
+    "rnn-clean-autocast-0",
+    "switch-clean-bf16-1",
+]
+
+
+@pytest.fixture(scope="module")
+def judge(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("planted")
+
+    @cache
+    def dump(name, run):
+        capture(run, folder / name)
+        return find_dump(folder / name)
+
+    def judge(name, evidence="sketches"):
+        pairs = pair_snapshots(*(dump(run.name, run) for run in (RUNS[name], RUNS[name].golden)))
+        traces = ([read(one, evidence) for one in pair] for pair in pairs.pairs)
+        return compare.conclude(pairs, [compare.compare_traces(*pair).summary() for pair in traces])
+
+    return judge
+
+
+def read(snapshot, evidence):
+    trace = snapshot.read()
+    if evidence == "sketches":
+        return trace
+    slots = trace.slots
+    bare = replace(slots, sketch=np.full(len(slots), ABSENT), sketches=slots.sketches[:0])
+    return replace(trace, slots=bare)
+
+
+@pytest.mark.parametrize("name", FAULTY)
+def test_the_faulty_module_is_the_only_suspect(judge, name):
+    suspects = judge(name).suspects
+    assert suspects
+    assert all(RUNS[name].is_answered_by(suspect.module) for suspect in suspects)
+    assert suspects[0].phase == RUNS[name].fault.phase
+
+
+@pytest.mark.parametrize("evidence", ["sketches", "statistics"])
+@pytest.mark.parametrize("name", CLEAN)
+def test_a_clean_run_raises_no_alarm(judge, name, evidence):
+    result = judge(name, evidence)
+    assert (result.verdict, result.suspects) == ("noise", [])
+
+
+def test_a_flipped_choice_is_told_but_not_blamed(judge):
+    (warning,) = judge("switch-clean-bf16-1").warnings
+    assert "near-tie" in warning
+    assert "argmax" in warning
+
+
+def test_a_loss_scale_is_told_but_not_blamed(judge):
+    assert any("1024 times" in one for one in judge("conv-clean-sgd-0_1_2-scaled-0").warnings)
