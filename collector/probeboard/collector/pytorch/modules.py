@@ -7,19 +7,19 @@ path, and would miss the end of a call that checkpointing cuts short.
 from __future__ import annotations
 
 import sys
-from collections import Counter
 from typing import Any, NamedTuple
 
 import torch
 
 from probeboard.collector.pytorch import compiler
-from probeboard.collector.pytorch.backward import Backward, Start
-from probeboard.collector.pytorch.context import Context, OpenModule
+from probeboard.collector.pytorch.backward import Backward
+from probeboard.collector.pytorch.context import Context
 from probeboard.collector.pytorch.operators import Operators
 from probeboard.collector.pytorch.parameters import Gradients, state_of
-from probeboard.collector.pytorch.zones import Zone
 from probeboard.collector.recording import values
-from probeboard.collector.recording.calls import FORWARD, INPUT, MODULE, OUTPUT, PARAMETER, Call
+from probeboard.collector.recording.backward import Start
+from probeboard.collector.recording.calls import INPUT, MODULE, OUTPUT, PARAMETER, Call
+from probeboard.collector.recording.context import OpenModule, Zone
 
 # In inference they take a fused path, with other bits, unless a function mode is in force.
 _FUSED_IN_INFERENCE = (
@@ -61,10 +61,6 @@ class Modules:
         self._backward = backward
         self._gradients = gradients
         self._operators = operators
-        inner = {id(child) for _, module in self.known.values() for child in module.children()}
-        self._roots = self.known.keys() - inner
-        self._root_calls: Counter[int] = Counter()
-        self.was_called = False
 
     def attach(self) -> None:
         global _plain_call
@@ -110,10 +106,7 @@ class Modules:
         call = Call(MODULE, type(module).__name__, module=path)
         if self._context.situate(call) is Zone.COMPILED:
             return None
-        self.was_called = True
-        if id(module) in self._roots and call.phase == FORWARD and not call.recomputed:
-            call.micro_step = self._context.micro_step = self._root_calls[id(module)]
-            self._root_calls[id(module)] += 1
+        self._context.count_call(call, module)
         inputs = recorder.add(recorder.begin(call), INPUT, [*enumerate(args), *kwargs.items()])
         recorder.add(call, INPUT, values.settings(module))
         recorder.add(call, PARAMETER, state_of(module))

@@ -11,12 +11,13 @@ from torch.utils import _python_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from probeboard.collector.pytorch import collectives, compiler
-from probeboard.collector.pytorch.backward import Backward, Start
+from probeboard.collector.pytorch.backward import Backward
 from probeboard.collector.pytorch.context import Context
 from probeboard.collector.pytorch.naming import FUNCTIONAL_COLLECTIVES, Operator, operator_of
-from probeboard.collector.pytorch.zones import Zone
 from probeboard.collector.recording import values
+from probeboard.collector.recording.backward import Start
 from probeboard.collector.recording.calls import INPUT, OPERATOR, OUTPUT, Call
+from probeboard.collector.recording.context import Zone
 
 _FUNCTIONAL_PREFIXES = tuple(f"{namespace}." for namespace in FUNCTIONAL_COLLECTIVES)
 

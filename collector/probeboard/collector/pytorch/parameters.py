@@ -78,11 +78,7 @@ class Gradients:
         if path in self._open and name in self._open[path][1]:
             self._close(path)
         if path not in self._open:
-            call = Call(calls.GRADIENTS, type(module).__name__, calls.BACKWARD, path)
-            call.parent = self._backward.latest.get(path)
-            call.micro_step = self._context.micro_step
-            if call.parent is not None:
-                call.stack, call.micro_step = call.parent.stack, call.parent.micro_step
+            call = self._backward.gradients_call(path, type(module).__name__)
             self._open[path] = self._recorder.begin(call), set()
         call, arrived = self._open[path]
         earlier = self._recorder.last_slot

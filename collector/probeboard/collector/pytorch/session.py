@@ -17,8 +17,8 @@ from probeboard.collector.pytorch.context import Context, is_in_backward
 from probeboard.collector.pytorch.naming import Operator
 from probeboard.collector.pytorch.parameters import Gradients, Updates
 from probeboard.collector.pytorch.replicas import Averaging
-from probeboard.collector.recording.calls import BACKWARD, OUTPUT, SAVED, Call
 from probeboard.collector.recording.recorder import Recorder
+from probeboard.collector.recording.saving import Saved
 
 
 class Session:
@@ -36,6 +36,7 @@ class Session:
             for path, module in context.modules.values()
             if isinstance(module, DistributedDataParallel)
         ]
+        self._saved = Saved(context)
         self._undo = ExitStack()
         self._compiled_before = compiler.calls_captured()
 
@@ -43,6 +44,7 @@ class Session:
         context, undo = self._context, self._undo
         undo.callback(self._backward.detach)
         undo.callback(self._gradients.detach)
+        undo.callback(self._saved.detach)
         for path, module in context.modules.values():
             context.observe(self._gradients.watch, path, module)
         parts: list[Any] = [self._modules, self._collectives, Updates(context), *self._averagings]
@@ -64,7 +66,7 @@ class Session:
 
     def save(self, name: str, value: object, gradient: bool) -> None:
         if not (compiler.is_tracing() or compiler.is_intercepting()):
-            self._context.observe(self._save, name, value, gradient)
+            self._context.observe(self._saved.add, name, value, gradient)
 
     def add_module(self, path: str, module: torch.nn.Module) -> None:
         self._context.add_modules(path, module)
@@ -100,26 +102,6 @@ class Session:
     def _finish(self) -> None:
         self._finish_pass()
         self._collectives.finish()
-        notices = self._recorder.notices
         if compiler.calls_captured() != self._compiled_before:
-            notices.warn(compiler.UNSEEN)
-        if self._context.modules and not self._modules.was_called:
-            notices.warn("No module of the model that the probe was given was seen to be called.")
-
-    def _save(self, name: str, value: object, gradient: bool) -> None:
-        call = Call(SAVED, name)
-        self._context.situate(call)
-        if call.recomputed:
-            return
-        tensors = self._recorder.add(self._recorder.begin(call), OUTPUT, [("", value)])
-        self._recorder.end(call)
-        for key, tensor in tensors if gradient else ():
-            if tensor.requires_grad:
-                hook = self._context.hook(self._save_gradient, call, key)
-                self._undo.callback(tensor.register_hook(hook).remove)
-
-    def _save_gradient(self, saved: Call, key: str, gradient: torch.Tensor) -> None:
-        call = Call(SAVED, f"{saved.operator}_grad", BACKWARD, saved.module)
-        call.stack, call.micro_step = saved.stack, saved.micro_step
-        self._recorder.add(self._recorder.begin(call), OUTPUT, [(key, gradient)])
-        self._recorder.end(call)
+            self._recorder.notices.warn(compiler.UNSEEN)
+        self._context.check_a_module_was_called()

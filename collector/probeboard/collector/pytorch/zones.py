@@ -2,21 +2,13 @@
 
 from __future__ import annotations
 
-from enum import Enum
 from pathlib import Path
 from types import CodeType, FrameType
 
 import torch
 
 from probeboard.collector.pytorch import compiler
-
-
-class Zone(Enum):
-    MODEL = "model"
-    OPTIMIZER = "optimizer"  # clipping and unscaling gradients
-    INTERNAL = "internal"  # torch's own bookkeeping, which differs from device to device
-    COMPILED = "compiled"
-
+from probeboard.collector.recording.context import Zone
 
 _TORCH = Path(torch.__file__).parent
 
