@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from probeboard.collector.run import Process
 
 # By the framework's module: the adapter's package, which has `Adapter` and `seeds.seed`.
-_ADAPTERS = {"torch": "probeboard.collector.pytorch"}
+_ADAPTERS = {"torch": "probeboard.collector.pytorch", "mindspore": "probeboard.collector.mindspore"}
 
 
 class Session(Protocol):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -25,3 +26,16 @@ class Patches:
                 setattr(owner, name, original)
             else:
                 delattr(owner, name)
+
+    @contextmanager
+    def lifted(self) -> Iterator[None]:
+        """Bring the originals back for a while."""
+        undo = self._undo.copy()
+        wrappers = [(owner, name, vars(owner)[name]) for owner, name, _, _ in undo]
+        self.restore()
+        try:
+            yield
+        finally:
+            for owner, name, wrapper in wrappers:
+                setattr(owner, name, wrapper)
+            self._undo = undo

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ from typing import Any
 
 from probeboard.collector.errors import OptionError
 from probeboard.collector.options import PHASES, ROLES, Numbers, Options, Patterns, check_choice
+from probeboard.core.operators import without_underscores
 
 _Check = Callable[[str, Any], object]
 
@@ -96,8 +96,6 @@ _COMMON: dict[str, _Check] = {
     **dict.fromkeys(TASKS, _of_type(dict, "an object")),
 }
 _DEFAULTS = {"task": "statistics", "dump_path": "./dump_path", "level": "L1"}
-# torch reports `a + b` as `add`, where msprobe's names have `__add__`.
-_ARITHMETIC = re.compile(r"__(i?)(?:true)?(add|sub|mul|div|matmul|pow|eq|ne|lt|le|gt|ge)__")
 
 
 @dataclass(frozen=True)
@@ -142,10 +140,7 @@ class Config:
         return Numbers(key, self.values[key]) if self.values.get(key) else None
 
     def names(self, key: str) -> list[str]:
-        return [
-            _ARITHMETIC.sub(lambda found: found[2] + "_" * len(found[1]), name)
-            for name in self.section.get(key, ())
-        ]
+        return [without_underscores(name) for name in self.section.get(key, ())]
 
     def is_enabled(self) -> bool:
         """`dump_enable` is read again each time, if the file had it at the start."""

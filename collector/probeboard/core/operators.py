@@ -31,6 +31,7 @@ _ALIASES = {
     "dense": "linear",
     "muls": "mul",
 }
+_SIGNS = re.compile(r"__(i?)(?:true)?(add|sub|mul|div|matmul|pow|eq|ne|lt|le|gt|ge)__")
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z][a-z])")  # not within `ReLU` or `Conv2D`
 
 # Their outputs are whatever the allocator left there.
@@ -48,6 +49,11 @@ IGNORES_FIRST_INPUT = ALLOCATORS | {
 def bare_name(operator: str) -> str:
     """`Tensor.add_` gives `add_`."""
     return operator.rpartition(".")[2]
+
+
+def without_underscores(name: str) -> str:
+    """Captures call `a + b` `add`, as torch reports it, where msprobe's names have `__add__`."""
+    return _SIGNS.sub(lambda found: found[2] + "_" * len(found[1]), name)
 
 
 @cache

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from probeboard.analysis.align.modules import Module
+from probeboard.analysis.align.sides import Side, Sides
 
 # What DDP, Megatron, torch.compile, FSDP, checkpointing, Opacus and PEFT put into paths.
 _WRAPPERS = frozenset(
@@ -42,16 +43,24 @@ def _without_prefixes(paths: dict[Module, str]) -> list[dict[Module, str]]:
     return options
 
 
-def pair_by_path(ours: dict[Module, str], theirs: dict[Module, str]) -> None:
-    """Where a wrapper shares its path with what it wraps, the class tells them apart."""
+def pair_by_path(sides: Sides, ours: dict[Module, str], theirs: dict[Module, str]) -> None:
+    """Where a wrapper shares its path with what it holds, class or sizes tell them apart."""
     waiting: dict[str, list[Module]] = defaultdict(list)
     for module, path in theirs.items():
         waiting[path].append(module)
-    for same_class in (True, False):
+    for mark in (_class_name, _sizes, lambda side, module: None):
         for module, path in ours.items():  # what is wrapped ends first
-            for other in waiting.get(path, ()):
-                if not same_class or module.class_name == other.class_name:
+            for other in () if module.partner else waiting.get(path, ()):
+                if mark(sides.ours, module) == mark(sides.theirs, other):
                     module.join(other)
+
+
+def _class_name(side: Side, module: Module) -> object:
+    return module.class_name
+
+
+def _sizes(side: Side, module: Module) -> object:
+    return side.size(side.main_input[module.first]), side.size(side.main_output[module.first])
 
 
 def renumbered(ours: dict[Module, str], theirs: dict[Module, str]) -> set[Module]:

@@ -16,7 +16,8 @@ def pair_modules(sides: Sides, pins: Pins) -> dict[str, str]:
     their_paths = {module: path for path, module in theirs.items()}
     common_paths(our_paths, their_paths)
     doubted = renumbered(our_paths, their_paths)
-    pair_by_path({m: path for m, path in our_paths.items() if m not in doubted}, their_paths)
+    trusted = {module: path for module, path in our_paths.items() if module not in doubted}
+    pair_by_path(sides, trusted, their_paths)
 
     free = [[m for m in paths if m.partner is None] for paths in (our_paths, their_paths)]
     if all(free):

@@ -57,7 +57,8 @@ class Call:
 class Names:
     """Names calls as msprobe does, so that its users' filters and mapping files carry over."""
 
-    def __init__(self) -> None:
+    def __init__(self, framework: str) -> None:
+        self._noun = "Cell" if framework == "mindspore" else "Module"
         self._counts: Counter[str] = Counter()
 
     def give(self, call: Call) -> str:
@@ -70,7 +71,7 @@ class Names:
             return f"{self._numbered(call.operator)}.debug"
         if call.kind == UPDATE:
             return self._numbered(f"Optimizer.{call.subject}.{call.operator}.step")
-        stem = f"Module.{call.module}" if call.module else "Module"
+        stem = f"{self._noun}.{call.module}" if call.module else self._noun
         marker = "parameters_grad" if call.kind == GRADIENTS else "forward"
         return self._numbered(f"{stem}.{call.operator}.{marker}")
 

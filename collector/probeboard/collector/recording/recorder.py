@@ -53,7 +53,7 @@ class Recorder:
         self.seconds = 0.0
         self.last_slot = NONE
         self._reader = reader
-        self._names = Names()
+        self._names = Names(run.header["framework"])
         self._forms: dict[tuple[object, ...], int] = {}
         self._constants: dict[tuple[object, ...], int] = {}
         self._sources: dict[int, tuple[Callable[[], object], int, int]] = {}  # by a tensor's id

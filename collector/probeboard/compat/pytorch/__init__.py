@@ -5,12 +5,8 @@ from __future__ import annotations
 from importlib import import_module
 from typing import Any
 
-from probeboard.compat.pytorch.debugger import (
-    PrecisionDebugger,
-    module_dump,
-    module_dump_end,
-    seed_all,
-)
+from probeboard.compat.pytorch.debugger import PrecisionDebugger, module_dump, module_dump_end
+from probeboard.compat.seeds import seed_all
 
 __all__ = ["PrecisionDebugger", "module_dump", "module_dump_end", "seed_all"]
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from probeboard.collector import seeds
 from probeboard.collector.frameworks import check_models
 from probeboard.collector.patches import Patches
 from probeboard.collector.pytorch import Adapter
@@ -54,11 +53,6 @@ class PrecisionDebugger(Debugger):
             return batch
 
         return next_batch
-
-
-def seed_all(seed: int = 1234, mode: bool = False, rm_dropout: bool = False) -> None:
-    """`mode` asks for deterministic kernels, and `rm_dropout` turns dropout off."""
-    seeds.seed_all(seed, deterministic=mode, dropout=not rm_dropout)
 
 
 def module_dump(module: torch.nn.Module, dump_name: str) -> None:

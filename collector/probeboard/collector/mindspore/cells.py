@@ -1,0 +1,84 @@
+"""Records the calls of cells by wrapping `Cell.__call__`.
+
+Hooks would be copied with the network, and compiled into any graph that holds their cell.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import mindspore as ms
+
+from probeboard.collector.mindspore.backward import Backward
+from probeboard.collector.mindspore.context import Context
+from probeboard.collector.mindspore.parameters import Updates, is_optimizer, state_of
+from probeboard.collector.recording import values
+from probeboard.collector.recording.backward import Start
+from probeboard.collector.recording.calls import INPUT, MODULE, OUTPUT, PARAMETER, Call
+from probeboard.collector.recording.context import OpenModule
+
+# Every cell has these, and they say nothing about what it computes.
+_NOT_SETTINGS = frozenset(
+    f"self.{name}"
+    for name in ("requires_grad", "is_top_cell", "arguments_key", "grad_ops_label", "has_bprop")
+)
+
+
+class _Running(NamedTuple):
+    call: Call
+    start: Start | None
+
+
+class Cells:
+    def __init__(self, context: Context, backward: Backward) -> None:
+        self._context = context
+        self._recorder = context.recorder
+        self._backward = backward
+        self._updates = Updates(context)
+
+    def recording(self, plain_call: Callable[..., Any]) -> Callable[..., Any]:
+        context = self._context
+
+        def call_cell(cell: ms.nn.Cell, /, *args: Any, **kwargs: Any) -> Any:
+            if context.is_compiled:
+                return plain_call(cell, *args, **kwargs)
+            if is_optimizer(cell):
+                with self._updates.stepping(cell, *args, *kwargs.values()):
+                    return plain_call(cell, *args, **kwargs)
+            is_known = id(cell) in context.modules and not context.thread.is_updating
+            running = context.observe(self._begin, cell, args, kwargs) if is_known else None
+            if running is None:
+                return plain_call(cell, *args, **kwargs)
+            context.thread.open.append(OpenModule(running.call, cell, sys._getframe()))
+            try:
+                result = plain_call(cell, *args, **kwargs)
+            except BaseException:
+                context.observe(self._recorder.end, running.call)
+                raise
+            finally:
+                context.thread.open.pop()
+            context.observe(self._end, running, result)
+            return result
+
+        return call_cell
+
+    def _begin(self, cell: ms.nn.Cell, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Running:
+        context, recorder = self._context, self._recorder
+        call = Call(MODULE, type(cell).__name__, module=context.modules[id(cell)][0])
+        context.situate(call)
+        context.count_call(call, cell)
+        inputs = recorder.add(recorder.begin(call), INPUT, [*enumerate(args), *kwargs.items()])
+        recorder.add(call, INPUT, _settings(cell))
+        recorder.add(call, PARAMETER, state_of(cell))
+        return _Running(call, self._backward.before(inputs))
+
+    def _end(self, running: _Running, result: object) -> None:
+        outputs = self._recorder.add(running.call, OUTPUT, values.results(result))
+        self._backward.after(running.call, running.start, outputs)
+        self._recorder.end(running.call)
+
+
+def _settings(cell: ms.nn.Cell) -> Iterator[tuple[str, object]]:
+    return (setting for setting in values.settings(cell) if setting[0] not in _NOT_SETTINGS)
