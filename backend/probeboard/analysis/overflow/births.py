@@ -5,8 +5,8 @@ import numpy as np
 from probeboard.analysis.flow import Flow
 from probeboard.analysis.overflow.flaws import MASK_LIKE, NONFINITE, Flaw, spell, tally
 from probeboard.analysis.overflow.origins import Nature, Origin
-from probeboard.analysis.reasons import Parameter, Reason
-from probeboard.analysis.reasons.overflow import OverflowDetail
+from probeboard.analysis.reasons import Parameter
+from probeboard.analysis.reasons.overflow import OverflowDetail, OverflowReason
 from probeboard.analysis.results import Cause, Statement, Suspect
 from probeboard.core.operators import canonical_name
 from probeboard.trace import MAX, MIN, CallKind, Phase, Role, ValueKind, dtypes
@@ -15,7 +15,10 @@ from probeboard.trace.arrays import ABSENT, Ints
 # They give infinity at a pole or outside their domain, whatever the dtype's range.
 _POLES = frozenset({"div", "rdiv", "reciprocal", "rsqrt", "log", "log2", "log10", "log1p", "atanh"})
 _REPLACES_INFINITY = frozenset({"nan_to_num", "clamp", "clamp_max", "clamp_min"})
-_HARMLESS = {Nature.MASK: Reason.HARMLESS_MASK, Nature.UNINITIALISED: Reason.HARMLESS_UNINITIALISED}
+_HARMLESS = {
+    Nature.MASK: OverflowReason.HARMLESS_MASK,
+    Nature.UNINITIALISED: OverflowReason.HARMLESS_UNINITIALISED,
+}
 
 
 class Births:
@@ -24,7 +27,7 @@ class Births:
 
     def uninitialised(self, slot: int) -> Origin:
         return self._origin(
-            Nature.UNINITIALISED, slot, Cause.NONFINITE, Reason.HARMLESS_UNINITIALISED
+            Nature.UNINITIALISED, slot, Cause.NONFINITE, OverflowReason.HARMLESS_UNINITIALISED
         )
 
     def of_input(self, slot: int, parameter: int = ABSENT) -> Origin | None:
@@ -36,14 +39,14 @@ class Births:
         if parameter != ABSENT:
             name = self._trace.slots.form_of(parameter).key
             return self._origin(
-                Nature.BORN, slot, Cause.PARAMETER, Reason.ARRIVES_IN_PARAMETER, name=name
+                Nature.BORN, slot, Cause.PARAMETER, OverflowReason.ARRIVES_IN_PARAMETER, name=name
             )
         holder = self._holder_with_finite_inputs(int(self._trace.slots.call[slot]))
         if holder == ABSENT:
-            return self._origin(Nature.BORN, slot, Cause.INPUT, Reason.ARRIVES_IN_INPUT)
+            return self._origin(Nature.BORN, slot, Cause.INPUT, OverflowReason.ARRIVES_IN_INPUT)
         name = self._trace.slot_name(slot)
         return self._origin(
-            Nature.BORN, slot, Cause.NONFINITE, Reason.BORN_UNRECORDED, holder, name=name
+            Nature.BORN, slot, Cause.NONFINITE, OverflowReason.BORN_UNRECORDED, holder, name=name
         )
 
     def of_output(self, slot: int, takes_mask: bool) -> Origin | None:
@@ -58,20 +61,20 @@ class Births:
             return self._mask(slot)
         if call in calls.communication:
             return self._origin(
-                Nature.RECEIVED, slot, Cause.COMMUNICATION, Reason.ARRIVES_FROM_PEER
+                Nature.RECEIVED, slot, Cause.COMMUNICATION, OverflowReason.ARRIVES_FROM_PEER
             )
         if takes_mask:
-            return self._origin(Nature.BORN, slot, Cause.NONFINITE, Reason.BORN_FROM_MASK)
+            return self._origin(Nature.BORN, slot, Cause.NONFINITE, OverflowReason.BORN_FROM_MASK)
         largest = np.abs(slots.statistics[inputs][:, [MAX, MIN]])
         largest = largest[np.isfinite(largest)].max(initial=0.0)
         is_pole = (
             canonical_name(calls.operator[call]) in _POLES or calls.phase[call] == Phase.BACKWARD
         )
         if flaw & Flaw.NAN or is_pole or largest <= 1:
-            return self._origin(Nature.BORN, slot, Cause.NONFINITE, Reason.BORN)
+            return self._origin(Nature.BORN, slot, Cause.NONFINITE, OverflowReason.BORN)
         sizes: dict[str, Parameter] = {"largest": float(largest), "limit": self._limit(slot)}
         return self._origin(
-            Nature.BORN, slot, Cause.NONFINITE, Reason.BORN_TOO_LARGE, ABSENT, **sizes
+            Nature.BORN, slot, Cause.NONFINITE, OverflowReason.BORN_TOO_LARGE, ABSENT, **sizes
         )
 
     def _saturation(self, slot: int, inputs: list[int], asked_for_mask: bool) -> Origin | None:
@@ -90,7 +93,9 @@ class Births:
         )
         if asked_for_limit or is_mask:
             return None
-        return self._origin(Nature.SATURATED, slot, Cause.NONFINITE, Reason.SATURATED, limit=limit)
+        return self._origin(
+            Nature.SATURATED, slot, Cause.NONFINITE, OverflowReason.SATURATED, limit=limit
+        )
 
     def _is_additive_mask(self, slot: int) -> bool:
         """Nothing but -inf and values up to zero, or a value that its name calls a mask."""
@@ -121,14 +126,14 @@ class Births:
         return dtypes.float_format(self._trace.slots.dtype[slot]).largest
 
     def _mask(self, slot: int) -> Origin:
-        return self._origin(Nature.MASK, slot, Cause.NONFINITE, Reason.MASK_ESCAPES)
+        return self._origin(Nature.MASK, slot, Cause.NONFINITE, OverflowReason.MASK_ESCAPES)
 
     def _origin(
         self,
         nature: Nature,
         slot: int,
         cause: Cause,
-        reason: Reason,
+        reason: OverflowReason,
         blamed: int = ABSENT,
         /,
         **more: Parameter,
@@ -142,7 +147,7 @@ class Births:
             **more,
         }
         blamed = call if blamed == ABSENT else blamed
-        harmless = _HARMLESS.get(nature, Reason.HARMLESS_GONE)
+        harmless = _HARMLESS.get(nature, OverflowReason.HARMLESS_GONE)
         suspect = Suspect.at(trace, blamed, cause, reason, parameters, slot)
         if counts := tally(trace.slots, slot):
             suspect = suspect.detailed(Statement.of(OverflowDetail.NONFINITE_COUNT, **counts))
