@@ -69,6 +69,7 @@ function content(source, detail, row, map) {
   const [places, rest] = [new Panel(".stack"), h(".thirds")];
   const summary = () => source.get(`${path}/tensor`);
   places.load(summary, (found) => {
+    if (!body.isConnected) return null; // closed meanwhile, and the map may show another tensor
     const { histogram, along, worst, flaws } = summaryCards(found, (index) =>
       map.showElement(index),
     );

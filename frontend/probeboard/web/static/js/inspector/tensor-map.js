@@ -27,12 +27,12 @@ export class TensorMap {
 
   open(path, { shape: lengths, sides }) {
     this.#tensor = { path, lengths, sides };
-    this.#panel.show(null);
     this.#load();
   }
 
   close() {
     this.#tensor = null;
+    this.#panel.show(null); // which also drops an answer that is still on its way
   }
 
   /** Zooms to the neighbours of one element. */
