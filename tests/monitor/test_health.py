@@ -80,6 +80,17 @@ def test_a_weight_that_never_moves(tmp_path, rate, symptom):
     assert (*site(suspect), suspect["details"][0]["code"]) == (0, 0, UP, symptom)
 
 
+def test_a_weight_that_the_optimizer_drops_in_mid_run(tmp_path):
+    def plant(step, model, optimizer):
+        if step == 15:
+            held = optimizer.param_groups[0]["params"]
+            held[:] = [one for one in held if one is not up(model).weight]
+
+    model = Decoder()
+    train(tmp_path, model=model, optimizer=torch.optim.AdamW(model.parameters(), 1e-5), plant=plant)
+    assert site(first_suspect("health", tmp_path)) == (15, 0, UP)
+
+
 def test_a_jump_of_the_learning_rate_is_blamed_for_what_follows(tmp_path):
     def plant(step, _, optimizer):
         if step >= 23:

@@ -48,7 +48,7 @@ def first_of(
     if not alarms:
         return []
     step = min(alarm.step for alarm in alarms)
-    first = [alarm for alarm in alarms if alarm.step == step]
+    first = list({alarm.name: alarm for alarm in alarms if alarm.step == step}.values())
     least = 0 if quantity in OF_MODULES else _NEARLY_AS_STRONG * max(one.strength for one in first)
     places = {name: place for place, name in enumerate(_in_causal_order(history, quantity))}
     source = min((one for one in first if one.strength >= least), key=lambda one: places[one.name])

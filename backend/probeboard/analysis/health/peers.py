@@ -1,5 +1,6 @@
 """One rank that is unlike the others which train the same weights."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import reduce
 
@@ -10,7 +11,7 @@ from probeboard.analysis.health.levels import levels
 from probeboard.analysis.health.windows import ahead
 from probeboard.analysis.reasons.health import Symptom
 from probeboard.analysis.results import Cause
-from probeboard.core.history import Quantity
+from probeboard.core.history import LOSS, Quantity
 from probeboard.trace.arrays import Array, Bools, Ints
 from probeboard.trace.history import History
 
@@ -25,7 +26,7 @@ def find_odd_ranks(histories: Sequence[History]) -> Iterator[Finding]:
         if len(ranks) > 1:
             peers = _Peers(ranks)
             yield from _parted_replica(peers)
-            for quantity in (Quantity.ACTIVATION, Quantity.LOCAL_GRADIENT):
+            for quantity in (Quantity.ACTIVATION, Quantity.SCALAR, Quantity.LOCAL_GRADIENT):
                 yield from _outlier(peers, quantity)
 
 
@@ -131,39 +132,41 @@ def _why_parted(peers: _Peers, name: str, row: int, others: int) -> Finding:
 
 
 def _outlier(peers: _Peers, quantity: Quantity) -> list[Finding]:
-    names = peers.ranks[0].names(quantity)
+    names = [LOSS] if quantity is Quantity.SCALAR else peers.ranks[0].names(quantity)
     for rows in peers.blocks(names):
         values = peers.levels(quantity, names, slice(rows.start, rows.stop + _RECORDS))
-        usual = np.median(values, axis=1, keepdims=True) if values.shape[1] > 2 else values[:, ::-1]
-        is_apart = _stay_apart(values, usual, _APART)
-        if quantity is Quantity.LOCAL_GRADIENT:  # one small gradient may differ with the data
-            whole, usual_whole = (
-                np.sqrt(np.nansum(one**2, 2, keepdims=True)) for one in (values, usual)
-            )
-            is_apart &= _stay_apart(whole, usual_whole, _APART)
-            is_apart |= _stay_apart(values, usual, _ONE_APART)
-        is_apart &= np.maximum(values, usual) > 10 * NEGLIGIBLE * np.fmax.reduce(
-            usual, 2, keepdims=True
+        usual = (
+            np.median(values, axis=1, keepdims=True) if len(peers.ranks) > 2 else values[:, ::-1]
         )
-        for row, _, column in np.argwhere(is_apart[: rows.stop - rows.start])[:1].tolist():
+        usual = np.broadcast_to(usual, values.shape)
+        is_apart = _are_apart(quantity, values, usual)[: rows.stop - rows.start]
+        for row, _, column in np.argwhere(is_apart)[:1].tolist():
             odd, _ = peers.odd_one(quantity, names[column], rows.start + row)
-            step, ours, theirs = (
-                int(peers.steps[rows.start + row]),
-                values[row, odd],
-                usual[row, min(odd, usual.shape[1] - 1)],
-            )
+            step = int(peers.steps[rows.start + row])
             alarms = (
-                Alarm(
-                    step,
-                    names[at],
-                    Symptom.UNLIKE_PEERS,
-                    {"value": float(ours[at]), "usual": float(theirs[at])},
-                    min(float(np.abs(np.log(ours[at] / theirs[at]))), 100.0),
-                )
+                _unlike(step, names[at], float(values[row, odd, at]), float(usual[row, odd, at]))
                 for at in np.flatnonzero(is_apart[row, odd])
             )
             return first_of(peers.ranks[odd], quantity, Cause.COMPUTATION, alarms)
     return []
+
+
+def _are_apart(quantity: Quantity, values: Array, usual: Array) -> Bools:
+    is_apart = _stay_apart(values, usual, _APART)
+    if quantity is Quantity.SCALAR:  # losses near zero differ by any factor
+        is_apart &= np.abs(values - usual) > 0.2 * np.fmax.reduce(usual, axis=None)
+    if quantity is Quantity.LOCAL_GRADIENT:  # one small gradient may differ with the data
+        wholes = [np.sqrt(np.nansum(one**2, axis=2, keepdims=True)) for one in (values, usual)]
+        is_apart &= _stay_apart(wholes[0], wholes[1], _APART)
+        is_apart |= _stay_apart(values, usual, _ONE_APART)
+    largest = np.fmax.reduce(usual, axis=2, keepdims=True)
+    is_apart &= np.maximum(values, usual) > 10 * NEGLIGIBLE * largest
+    return is_apart
+
+
+def _unlike(step: int, name: str, value: float, usual: float) -> Alarm:
+    strength = abs(math.log(value / usual))
+    return Alarm(step, name, Symptom.UNLIKE_PEERS, {"value": value, "usual": usual}, strength)
 
 
 def _stay_apart(values: Array, usual: Array, factor: float) -> Bools:

@@ -28,6 +28,7 @@ from probeboard.trace.history import Curves, History
 
 LEAST_HISTORY = 5
 
+_SHORT_HISTORY = 3  # enough for a hundredfold rise
 _WINDOW, _RECENT = 128, 16  # records
 _JUMP, _LONE_JUMP = 10.0, 8.0  # times the most in the window
 _CLIMB, _CLIMB_RECORDS = 100.0, 12
@@ -104,7 +105,8 @@ def _usual(curve: Array, end: int, value: float) -> float | None:
     """The most that the curve lately was, if `value` clears that by more than its noise."""
     window = curve[max(end - _WINDOW, 0) : end]
     past = window[window > 0]
-    if len(past) < max(LEAST_HISTORY, min(len(window) // 2, 2 * _RECENT)):
+    least = _SHORT_HISTORY if value > _CLIMB * past.max(initial=0) else LEAST_HISTORY
+    if len(past) < max(least, min(len(window) // 2, 2 * _RECENT)):
         return None
     usual, jitter = float(past[-_RECENT:].max()), np.abs(np.diff(np.log(past))).mean()
     return usual if np.log(value / usual) > _JITTERS * jitter else None

@@ -1,5 +1,6 @@
 """Weights that stand still, and whether that was meant."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
@@ -103,7 +104,9 @@ def _cause(history: History, name: str, start: int, weight: float) -> Symptom | 
         return Symptom.RATE_IS_ZERO
     roundoff = dtypes.float_format(traits.dtype or "").roundoff
     was_updated = _most(history.curves(Quantity.UPDATE, names=[name]).values[start:, 0]) > 0
-    if was_updated or rate * most > 16 * roundoff * weight:
+    is_adaptive = bool(history.names(Quantity.SECOND_MOMENT))  # each element moves by the rate
+    expected = rate * (math.sqrt(math.prod(traits.shape)) if is_adaptive else most)
+    if was_updated or expected > 16 * roundoff * weight:
         return Symptom.STANDS_STILL
     # A gain of 1 in bfloat16 stands still in many a sound run.
     is_minor = start > 0 or len(traits.shape) < 2

@@ -10,7 +10,7 @@ from probeboard.analysis import health
 from probeboard.analysis.curves import overview
 from probeboard.analysis.curves.directions import compare_directions
 from probeboard.analysis.curves.overview import Catalogue, CurveMap, Trend
-from probeboard.analysis.curves.pairs import pair_logs
+from probeboard.analysis.curves.pairs import pair_logs, pair_names
 from probeboard.analysis.reasons import Language
 from probeboard.analysis.results import Statement
 from probeboard.analysis.views.languages import translated
@@ -61,7 +61,12 @@ def get_trend(
 ) -> Trend:
     """One curve from step `first` to `last`, in about so many points, with every spike."""
     history = _read(_log_of(_open(app, id).logs, rank))
-    curve = history.curves(quantity, statistic, [name or ""], history.rows_between(first, last))
+    recorded = pair_names(
+        [name or ""], history.names(quantity)
+    ).values()  # with DDP's prefix or not
+    curve = history.curves(
+        quantity, statistic, [*recorded] or [name or ""], history.rows_between(first, last)
+    )
     return overview.trend(curve, points)
 
 

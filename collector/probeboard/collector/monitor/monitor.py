@@ -111,7 +111,7 @@ class Monitor:
         if skipped:
             self._watch.before_update({})
             self._watch.after_update(skipped=True)
-        self._watch.log(values)
+        self._watch.log({name: value for name, value in values.items() if value is not None})
 
 
 def _numbers(option: str, given: object) -> Numbers | None:
