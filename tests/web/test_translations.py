@@ -8,7 +8,7 @@ from probeboard.web.pages import ANALYSIS_PAGES
 from probeboard.web.rendering import messages
 
 WEB = Path(web.__file__).parent
-CALL = re.compile(r"""(?:\bt\(|translate\(_language\(request\), )(["'])(.+?)\1[,)]""")
+CALL = re.compile(r"""(?:\bt\(\s*|translate\(_language\(request\), )(["'])(.+?)\1[,)]""")
 FIELD = re.compile(r"\{\w+\}")
 
 
