@@ -1,20 +1,23 @@
 """Reads a large JSON object member by member, keeping what is whole in a file cut short.
 
-The standard decoder does the parsing: it takes bare NaN and Infinity, as faster ones do not.
+jiter parses runs of members: it takes bare NaN and Infinity, as other fast parsers do not. The
+standard decoder takes the rest, since it can stop at a value's end and says where a fault is.
 """
 
 import codecs
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
+
+import jiter
 
 from probeboard.core.errors import InputError
 from probeboard.readers.limits import MAX_RECORD_CHARS, MAX_VALUE_DEPTH
 from probeboard.readers.places import Place
 
-_CHUNK_BYTES = 1 << 20
+_CHUNK_BYTES = 1 << 18
 _SPACE = re.compile(r"[ \t\r\n]*")
 _RUN_CHARS = 1 << 16  # the objects parsed from it stay in the cache
 _NEXT_LINE = re.compile(r',\r?\n[ \t]*"')
@@ -67,6 +70,9 @@ class JsonStream:
 
     def _run_of_members(self) -> dict[str, Any]:
         """Indentation suggests where a member ends, and parsing up to there proves it."""
+        if len(self._text) - self._at < _RUN_CHARS:
+            with suppress(CutOffError):  # whoever needs more than there is will say so
+                self._read_more()
         separator = self._at >= self._run_from and _NEXT_LINE.match(self._text, self._at)
         end = (
             self._text.rfind(separator[0], self._at + 1, self._at + _RUN_CHARS) if separator else -1
@@ -74,8 +80,8 @@ class JsonStream:
         if end < 0:
             return {}
         try:
-            run: dict[str, Any] = json.loads(f"{{{self._text[self._at + 1 : end]}}}")
-        except (ValueError, RecursionError):
+            run: dict[str, Any] = jiter.from_json(f"{{{self._text[self._at + 1 : end]}}}".encode())
+        except ValueError:
             self._run_from = end
             return {}
         self._at = end

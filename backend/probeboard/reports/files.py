@@ -19,7 +19,7 @@ MEDIA_TYPES = {
 def open_writer(format: str, path: Path) -> Iterator[TableWriter]:
     with replacing(path) as draft:
         if format == "csv":
-            with draft.open("wb") as file:
+            with draft.open("ab") as file:  # ext4 flushes a truncated file when it is closed
                 yield CsvWriter(file)
         else:
             from probeboard.reports.xlsx_file import XlsxWriter
@@ -36,7 +36,7 @@ def replacing(path: Path) -> Iterator[Path]:
     draft = path if is_stream else final.with_name(f".{os.getpid()}.{final.name}")
     try:
         if not is_stream:
-            draft.touch()  # so that a wrong folder is refused before the work, not after
+            draft.write_bytes(b"")  # so that a wrong folder is refused before the work, not after
         yield draft
         if not is_stream:
             draft.replace(final)

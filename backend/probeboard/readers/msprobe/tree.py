@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 
+import numpy as np
+
 from probeboard.readers.limits import MAX_TREE_DEPTH
 from probeboard.readers.msprobe.names import forward_name, parse_name
 from probeboard.readers.msprobe.side_files import Construct, Stacks
 from probeboard.readers.recomputation import link_recomputation
 from probeboard.trace import Call, CallKind, Phase, Stack
-from probeboard.trace.arrays import ABSENT
+from probeboard.trace.arrays import ABSENT, Ints
 from probeboard.trace.builder import TraceBuilder
 
 _OPTIMIZER_PARENTS = ("optimizer", "clip_grad")  # they have no record
@@ -23,8 +25,7 @@ def link_calls(
     """
     calls, recorded = builder.calls, len(builder.calls)
     _link_parents(builder, construct)
-    depths = _depths(calls)
-    top_down = sorted(range(len(calls)), key=depths.__getitem__)
+    top_down: list[int] = np.argsort(_depths(calls), kind="stable").tolist()
     for call in calls:
         call.stack = stacks.of_call.get(call.name, ABSENT)
         call.micro_step = construct.micro_step.get(call.name, ABSENT)
@@ -65,22 +66,19 @@ def _nest_modules_by_path(calls: list[Call]) -> None:
             next_to_end[path] = number
 
 
-def _depths(calls: list[Call]) -> list[int]:
-    depths = [ABSENT] * len(calls)
-    for start in range(len(calls)):
-        chain: list[int] = []
-        at = start
-        while at != ABSENT and depths[at] == ABSENT and len(chain) <= MAX_TREE_DEPTH:
-            chain.append(at)
-            at = calls[at].parent
-        depth = 0 if at == ABSENT else depths[at] + 1
-        if depth + len(chain) > MAX_TREE_DEPTH:
-            raise ValueError(
-                f"{calls[start].name} is inside itself, or more than {MAX_TREE_DEPTH} modules deep"
-            )
-        for offset, number in enumerate(reversed(chain)):
-            depths[number] = depth + offset
-    return depths
+def _depths(calls: list[Call]) -> Ints:
+    parent = np.array([call.parent for call in calls], int)
+    depths = np.zeros(len(calls), np.int16)
+    climbers = reached = np.arange(len(calls))
+    for _ in range(MAX_TREE_DEPTH):
+        is_inside = parent[reached] != ABSENT
+        climbers, reached = climbers[is_inside], parent[reached[is_inside]]
+        if not len(climbers):
+            return depths
+        depths[climbers] += 1
+    raise ValueError(
+        f"{calls[climbers[0]].name} is inside itself, or more than {MAX_TREE_DEPTH} modules deep"
+    )
 
 
 def _inherit_from_parents(calls: list[Call], top_down: list[int], has_tree: bool) -> None:
