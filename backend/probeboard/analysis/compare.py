@@ -20,6 +20,7 @@ from probeboard.analysis.results import (
     MAX_SUSPECTS,
     ComparisonResult,
     Counts,
+    Statement,
     Verdict,
     abridge,
 )
@@ -58,6 +59,7 @@ class ComparisonSummary:
     remarks: dict[str, str]  # by topic; only a run's first on each is passed on
     misses: dict[str, str]  # mapping lines and rules that matched nothing
     events: list[causality.Event]
+    layout: list[Statement]
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ class TraceComparison:
     alignment: Alignment
     measures: Measures
     diagnosis: Diagnosis
+    layout: Sequence[Statement] = ()  # how the traces were joined from ranks, if they were
 
     def summary(self) -> ComparisonSummary:
         target, golden = self.alignment.target, self.alignment.golden
@@ -96,7 +99,8 @@ class TraceComparison:
             ),
             remarks=self.diagnosis.remarks,
             misses=self.alignment.misses | self.diagnosis.misses,
-            events=causality.events_of(target),
+            events=[] if self.layout else causality.events_of(target),
+            layout=list(self.layout),
         )
 
     def _coverage(self) -> Coverage:
@@ -128,23 +132,34 @@ def compare_traces(
     """`baseline` is a known-good run at the target's precision."""
     with collection_paused():
         alignment = align(target, golden, options.mappings)
+        healthy = None if baseline is None else _align_baseline(baseline, golden, options)
+    return judge(alignment, options, healthy)
+
+
+@np.errstate(all="ignore")
+def judge(
+    alignment: Alignment, options: CompareOptions, baseline: Alignment | None
+) -> TraceComparison:
+    """`baseline` has a known-good run beside the same golden one."""
     measures = measure(alignment)
-    healthy = None if baseline is None else _baseline_errors(alignment, baseline, options)
+    healthy = None if baseline is None else _baseline_errors(alignment, baseline)
     while True:
         diagnosis = diagnose(alignment, measures, options.rules, healthy)
         if not discard_damaged(alignment, measures, (found.row for found in diagnosis.findings)):
             return TraceComparison(alignment, measures, diagnosis)
 
 
-def _baseline_errors(alignment: Alignment, baseline: Trace, options: CompareOptions) -> Floats:
+def _align_baseline(baseline: Trace, golden: Trace, options: CompareOptions) -> Alignment:
+    """The baseline may be named like the target or like the golden run."""
+    choices = [options.mappings, NO_MAPPINGS][: 1 + (options.mappings != NO_MAPPINGS)]
+    aligned = [align(baseline, golden, mappings) for mappings in choices]
+    return max(aligned, key=lambda one: one.paired.sum())
+
+
+def _baseline_errors(alignment: Alignment, baseline: Alignment) -> Floats:
     """By row, the baseline's error against the same golden value; NaN where it has none."""
-    # The baseline may be named like the target or like the golden run.
-    with collection_paused():
-        choices = [options.mappings, NO_MAPPINGS][: 1 + (options.mappings != NO_MAPPINGS)]
-        aligned = [align(baseline, alignment.golden, mappings) for mappings in choices]
-    best = max(aligned, key=lambda one: one.paired.sum())
-    row_of_slot = invert(best.golden_slot, len(alignment.golden.slots))
-    return take(measure(best).error, take(row_of_slot, alignment.golden_slot, ABSENT), np.nan)
+    row_of_slot = invert(baseline.golden_slot, len(alignment.golden.slots))
+    return take(measure(baseline).error, take(row_of_slot, alignment.golden_slot, ABSENT), np.nan)
 
 
 def conclude(pairs: SnapshotPairs, summaries: Sequence[ComparisonSummary]) -> ComparisonResult:
@@ -167,12 +182,13 @@ def conclude(pairs: SnapshotPairs, summaries: Sequence[ComparisonSummary]) -> Co
         verdict = Verdict.NOISE if any(one.differs for one in summaries) else Verdict.IDENTICAL
     if shortfall:
         warnings.insert(0, f"{pairs.label}: {shortfall}.")
-    settings = ranked(summaries[0].settings if summaries else [])
+    settings = ranked([*pairs.settings, *(summaries[0].settings if summaries else ())])
     return ComparisonResult(
         verdict=verdict,
         suspects=suspects,
         counts=counts,
         settings=settings,
+        layout=summaries[0].layout if summaries else [],
         warnings=abridge(warnings),
     )
 

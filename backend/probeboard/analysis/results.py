@@ -193,6 +193,7 @@ class Result:
 class ComparisonResult(Result):
     counts: Counts
     settings: list[Setting] = field(default_factory=list)  # in which the runs differ
+    layout: list[Statement] = field(default_factory=list)  # as assumed, if ranks were joined
     # Of monitored runs: the share of equal gradient signs, by parameter.
     agreement: dict[str, float] = field(default_factory=dict)
 

@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 from probeboard.analysis import compare, overflow
 from probeboard.analysis.align import align, export_mapping, mapping_text
 from probeboard.analysis.options import NO_OPTIONS, CompareOptions
+from probeboard.analysis.parallel.comparison import compare_snapshots
+from probeboard.analysis.parallel.rosters import Roster, pair_runs
 from probeboard.analysis.results import ComparisonResult, OverflowResult
 from probeboard.analysis.snapshots import pair_snapshots
 from probeboard.core.errors import ProbeboardError
 from probeboard.reports.table import Table, TableWriter, build_table, shared_content
-from probeboard.trace import Content, Dump, Snapshot, Trace
+from probeboard.trace import Content, Dump, Snapshot
 from probeboard.trace.garbage import collection_paused
 
 if TYPE_CHECKING:
@@ -52,7 +54,7 @@ def compare_dumps(
     scheduler: str | None = None,
 ) -> ComparisonResult:
     """Compare two dumps, and give every row to each of the writers."""
-    paired = pair_snapshots(target, golden, baseline)
+    paired = pair_runs(target, golden, baseline, join=options.layout_file is not None)
     parallel = parallel and _is_worth_processes([one for pair in paired.pairs for one in pair])
     alone = len(paired.pairs) == 1
     task = _CompareTask(
@@ -102,20 +104,21 @@ class _CompareTask:
         self, target: Snapshot, golden: Snapshot, baseline: Snapshot | None
     ) -> tuple[compare.ComparisonSummary, Table, Any]:
         with collection_paused():
-            ours, theirs = self._read(target, golden)
-            known_good = baseline.read() if baseline else None
-            comparison = compare.compare_traces(ours, theirs, self.options, known_good)
+            comparison = self._compare(target, golden, baseline)
             table = build_table(comparison, self.content) if self.content else {}
             return comparison.summary(), table, self.digest(comparison) if self.digest else None
 
-    def _read(self, target: Snapshot, golden: Snapshot) -> tuple[Trace, Trace]:
-        if not self.reads_in_parallel:
-            return target.read(), golden.read()
+    def _compare(
+        self, target: Snapshot, golden: Snapshot, baseline: Snapshot | None
+    ) -> compare.TraceComparison:
+        if not self.reads_in_parallel or isinstance(golden, Roster):
+            return compare_snapshots(target, golden, self.options, baseline)
         from probeboard.jobs.pools import process_pool
 
         with process_pool(1) as pool:
             pending = pool.submit(golden.read)
-            return target.read(), pending.result()
+            ours, theirs = target.read(), pending.result()
+        return compare.compare_traces(ours, theirs, self.options, baseline and baseline.read())
 
 
 def _scan(snapshot: Snapshot) -> overflow.OverflowSummary:

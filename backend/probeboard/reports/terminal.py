@@ -50,6 +50,7 @@ def _particulars(suspect: Suspect) -> Iterator[str]:
 def _notes(result: Result) -> Iterator[str]:
     if isinstance(result, ComparisonResult):
         yield from describe_settings(result.settings)
+        yield from (f"Layout: {statement.text}" for statement in result.layout)
         counts = result.counts
         yield (
             f"Values: {counts.matched:,} matched, {counts.target_only:,} only in the target, "

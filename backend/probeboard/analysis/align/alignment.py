@@ -9,9 +9,9 @@ import numpy as np
 from probeboard.analysis.align.calls import pair_calls
 from probeboard.analysis.align.likeness import same_order
 from probeboard.analysis.align.mappings import NO_MAPPINGS, Mappings
-from probeboard.analysis.align.pins import resolve
+from probeboard.analysis.align.pins import Pins, resolve
 from probeboard.analysis.align.rewrites import Rewrites
-from probeboard.analysis.align.sides import Sides
+from probeboard.analysis.align.sides import Body, Sides
 from probeboard.analysis.align.slots import pair_slots
 from probeboard.trace import CallKind, Role, SlotForm, Trace
 from probeboard.trace.arrays import ABSENT, Array, Bools, Ints, take
@@ -94,13 +94,40 @@ def invert(indices: Ints, size: int) -> Ints:
     return places[:size]
 
 
+@dataclass(frozen=True)
+class Pairs:
+    """Calls and slots as names and structure pair them, before rewritten code is looked into."""
+
+    sides: Sides
+    pins: Pins
+    bodies: list[Body]
+    partner: Ints  # by target slot
+    reworded: Bools  # by target call
+
+
 def align(target: Trace, golden: Trace, mappings: Mappings = NO_MAPPINGS) -> Alignment:
+    return settle(pair(target, golden, mappings), target, golden)
+
+
+def pair(target: Trace, golden: Trace, mappings: Mappings) -> Pairs:
     pins = resolve(mappings, target, golden)
     sides = Sides(target, golden)
     bodies = pair_calls(sides, pins)
     partner, reworded = pair_slots(sides, pins)
+    return Pairs(sides, pins, bodies, partner, reworded)
+
+
+def settle(pairs: Pairs, target: Trace, golden: Trace) -> Alignment:
+    """The traces have the calls and slots of those that were paired, but may hold other values."""
+    sides, pins, partner, reworded = pairs.sides, pairs.pins, pairs.partner, pairs.reworded
+    if target is not sides.ours.trace:
+        sides = Sides(target, golden)
+        sides.ours.partner, sides.theirs.partner = (
+            pairs.sides.ours.partner,
+            pairs.sides.theirs.partner,
+        )
     rewrites = Rewrites(sides, partner, reworded, pins)
-    rewrites.settle(bodies)
+    rewrites.settle(pairs.bodies)
     _pin_slots(partner, pins.slots)
 
     target_call, golden_call = _merge(np.array(sides.ours.partner, np.int64), len(golden.calls))

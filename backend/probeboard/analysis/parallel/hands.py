@@ -1,0 +1,228 @@
+"""One run's side of each pair of tensors: how it was cut, and what that makes of its pieces."""
+
+import math
+from collections import defaultdict
+from functools import cached_property
+
+import numpy as np
+
+from probeboard.analysis.diagnose.families import Family, family_of
+from probeboard.analysis.parallel.partials import is_declared_partial
+from probeboard.analysis.parallel.pile import DATA, MAX_RANK, MICRO, MODEL
+from probeboard.analysis.parallel.splits import Pieces, Split, find_splits
+from probeboard.analysis.parallel.survey import EXPERT
+from probeboard.analysis.parallel.team import Team
+from probeboard.trace import MAX, MIN, CallKind, Phase, Role, SlotForm
+from probeboard.trace.arrays import Array, Bools, Floats, Ints
+
+UNCUT = (None, None, None)
+
+
+class Hand:
+    """Every column is by row. `cut` must be called before any that depends on the splits."""
+
+    def __init__(self, team: Team, slots: Ints) -> None:
+        self.team, self.slots, self.pile = team, slots, team.pile
+        self.trace = trace = team.skeleton.trace
+        self.call: Ints = trace.slots.call[slots]
+        self.kind, self.phase = trace.calls.kind[self.call], trace.calls.phase[self.call]
+        self.is_output: Bools = trace.slots.role[slots] == Role.OUTPUT
+        self.is_float: Bools = trace.slots.roundoff[slots] > 0
+        self.is_backward: Bools = self.phase == Phase.BACKWARD
+        self.is_gradient: Bools = team.skeleton.is_gradient[slots]
+        self.is_awaited: Bools = team.skeleton.is_awaited[slots]
+        self.is_declared_partial: Bools = trace.slots.by_form(is_declared_partial, bool)[slots]
+        # Weights, and all that an optimizer takes and gives, are never terms of a sum by default.
+        self.is_state: Bools = trace.slots.role[slots] == Role.PARAMETER
+        self.is_state |= (self.kind == CallKind.UPDATE) | (trace.slots.parameter[slots] >= 0)
+        self.varies: Bools = self.pile.varies[slots]
+        self.count, self.extents = self.pile.count[slots], self.pile.extents[slots]
+        self.splits: list[Split] = []
+
+    def form(self, row: int) -> SlotForm:
+        return self.trace.slots.form_of(self.slots[row])
+
+    def module(self, row: int) -> str | None:
+        return self.trace.calls.module[self.call[row]]
+
+    def pieces(self, row: int) -> Pieces | None:
+        """None if they do not fill a grid, as when one rank alone skipped the call."""
+        shape, count = self.form(row).shape, int(self.count[row])
+        extents, varies = tuple(self.extents[row].tolist()), tuple(self.varies[row].tolist())
+        if math.prod(extents) != count or len(shape) > MAX_RANK:
+            return None if any(varies) else Pieces(shape, (1, 1, 1), varies, varies)
+        lengths = tuple(self.pile.lengths[self.slots[row], : len(shape)].tolist())
+        is_gradient = bool(self.is_gradient[row])
+        return Pieces(
+            lengths, extents, varies, (is_gradient, is_gradient, bool(self.is_awaited[row]))
+        )
+
+    @cached_property
+    def parts(self) -> Ints:
+        return np.array([split.parts for split in self.splits], np.int64)
+
+    @cached_property
+    def size(self) -> Floats:
+        """Of the whole."""
+        size: Floats = self.pile.size[self.slots] * self.parts / np.maximum(self.count, 1)
+        return size
+
+    @cached_property
+    def is_cut(self) -> Bools:
+        """For each axis of the grid."""
+        cut = [[axis is not None for axis in split.axes] for split in self.splits]
+        is_cut: Bools = np.array(cut, bool).reshape(-1, 3)
+        is_cut |= self.varies & self.is_jumbled[:, None]
+        return is_cut
+
+    @cached_property
+    def is_jumbled(self) -> Bools:
+        """The pieces are shards, but nothing says where each belongs."""
+        return np.array([one.parts > 1 and one.axes == UNCUT for one in self.splits], bool)
+
+    @cached_property
+    def overlaps(self) -> Bools:
+        """For each axis of the grid, whether pieces at one place in the whole differ along it."""
+        overlaps: Bools = self.varies & ~self.is_cut
+        return overlaps
+
+    @cached_property
+    def adds_up(self) -> Bools:
+        """Overlapping pieces that may be terms of a sum, and need not be faulty copies."""
+        over_data = self.overlaps[:, [DATA, MICRO]].any(axis=1) & ~self.is_state
+        adds: Bools = self.overlaps.any(axis=1) & (self.is_gradient | self.is_awaited | over_data)
+        return adds
+
+    @cached_property
+    def copies(self) -> Ints:
+        """How many times over the pieces hold each term."""
+        copies: Ints = np.where(self.varies | self.is_cut, 1, self.extents).prod(axis=1)
+        return copies
+
+    @cached_property
+    def contracts(self) -> Bools:
+        """The results of products that add over an axis, which sharded operands leave partial."""
+        operators = self.trace.calls.operator
+        found = [family_of(operators[call]) is Family.CONTRACTION for call in self.call.tolist()]
+        contracts: Bools = np.array(found, bool) & self.is_output
+        return contracts
+
+    @cached_property
+    def is_unreduced(self) -> Bools:
+        """Made from shards, different on each rank, and not on its way to a reduction."""
+        given = ~self.is_output & self.is_cut[:, MODEL]
+        weighs = np.isin(self.call, self.call[given & self.is_state]) & self.is_output
+        unreduced: Bools = self.overlaps[:, MODEL] & ~self.is_awaited & ~self.is_gradient
+        unreduced &= np.isin(self.call, self.call[given]) & self.is_float & ~self.is_state
+        return unreduced & (
+            self.contracts | weighs | self.is_output & (self.kind == CallKind.MODULE)
+        )
+
+    @cached_property
+    def in_expert(self) -> Bools:
+        """Tokens reach an expert on another rank in an order of their own."""
+        inside = [bool(EXPERT.search(path or "")) for path in self.trace.calls.module]
+        found: Bools = np.array(inside, bool)[self.call] & ~self.is_state & ~self.is_gradient
+        return found & bool(self.team.expert_shifts)
+
+    @cached_property
+    def is_layout_specific(self) -> Bools:
+        """Rows that may differ from the other run's for no reason but the layout."""
+        calls, team = self.trace.calls, self.team
+        is_operator, is_once = self.kind == CallKind.OPERATOR, team.skeleton.is_once[self.slots]
+        specific: Bools = np.isin(self.call, list(calls.communication))
+        specific |= ~is_once & ~self.is_state & (self.extents[:, MICRO] < self.pile.grid[MICRO])
+        if len(team.chunks) > 1 or (calls.kind == CallKind.UPDATE).any():
+            specific |= is_once & is_operator  # such as each stage's own norm of the gradients
+        if team.expert_shifts:
+            experts = np.array([bool(EXPERT.search(path or "")) for path in calls.module], bool)
+            routers = calls.parent[experts & (calls.kind == CallKind.MODULE)]
+            specific |= is_operator & np.isin(calls.parent[self.call], routers[~experts[routers]])
+        if team.surveyed.absent:
+            is_result = (self.kind == CallKind.MODULE) & ~self.is_backward & ~self.is_awaited
+            specific |= ~(self.is_state | is_result)
+        specific |= self._is_rounding()
+        tied = np.array([path in self.tied_modules for path in calls.module], bool)
+        return specific | tied[self.call] & self.is_gradient
+
+    def _is_rounding(self) -> Bools:
+        """Gradients that are zero in theory, as a key bias's is, when an optimizer takes them."""
+        rows = np.flatnonzero((self.kind == CallKind.UPDATE) & ~self.is_output)
+        rows = rows[self.trace.slots.role[self.slots[rows]] == Role.INPUT]
+        first = self.pile.first["statistics"][self.slots[rows]]
+        peak = np.fmax(np.abs(first[:, MAX]), np.abs(first[:, MIN]))
+        module = np.unique([str(self.module(row)) for row in rows], return_inverse=True)[1]
+        largest = np.zeros(len(rows))
+        np.fmax.at(largest, module, peak)
+        faint = (peak > 0) & (peak < self.team.tolerance * largest[module])
+        return np.isin(np.arange(len(self.slots)), rows[faint])
+
+    @cached_property
+    def tied_modules(self) -> set[str | None]:
+        """Those that share a weight with another stage, which has the rest of its gradient."""
+        slots, calls = self.trace.slots, self.trace.calls
+        owners = defaultdict(set)
+        statistics = self.pile.first["statistics"]
+        is_telling = (slots.role == Role.PARAMETER) & (statistics[:, MAX] > statistics[:, MIN])
+        for slot in np.flatnonzero(is_telling).tolist():
+            call = int(slots.call[slot])
+            owners[statistics[slot].tobytes()].add(
+                (self.team.skeleton.stage_of(call), calls.module[call])
+            )
+        shared = (found for found in owners.values() if len({stage for stage, _ in found}) > 1)
+        return {path for found in shared for _, path in found}
+
+    def plain(self) -> Array:
+        """The values, if each is a copy on every rank, or shards side by side."""
+        is_whole = (self.parts == 1) & (self.pile.first_piece[self.slots] >= 0)
+        laid_out = self.pile.laid_out(self.slots, self.parts)
+        laid_out[is_whole] = self.pile.first[self.slots[is_whole]]
+        return laid_out
+
+    def has_whole_sketch(self) -> Bools:
+        """Sketches add up to the whole's only if each was made with its place in the whole."""
+        frames = (
+            form.sharding.global_shape if form.sharding and form.sketch_basis else form.shape
+            for form in map(self.form, range(len(self.slots)))
+        )
+        found = [frame == split.shape for frame, split in zip(frames, self.splits, strict=True)]
+        return np.array(found, bool) & ~self.in_expert & ~self.is_jumbled
+
+
+def cut(ours: Hand, theirs: Hand) -> list[list[tuple[Split, Split]]]:
+    """Give both hands their likeliest splits. Return, by row, all that tie; none if none fits."""
+    ties = []
+    for row in range(len(ours.slots)):
+        left, right = ours.pieces(row), theirs.pieces(row)
+        ways = (left and right and find_splits(left, right)) or _by_size(ours, theirs, row)
+        ties.append(ways)
+        for hand, side in ((ours, 0), (theirs, 1)):
+            hand.splits.append(ways[0][side] if ways else Split(hand.form(row).shape, UNCUT, 1))
+    return ties
+
+
+def _by_size(ours: Hand, theirs: Hand, row: int) -> list[tuple[Split, Split]]:
+    """Axes in another order, or a group of ranks that cuts two axes. Statistics still join."""
+    hands = (ours, theirs)
+    if not any(hand.varies[row].any() for hand in hands):
+        if ours.form(row).shape == theirs.form(row).shape or ours.count[row] == theirs.count[row]:
+            return [
+                (Split(ours.form(row).shape, UNCUT, 1), Split(theirs.form(row).shape, UNCUT, 1))
+            ]
+    elif any(hand.is_gradient[row] or hand.is_awaited[row] for hand in hands):
+        return []
+    sizes = [hand.pile.size[hand.slots[row]] / hand.count[row] for hand in hands]
+    whole = max(size * h.pile.distinct(h.slots[row]) for size, h in zip(sizes, hands, strict=True))
+    if not all(sizes):
+        return []
+    parts = [whole / size for size in sizes]
+    if any(n % 1 or hand.count[row] % n for n, hand in zip(parts, hands, strict=True)):
+        return []
+    whole_shape = next(
+        (h.form(row).shape for h, n in zip(hands, parts, strict=True) if n == 1), None
+    )
+    left, right = (
+        Split(hand.form(row).shape if n == 1 else whole_shape or (int(whole),), UNCUT, int(n))
+        for n, hand in zip(parts, hands, strict=True)
+    )
+    return [(left, right)]

@@ -1,0 +1,86 @@
+"""A tensor that is put together from saved pieces when it is asked for."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from probeboard.analysis.parallel.pile import Place
+from probeboard.core.errors import InputError
+from probeboard.trace import TensorSource
+from probeboard.trace.arrays import Array, Floats, Ints
+
+
+class Tile(NamedTuple):
+    place: Place
+    source: TensorSource
+    location: str
+    indices: tuple[Ints, ...]  # along each axis of the whole, ascending
+    weight: float
+
+    def load(self) -> Array:
+        array, shape = self.source.load(self.location), tuple(map(len, self.indices))
+        if array.size != np.prod(shape):
+            cause = f"it has shape {list(array.shape)}, but the dump says {list(shape)}"
+            raise InputError(self.location, cause)
+        return array.reshape(shape)
+
+
+@dataclass(frozen=True)
+class Mosaic:
+    """The weighted sum of its tiles."""
+
+    shape: tuple[int, ...]
+    tiles: Sequence[Tile]
+
+    def whole(self) -> Array:
+        area = sum(np.prod([*map(len, tile.indices)]) for tile in self.tiles)
+        is_plain = area == np.prod(self.shape) and all(tile.weight == 1 for tile in self.tiles)
+        first = self.tiles[0].load()
+        if is_plain and len(self.tiles) == 1:
+            return first
+        whole = np.zeros(self.shape, first.dtype if is_plain else _wide(first))
+        for tile in self.tiles:
+            if is_plain:
+                whole[_index(tile.indices)] = tile.load()
+            else:
+                whole[_index(tile.indices)] += tile.load().astype(whole.dtype) * tile.weight
+        return whole
+
+    def sample(self, wanted: Sequence[Ints]) -> Floats:
+        """The elements at these indices of each axis."""
+        sample = np.zeros([*map(len, wanted)])
+        for tile in self.tiles:
+            held = [np.isin(some, own) for some, own in zip(wanted, tile.indices, strict=True)]
+            if all(one.any() for one in held):
+                within = map(np.searchsorted, tile.indices, map(np.compress, held, wanted))
+                elements = np.real(tile.load()[np.ix_(*within)]).astype(np.float64)
+                sample[np.ix_(*held)] += elements * tile.weight
+        return sample
+
+
+@dataclass(frozen=True)
+class Mosaics:
+    """A `TensorSource` for a joined trace."""
+
+    by_location: Mapping[str, Mosaic]
+
+    def load(self, location: str) -> Array:
+        with np.errstate(all="ignore"):
+            return self.by_location[location].whole()
+
+    def verify(self, location: str) -> None:
+        for tile in self.by_location[location].tiles:
+            tile.source.verify(tile.location)
+
+
+def _wide(array: Array) -> type[np.generic]:
+    return np.complex128 if array.dtype.kind == "c" else np.float64
+
+
+def _index(indices: Sequence[Ints]) -> Any:
+    """Slices where they will do, which are many times quicker."""
+    if all(len(one) and one[-1] - one[0] == len(one) - 1 for one in indices):
+        return tuple(slice(one[0], one[-1] + 1) for one in indices)
+    return np.ix_(*indices)

@@ -1,0 +1,69 @@
+"""Infers from two runs' shapes along which axes their pieces of a value were cut."""
+
+import math
+from collections import defaultdict
+from functools import lru_cache
+from itertools import product
+from typing import NamedTuple
+
+from probeboard.analysis.parallel.pile import AXES, MODEL
+
+Shape = tuple[int, ...]
+
+
+class Pieces(NamedTuple):
+    """One run's pieces of one value. The tuples of three go by the axes of the grid."""
+
+    lengths: Shape  # each summed over all the pieces
+    extents: Shape
+    varies: tuple[bool, ...]
+    adds_up: tuple[bool, ...]  # pieces that differ are likelier terms of a sum than shards
+
+
+class Split(NamedTuple):
+    shape: Shape  # of the whole
+    axes: tuple[int | None, ...]  # for each axis of the grid, that of the tensor which it cuts
+    parts: int
+
+
+@lru_cache(1 << 14)
+def find_splits(ours: Pieces, theirs: Pieces) -> list[tuple[Split, Split]]:
+    """The likeliest ways in which both make one shape. More than one means a tie."""
+    left, right = _ways(ours), _ways(theirs)
+    ranked = sorted(
+        (
+            ((our_doubt + their_doubt, math.prod(shape), shape), (our_split, their_split))
+            for shape in left.keys() & right.keys()
+            for our_doubt, our_split in left[shape]
+            for their_doubt, their_split in right[shape]
+        ),
+        key=lambda way: way[0],
+    )
+    return [splits for rank, splits in ranked if rank[:2] == ranked[0][0][:2]]
+
+
+def _ways(pieces: Pieces) -> dict[Shape, list[tuple[int, Split]]]:
+    count = math.prod(pieces.extents)
+    choices = [(None, *range(len(pieces.lengths) * (n > 1))) for n in pieces.extents]
+    ways = defaultdict(list)
+    for axes in product(*choices):
+        lengths, parts = list(pieces.lengths), 1
+        for axis, extent in zip(axes, pieces.extents, strict=True):
+            if axis is not None:
+                lengths[axis] *= extent
+                parts *= extent
+        if not any(length % count for length in lengths):
+            shape = tuple(length // count for length in lengths)
+            ways[shape].append((_doubt(pieces, axes), Split(shape, axes, parts)))
+    return ways
+
+
+def _doubt(pieces: Pieces, axes: tuple[int | None, ...]) -> int:
+    """Shards usually differ, and copies do not. A batch is cut more surely than a model."""
+    doubt = 0
+    for along in AXES:
+        is_cut, weight = axes[along] is not None, 2 if along == MODEL else 3
+        if is_cut != pieces.varies[along] and (is_cut or not pieces.adds_up[along]):
+            doubt += weight
+        doubt += is_cut and pieces.adds_up[along]
+    return doubt

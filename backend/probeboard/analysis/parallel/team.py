@@ -1,0 +1,140 @@
+"""All the ranks of one run in one step, read one at a time."""
+
+from collections.abc import Hashable
+from functools import cached_property
+
+import numpy as np
+
+from probeboard.analysis.parallel.hints import Hints
+from probeboard.analysis.parallel.mesh import Mesh, infer_mesh
+from probeboard.analysis.parallel.numbering import Chunk, Experts, expert_shifts, number_chunks
+from probeboard.analysis.parallel.passes import Passes, passes_of
+from probeboard.analysis.parallel.pile import Pile, Place
+from probeboard.analysis.parallel.rosters import Roster
+from probeboard.analysis.parallel.skeleton import Part, Skeleton
+from probeboard.analysis.parallel.survey import Survey, survey
+from probeboard.analysis.parallel.values import tolerance_of
+from probeboard.core.errors import InputError
+from probeboard.trace import Snapshot, Trace
+
+
+class Surveyed:
+    """The first reading. Of the ranks that ran one program, only one trace is kept."""
+
+    def __init__(self, roster: Roster) -> None:
+        self.roster = roster
+        self.surveys: list[Survey] = []
+        self.programs: dict[int, tuple[Trace, Passes]] = {}  # by rank
+        self.warnings: list[str] = []
+        self.complete = True
+        distinct: dict[Hashable, tuple[Trace, Passes]] = {}
+        for snapshot in roster.members:
+            trace = snapshot.read()
+            if (key := _program_of(trace)) not in distinct:
+                distinct[key] = trace, passes_of(trace)
+            self.programs[trace.rank] = distinct[key]
+            self.surveys.append(survey(trace))
+            self.warnings += trace.warnings
+            self.complete &= trace.complete
+
+    @cached_property
+    def absent(self) -> list[int]:
+        groups = {group for one in self.surveys for group in (*one.groups, one.neighbours)}
+        return sorted(self.roster.world.union(*groups) - self.programs.keys())
+
+
+class Team:
+    """The second reading, which piles up every rank's values."""
+
+    def __init__(self, ours: Surveyed, other: Surveyed, hints: Hints, hints_label: str) -> None:
+        self.surveyed, self.hints = ours, hints
+        self.mesh: Mesh = infer_mesh(ours.surveys, len(hints.first_layers) or None)
+        self.chunks = self._chunks(hints_label)
+        self.expert_shifts = expert_shifts(ours.surveys, self.mesh, Experts.of(other.surveys))
+        self._parts = self._find_parts()
+        self.skeleton = Skeleton(list(dict.fromkeys(self._parts.values())))
+
+        _, data, model = self.mesh.extent
+        micro_steps = max(part.passes.count for part in self._parts.values())
+        self.pile = Pile(len(self.skeleton.trace.slots), (data, micro_steps, model))
+        for rank, part in self._parts.items():
+            micro_step = part.passes.micro_step[part.trace.slots.call]
+            self.pile.add(
+                self.read(rank), self.mesh.seats[rank], self.skeleton.slots[part], micro_step
+            )
+
+    @cached_property
+    def tolerance(self) -> float:
+        """The relative error within which two values agree beyond doubt."""
+        return tolerance_of(self.skeleton.trace.slots)
+
+    def read(self, rank: int) -> Trace:
+        kept = self.surveyed.programs[rank][0]
+        return kept if kept.rank == rank else self._snapshots[rank].read()
+
+    def rank_at(self, call: int, place: Place) -> int:
+        """The rank that ran this piece of one of the skeleton's calls."""
+        return self._ranks[self.skeleton.stage_of(call), place[0], place[2]]
+
+    def places_of(self, call: int) -> list[Place]:
+        """Where one of the skeleton's calls was run."""
+        steps = {
+            part: part.passes.micro_step[own == call].tolist()
+            for part, own in self.skeleton.calls.items()
+        }
+        seats = self.mesh.seats
+        return [
+            (seats[rank].data, micro_step, seats[rank].model)
+            for rank, part in self._parts.items()
+            for micro_step in steps[part]
+        ]
+
+    def own_call(self, call: int, place: Place) -> int:
+        """That piece's index among its rank's calls."""
+        part = self._parts[self.rank_at(call, place)]
+        found = (self.skeleton.calls[part] == call) & (part.passes.micro_step == place[1])
+        return int(np.argmax(found))
+
+    @cached_property
+    def _snapshots(self) -> dict[int, Snapshot]:
+        return {one.rank: one for one in self.surveyed.roster.members}
+
+    @cached_property
+    def _ranks(self) -> dict[tuple[int, int, int], int]:
+        return {seat: rank for rank, seat in self.mesh.seats.items()}
+
+    def _chunks(self, hints_label: str) -> list[Chunk]:
+        programs, first_layers = self.surveyed.programs, self.hints.first_layers
+        stages = {
+            self.mesh.seats[one.rank].stage: (one, programs[one.rank][1].prefixes)
+            for one in reversed(self.surveyed.surveys)
+        }
+        found = {stage: len(prefixes) for stage, (_, prefixes) in sorted(stages.items())}
+        listed = dict(enumerate(map(len, first_layers)))
+        is_short = not self.surveyed.absent and len(found) < len(listed)
+        if listed and (is_short or not found.items() <= listed.items()):
+            raise InputError(
+                hints_label,
+                f"its `first_layers` gives the stages {list(listed.values())} virtual stages, "
+                f"while those of {self.surveyed.roster.label} have {list(found.values())}",
+            )
+        return number_chunks(stages, first_layers)
+
+    def _find_parts(self) -> dict[int, Part]:
+        distinct: dict[Hashable, Part] = {}
+        parts = {}
+        for rank, (trace, passes) in self.surveyed.programs.items():
+            stage, shift = self.mesh.seats[rank].stage, self.expert_shifts.get(rank, 0)
+            own = {chunk.prefix: chunk for chunk in self.chunks if chunk.stage == stage}
+            chunks = [own.get(prefix, next(iter(own.values()))) for prefix in passes.prefixes]
+            part = Part(trace, passes, chunks, shift)
+            parts[rank] = distinct.setdefault((trace.rank, stage, shift), part)
+        return parts
+
+
+def _program_of(trace: Trace) -> Hashable:
+    """Equal for traces that differ only in their values and shapes."""
+    calls, slots = trace.calls, trace.slots
+    forms = slots.by_form(lambda form: hash((form.role, form.key, form.kind)), np.int64)
+    columns = (calls.parent, calls.twin, slots.call, forms)
+    return hash((*calls.name, *calls.module, *(column.tobytes() for column in columns)))

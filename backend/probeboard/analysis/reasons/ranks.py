@@ -1,0 +1,93 @@
+"""What is said of runs with many ranks."""
+
+from probeboard.analysis.reasons.sentence import Sentence
+
+
+class Layout(Sentence):
+    ONE_PROCESS = "{run} is one process.", "{run} 为单进程。"
+    GRID = (
+        "{run} has {ranks} ranks: pipeline {stages} x data {data} x model {model}; "
+        "micro steps: {micro_steps}.",
+        "{run} 共 {ranks} 个 rank：流水线 {stages} x 数据 {data} x 模型 {model}；"
+        "微批次数：{micro_steps}。",
+    )
+    DATA_CUT = "{run} cuts its data along axis {axis}.", "{run} 的数据沿第 {axis} 维切分。"
+    WEIGHTS_CUT = (
+        "{run} cuts the weights of {modules} along axis {axis}.",
+        "{run} 中 {modules} 的权重沿第 {axis} 维切分。",
+    )
+    WEIGHTS_FUSED = (
+        "{run} cuts {modules} section by section ({sections}).",
+        "{run} 中 {modules} 按段分别切分（{sections}）。",
+    )
+    OPTIMIZER_CUT = (
+        "{run} updates a shard of each weight on each rank.",
+        "{run} 的每个 rank 只更新各权重的一个分片。",
+    )
+    LAYERS_SHIFTED = (
+        "{run} numbers layers within each stage. Added, on the ranks in brackets: {shifts}.",
+        "{run} 的层号在各阶段内单独编号。偏移量（括号内为 rank）：{shifts}。",
+    )
+    EXPERTS_SPREAD = "{run} spreads its experts over ranks.", "{run} 的专家分布在不同的 rank 上。"
+    GRADIENT_SCALE = (
+        "Until they are reduced, the target's gradients are {factor:number} times the golden "
+        "run's. That factor was divided out, except at the optimizer.",
+        "归约之前，待测运行的梯度是标杆运行的 {factor:number} 倍。除优化器处外，该倍数已被除去。",
+    )
+
+
+class RankReason(Sentence):
+    NOT_REDUCED = (
+        "each rank holds only its shard's term of the result, and no all-reduce adds them up",
+        "每个 rank 只持有其分片对应的部分和，之后没有 all-reduce 将它们相加",
+    )
+    GRADIENT_NOT_REDUCED = (
+        "the gradient of {name} differs between ranks that hold the same weight when the "
+        "optimizer takes it, so its all-reduce is missing",
+        "优化器读取时，{name} 的梯度在持有同一权重的 rank 之间不同，缺少对应的 all-reduce",
+    )
+    GRADIENT_SUMMED = (
+        "the gradient of {name} reaches the optimizer {factor:number} times too large: a sum "
+        "was taken in place of a mean",
+        "{name} 的梯度到达优化器时偏大 {factor:number} 倍：应求平均之处用了求和",
+    )
+    GRADIENT_SHRUNK = (
+        "the gradient of {name} reaches the optimizer {factor:number} times too small: a mean "
+        "was taken in place of a sum, or taken twice",
+        "{name} 的梯度到达优化器时偏小 {factor:number} 倍：应求和之处用了求平均，或平均了两次",
+    )
+    DELIVERS_OTHERWISE = (
+        "what {operation} delivers does not give the golden value, though all before it agrees",
+        "此前的数值均一致，但 {operation} 的结果与标杆值不符",
+    )
+
+
+class RankDetail(Sentence):
+    ON_RANKS = "on rank {ranks}, of ranks {group}", "位于 rank {group} 中的 rank {ranks}"
+    ON_ALL_RANKS = "on all of ranks {group}", "出现在 rank {group} 的每一个上"
+    RANK_UNKNOWN = (
+        "the value is joined from ranks {group}, and what was recorded does not say which is wrong",
+        "该值由 rank {group} 合并而成，现有记录无法判断是哪一个出错",
+    )
+    SAME_SHARD = (
+        "rank {rank} holds the same shard as rank {other}",
+        "rank {rank} 持有的分片与 rank {other} 相同",
+    )
+    WHOLE_PATH = "in the whole model it is {path}", "它在完整模型中是 {path}"
+
+
+class RankStep(Sentence):
+    ADD_REDUCTION = (
+        "Check that every rank calls the all-reduce here, over the right group.",
+        "检查每个 rank 是否都在此处调用了 all-reduce，且通信组正确。",
+    )
+    CHECK_DIVISION = (
+        "Check the reduce operation, and that the loss or the gradients are divided by the number "
+        "of ranks and micro steps exactly once.",
+        "检查归约方式，并确认损失或梯度恰好被 rank 数和微批次数除过一次。",
+    )
+    CHECK_GROUP = (
+        "Check the collective's reduce operation, its group and the order of its pieces. "
+        "`probeboard ranks` checks what each rank received.",
+        "检查该通信的归约方式、通信组及分片顺序。`probeboard ranks` 可检查各 rank 收到的数据。",
+    )
