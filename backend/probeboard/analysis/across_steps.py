@@ -1,5 +1,7 @@
 """Weighs one rank's step against the recorded step before it."""
 
+from dataclasses import replace
+
 from probeboard.analysis.diagnose import Finding, History
 from probeboard.analysis.diagnose.weights import step_noise
 from probeboard.analysis.reasons import Detail, NextStep, Reason
@@ -25,7 +27,7 @@ def with_history(
     reason = Statement.of(Reason.WEIGHTS_PARTED, step=step, error=now.drift, bound=bound)
     follows = earlier is not None and earlier[0] == step - 1
     suspect = Suspect(
-        **vars(now.drifted) | {"phase": "optimizer"},
+        **vars(replace(now.drifted, phase="optimizer")),
         kind=Cause.PARAMETER,
         reason=reason.text,
         reason_code=reason.code,

@@ -6,6 +6,7 @@ import numpy as np
 
 from probeboard.analysis.diagnose.alarms import Alarm, Sign
 from probeboard.analysis.diagnose.facts import Facts
+from probeboard.analysis.diagnose.families import Family
 from probeboard.analysis.diagnose.noise import FLOAT32_NOISE, Noise
 from probeboard.analysis.measure import Evidence
 from probeboard.trace import CallKind, Phase
@@ -102,6 +103,7 @@ def _is_independent(facts: Facts, noise: Noise, alarm: Alarm, first: Alarm) -> b
     return bool(
         facts.is_computed[row]
         and facts.is_float[row]
+        and facts.family[row] != Family.PERIODIC  # it is held to less than it inherits
         and facts.phase[row] != Phase.OPTIMIZER
         and np.isfinite(alarm.error)
         and alarm.sign is Sign.ERROR

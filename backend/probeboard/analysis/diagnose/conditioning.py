@@ -10,7 +10,7 @@ import numpy as np
 from probeboard.analysis.diagnose.facts import Facts
 from probeboard.analysis.diagnose.families import Family, plain_name
 from probeboard.trace import CallKind, SlotForm, dtypes
-from probeboard.trace.arrays import Bools, Floats, take
+from probeboard.trace.arrays import Bools, Floats, Ints, take
 
 _ADDS_UP = frozenset({"sum", "cumsum", "reducesum", "biasadd"})
 _CHANNEL_GAIN = 4.0
@@ -106,7 +106,7 @@ class Conditioning:
         beside = np.where(is_broadcast | (arriving == 0), self._node_output[facts.node], 0.0)
         return np.maximum(terms, np.where(is_gradients[facts.node] | (forward < 0), beside, 0.0))
 
-    def _operand_magnitude(self, forward: Floats) -> Floats:
+    def _operand_magnitude(self, forward: Ints) -> Floats:
         """Of the input of the forward call that has as many elements as this row."""
         facts = self._facts
         operands = np.flatnonzero(self._inputs & ~facts.is_backward)

@@ -144,7 +144,8 @@ class Facts:
     def breadth(self) -> Floats:
         """The root of how many elements carry the value's norm. Errors average out over those."""
         peak = np.maximum(np.abs(self.statistic(MAX)[1]), np.abs(self.statistic(MIN)[1]))
-        return np.fmax(np.sqrt(self.size) * np.minimum(self.magnitude / peak, 1), 1)
+        breadth: Floats = np.fmax(np.sqrt(self.size) * np.minimum(self.magnitude / peak, 1), 1)
+        return breadth
 
     @cached_property
     def flatness(self) -> Floats:

@@ -38,7 +38,10 @@ def first_cut(facts: Facts) -> int:
     ours, theirs = alignment.form_columns(lambda form: form.requires_grad, None)
     forward = (facts.phase == Phase.FORWARD) & facts.is_float & facts.comparable
     tracked = forward & ours.astype(bool) & theirs.astype(bool)
-    differs = forward & (ours != theirs) & np.not_equal(ours, None) & np.not_equal(theirs, None)
+    is_known = np.logical_and(
+        *alignment.form_columns(lambda f: f.requires_grad is not None, False)
+    ).astype(bool)
+    differs = forward & (ours != theirs) & is_known
     if not (tracked & facts.is_output).any():
         return ABSENT  # a framework that has no such flag
     for trace, calls in (

@@ -37,7 +37,7 @@ def recipe_suspects(target: Trace, golden: Trace) -> list[tuple[Suspect, int]] |
     alike = {name for name in theirs if _operators(ours.get(name, [])) == _operators(theirs[name])}
     if len(alike) < _MOSTLY * len(theirs):
         return None
-    found = []
+    found: list[tuple[Suspect, int]] = []
     for name, slot in _weights(target).items():
         if name in alike:
             found += _changed_factor(target, golden, name, ours[name], theirs[name])

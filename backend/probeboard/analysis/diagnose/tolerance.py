@@ -48,7 +48,8 @@ def _margins(facts: Facts) -> Floats:
     # A gradient that is summed over many places rests on a few elements' unseen errors.
     margin[facts.is_blind & facts.is_reduced_gradient] *= _REDUCED
     is_known = facts.is_computed & ~np.isin(facts.family, COMPOUND)
-    return np.where(is_known, margin, _UNSEEN * margin)
+    margin_by_row: Floats = np.where(is_known, margin, _UNSEEN * margin)
+    return margin_by_row
 
 
 def _float_bounds(facts: Facts, noise: Noise) -> Floats:

@@ -130,8 +130,7 @@ def _undeclared_drift(facts: Facts) -> Floats | float:
     may_be = facts.by_form(lambda form: bool(form.requires_grad), bool) & ~facts.is_output
     may_be &= (facts.kind == CallKind.OPERATOR) & (facts.origin == ABSENT)
     as_bias = np.nan_to_num(updates * _BIAS_STEP / facts.magnitude) * (facts.axes <= 1)
-    drift: Floats = may_be * np.maximum(as_bias, _ABOVE_PEERS * drift_of(facts))
-    return drift
+    return np.where(may_be, np.maximum(as_bias, _ABOVE_PEERS * drift_of(facts)), 0.0)
 
 
 def _drift_bound(facts: Facts, rows: Ints, at_least: Floats) -> Floats:

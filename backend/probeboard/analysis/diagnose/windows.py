@@ -14,7 +14,8 @@ def recent_largest(values: Floats, rows: Bools, window: int) -> Floats:
     while covered < window:
         largest[covered:] = np.maximum(largest[covered:], largest[:-covered])
         covered *= 2
-    return largest[np.cumsum(rows) - rows]
+    by_row: Floats = largest[np.cumsum(rows) - rows]
+    return by_row
 
 
 def recent_ranked(values: Floats, rows: Bools, window: int, rank: int) -> Floats:
@@ -22,4 +23,5 @@ def recent_ranked(values: Floats, rows: Bools, window: int, rank: int) -> Floats
     padded = np.append(np.zeros(window), values[rows]).astype(np.float32)
     windows = sliding_window_view(padded, window)[::_STRIDE]
     ranked: Floats = np.sort(windows, axis=1)[:, -rank].astype(np.float64)
-    return ranked[(np.cumsum(rows) - rows) // _STRIDE]
+    by_row: Floats = ranked[(np.cumsum(rows) - rows) // _STRIDE]
+    return by_row

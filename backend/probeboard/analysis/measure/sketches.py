@@ -19,7 +19,7 @@ def comparable_sketches(alignment: Alignment) -> Bools:
     comparable &= np.equal(*alignment.form_columns(lambda form: form.sketch_basis, None))
     for side, slots in _sides(alignment):
         # A mask such as -1e4 is no different from data to the sketch, and drowns the rest.
-        drowned = side.masked & (_mask_counts(side) == 0)
+        drowned = side.masked & (mask_counts(side) == 0)
         comparable[comparable] = ~drowned[slots[comparable]]
     return comparable
 
@@ -55,11 +55,12 @@ def estimate_from_sketches(
     error = np.where(their_norm > 0, distance / their_norm, distance > 0)
     cosine = 1 - (distance**2 - (our_norm - their_norm) ** 2) / (2 * our_norm * their_norm)
 
-    our_masks, their_masks = _mask_counts(target)[ours], _mask_counts(golden)[theirs]
+    our_masks, their_masks = mask_counts(target)[ours], mask_counts(golden)[theirs]
     moved = np.abs(our_masks - their_masks) / np.maximum(np.maximum(our_masks, their_masks), 1)
     return np.maximum(error, np.sqrt(moved)), np.where(distance == 0, 1, np.clip(cosine, -1, 1))
 
 
-def _mask_counts(slots: Slots) -> Ints:
+def mask_counts(slots: Slots) -> Ints:
+    """Negative where they were not recorded."""
     counts: Ints = slots.counts[:, Count.MASK] + slots.counts[:, Count.MINUS_INF]
     return counts

@@ -53,7 +53,8 @@ def estimate_error(
         change[MEAN] / np.where(norm > 0, norm / np.sqrt(size), peak), change[NORM] / norm
     )
     worst = np.fmax(np.fmax(of_extremes, of_sums - summation_error(size)), 0)
-    return np.minimum(worst, np.finfo(np.float64).max)
+    error: Floats = np.minimum(worst, np.finfo(np.float64).max)
+    return error
 
 
 def summation_error(size: Floats) -> Floats:

@@ -50,6 +50,10 @@ class Detail(Sentence):
         "{target:percent} of it is zero, against {golden:percent} in the golden run",
         "其中 {target:percent} 为零，标杆运行中为 {golden:percent}",
     )
+    MASKED_OTHERWISE = (
+        "it masks {target} places, against {golden} in the golden run",
+        "它掩盖了 {target} 个位置，标杆运行中为 {golden} 个",
+    )
     UNCHANGED = (
         "in the target it is unchanged since step {step}",
         "它在待测运行中自第 {step} 步起未变",

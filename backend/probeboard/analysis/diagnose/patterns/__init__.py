@@ -16,9 +16,13 @@ def pattern_of(facts: Facts, row: int, bound: float, is_reshaped: bool) -> State
         return None  # only a checksum tells the values apart
     tolerance = bound if is_reshaped else min(bound, facts.error[row] / 3)
     summaries = Summaries(facts, row, tolerance)
+    if facts.alignment.slot_column("masked")[row]:
+        return summaries.masks()
     tensors = _tensors(facts, row, tolerance)
     if tensors is None:
-        return None if is_reshaped else summaries.other_tensor() or summaries.pattern()
+        if is_reshaped:
+            return None
+        return summaries.exact_pattern() or summaries.other_tensor() or summaries.loose_pattern()
     return tensors.exact_pattern() or summaries.other_tensor() or tensors.loose_pattern()
 
 
@@ -31,9 +35,7 @@ def _tensors(facts: Facts, row: int, tolerance: float) -> Tensors | None:
     sizes = {trace.slots.size[slot] for trace, slot in sides}
     if len(sizes) > 1 or not 1 < sizes.pop() <= _MOST_ELEMENTS:
         return None
-    if not all(
-        trace.slots.location[slot] and not trace.slots.masked[slot] for trace, slot in sides
-    ):
+    if not all(trace.slots.location[slot] for trace, slot in sides):
         return None
     try:
         target, golden = (

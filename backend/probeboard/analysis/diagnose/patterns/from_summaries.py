@@ -6,12 +6,12 @@ from probeboard.analysis.diagnose.facts import Facts
 from probeboard.analysis.diagnose.narrowing import narrower_dtype
 from probeboard.analysis.diagnose.noise import FLOAT32_NOISE
 from probeboard.analysis.measure import Evidence
-from probeboard.analysis.measure.sketches import sketches_of
+from probeboard.analysis.measure.sketches import mask_counts, sketches_of
 from probeboard.analysis.measure.statistics import estimate_error
 from probeboard.analysis.reasons import Detail
 from probeboard.analysis.results import Statement
 from probeboard.trace import MAX, MEAN, MIN, NORM, CallKind, Count, Role, Trace
-from probeboard.trace.arrays import ABSENT, Floats, Ints
+from probeboard.trace.arrays import ABSENT, Bools, Floats, Ints
 
 
 class Summaries:
@@ -29,7 +29,8 @@ class Summaries:
         ):
             self.sketch = sketches_of(self.target.slots, self.ours) / scale
 
-    def pattern(self) -> Statement | None:
+    def exact_pattern(self) -> Statement | None:
+        """A rule that makes the target's values from the golden ones."""
         ours, theirs = self.statistics, self.golden.slots.statistics[self.theirs]
         if self.facts.size[self.row] < 2 or not np.isfinite(ours[:2] + theirs[:2]).all():
             return None
@@ -52,9 +53,20 @@ class Summaries:
             and abs(shifts[2]) > 0.6 * error * self.facts.magnitude[self.row]
         ):
             return Statement.of(Detail.OFFSET, offset=float(shifts[2]))
+        return None
+
+    def loose_pattern(self) -> Statement | None:
+        theirs = self.golden.slots.statistics[self.theirs]
         if self.sketch is not None and self._statistics_match(theirs[None], self._rounding())[0]:
-            return Statement.of(Detail.REORDERED) if error > 0.2 else None
+            return Statement.of(Detail.REORDERED) if self.facts.error[self.row] > 0.2 else None
         return self._zeros()
+
+    def masks(self) -> Statement | None:
+        ours = int(mask_counts(self.target.slots)[self.ours])
+        theirs = int(mask_counts(self.golden.slots)[self.theirs])
+        if min(ours, theirs) < 0 or ours == theirs:
+            return None
+        return Statement.of(Detail.MASKED_OTHERWISE, target=ours, golden=theirs)
 
     def other_tensor(self) -> Statement | None:
         """Whether the target's value is one that the golden run has elsewhere."""
@@ -91,7 +103,7 @@ class Summaries:
             return True
         return bool(self._sketches_match(factor * sketches_of(self.golden.slots, self.theirs)))
 
-    def _statistics_match(self, candidates: Floats, tolerance: float) -> Floats:
+    def _statistics_match(self, candidates: Floats, tolerance: float) -> Bools:
         count = len(candidates)
         ours = np.broadcast_to(self.statistics, candidates.shape)
         size = np.full(count, self.facts.size[self.row])
@@ -99,10 +111,11 @@ class Summaries:
         error = estimate_error(ours, candidates, known, size, np.zeros(count, bool))
         return known[:, MAX] & known[:, MIN] & (error <= tolerance)
 
-    def _sketches_match(self, candidates: Floats) -> Floats:
+    def _sketches_match(self, candidates: Floats) -> Bools:
         assert self.sketch is not None
         apart = np.linalg.norm(candidates - self.sketch, axis=-1)
-        return apart <= self.tolerance * np.linalg.norm(self.sketch)
+        match: Bools = apart <= self.tolerance * np.linalg.norm(self.sketch)
+        return match
 
     def _zeros(self) -> Statement | None:
         ours = self.target.slots.counts[self.ours, Count.ZERO] / self.facts.size[self.row]
