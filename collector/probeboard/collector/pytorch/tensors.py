@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 import sys
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -98,22 +98,28 @@ def _is_plain_memory(tensor: torch.Tensor, traits: Traits) -> bool:
 
 def _host_view(tensor: torch.Tensor, traits: Traits) -> NDArray[Any]:
     """`Tensor.numpy` would forbid resizing the storage for ever after, which FSDP relies on."""
-    dtype, strides = _NUMPY_TYPES[traits.dtype], traits.strides or ()
-    _check_storage(tensor, traits)
+    strides = _checked_strides(tensor, traits)
     memory: Any = _Memory.from_address(tensor.data_ptr())
-    if tensor.is_contiguous():
-        return np.ndarray(traits.shape, dtype, memory)
-    return np.ndarray(traits.shape, dtype, memory, 0, [n * dtype.itemsize for n in strides])
+    return np.ndarray(traits.shape, _NUMPY_TYPES[traits.dtype], memory, 0, strides)
 
 
-def _check_storage(tensor: torch.Tensor, traits: Traits) -> None:
-    if tensor.is_contiguous():
-        extent = math.prod(traits.shape)
-    else:
-        extent = 1 + sum((n - 1) * step for n, step in zip(traits.shape, traits.strides or ()))
-    needed = (tensor.storage_offset() + extent) * tensor.element_size()
+def _checked_strides(tensor: torch.Tensor, traits: Traits) -> tuple[int, ...]:
+    """In bytes, once it is sure that the storage holds every element."""
+    size = tensor.element_size()
+    strides, extent = _in_bytes(traits.shape, traits.strides or (), size)
+    needed = tensor.storage_offset() * size + extent
     if tensor.untyped_storage().nbytes() < needed or not tensor.data_ptr():
         raise UnreadableError("tensors whose storage was freed")
+    return strides
+
+
+@lru_cache(maxsize=4096)
+def _in_bytes(
+    shape: tuple[int, ...], strides: tuple[int, ...], size: int
+) -> tuple[tuple[int, ...], int]:
+    """The strides, and the stretch of memory that they cover."""
+    extent = 1 + sum((length - 1) * step for length, step in zip(shape, strides))
+    return tuple(step * size for step in strides), extent * size
 
 
 def _unwrapped(tensor: torch.Tensor) -> torch.Tensor:
@@ -142,7 +148,7 @@ def _dense(tensor: torch.Tensor, traits: Traits) -> torch.Tensor:
     elif tensor.is_quantized:
         return tensor.dequantize()
     elif traits.layout is None:
-        _check_storage(tensor, traits)
+        _checked_strides(tensor, traits)
     if traits.dtype.startswith("float8"):
         return tensor.float()
     if traits.dtype == "complex32":

@@ -6,6 +6,7 @@ So a block whose extremes are tame skips the passes that look for NaN, Inf and m
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,6 @@ from probeboard.core.capture import SUMMARY_COLUMNS
 from probeboard.core.sketch import WIDTH
 
 _TAME = (1e-15, 1e15)  # the squares of such values, and their sums, fit float32
-_FINGERPRINT_WIDTH = 509  # a prime
 _ONES, _WIDE_ONES = np.ones(WIDTH, np.float32), np.ones(WIDTH)
 
 
@@ -56,32 +56,47 @@ class _Host:
 HOST = _Host()
 
 
-def _is_tame(highest: Any, lowest: Any, dtype: str) -> Any:
+@cache
+def _tame_range(dtype: str) -> tuple[float, float]:
     largest, mask_at = sums.limits(dtype)
     below = min(largest, _TAME[1])
-    is_bounded = (highest < below) & (lowest > max(mask_at, -below))
+    return max(mask_at, -below), below
+
+
+def _is_tame(highest: Any, lowest: Any, dtype: str) -> Any:
+    above, below = _tame_range(dtype)
+    is_bounded = (highest < below) & (lowest > above)
     is_zero = (highest == 0) & (lowest == 0)
     return is_bounded & ((highest > _TAME[0]) | (lowest < -_TAME[0]) | is_zero)
 
 
 def _reduce_span(values: NDArray[Any], dtype: str, span: sketch.Span) -> NDArray[np.float64]:
+    """All passes over the values come before those over their signed copy, for the cache."""
     result = np.zeros(sums.SUMS)
-    highest, lowest = float(values.max()), float(values.min())
+    highest, lowest = float(np.maximum.reduce(values)), float(np.minimum.reduce(values))
     if _is_tame(highest, lowest, dtype):
-        grid = _signed_grid(values, span)
-        # Sums along short rows, then across them in float64, keep float32's rounding small.
-        squares = (grid[:, None, :] @ grid[:, :, None]).reshape(-1) @ _WIDE_ONES[: span.rows]
-        whole = values.size - values.size % WIDTH
-        total = (values[:whole].reshape(-1, WIDTH) @ _ONES) @ _WIDE_ONES[: whole // WIDTH]
-        total += values[whole:] @ _ONES[: values.size - whole]
-        result[: sums.MASK_TOTAL] = highest, lowest, 1, total, squares
         result[sums.ZERO] = np.count_nonzero(values == 0) if lowest <= 0 <= highest else 0
+        total = _total(values)
+        grid = _signed_grid(values, span)
+        squares = _wide_sum((grid[:, None, :] @ grid[:, :, None]).ravel())
+        result[: sums.MASK_TOTAL] = highest, lowest, 1, total, squares
     else:
         result[: sums.MOMENTS], plain = sums.guarded_moments(values, dtype, np, np.count_nonzero)
         grid = _signed_grid(plain, span)
-    result[sums.COLUMNS] = _ONES[: span.rows] @ grid
-    sketch.add_row_sums(result[sums.ROWS], grid @ _ONES, span.first_row)
+    result[sums.COLUMNS] = _ONES[: span.rows].dot(grid)
+    sketch.add_row_sums(result[sums.ROWS], grid.dot(_ONES), span.first_row)
     return result
+
+
+def _total(values: NDArray[Any]) -> float:
+    whole = values.size - values.size % WIDTH
+    rest = float(values[whole:].dot(_ONES[: values.size - whole]))
+    return _wide_sum(values[:whole].reshape(-1, WIDTH).dot(_ONES)) + rest
+
+
+def _wide_sum(of_rows: NDArray[Any]) -> float:
+    """Sums along short rows, then across them in float64, keep float32's rounding small."""
+    return float(of_rows.dot(_WIDE_ONES[: of_rows.size]))
 
 
 def _signed_grid(values: NDArray[Any], span: sketch.Span) -> NDArray[Any]:
@@ -122,8 +137,6 @@ def fingerprint(dense: NDArray[Any]) -> Hashable:
     It holds exact sums of the words in each row and each column of a grid, so a change escapes
     only if it cancels in both directions.
     """
-    data = dense.reshape(-1).view(np.uint8)
-    whole = data.size - data.size % (8 * _FINGERPRINT_WIDTH)
-    grid = data[:whole].view(np.uint64).reshape(-1, _FINGERPRINT_WIDTH)
-    parts = (np.add.reduce(grid, 0), np.add.reduce(grid, 1), data[whole:])
-    return hash(b"".join([part.tobytes() for part in parts]))
+    grid = np.ndarray((dense.nbytes // (8 * WIDTH), WIDTH), np.uint64, dense)
+    rest = np.ndarray(dense.nbytes - grid.nbytes, np.uint8, dense, grid.nbytes)
+    return hash(b"".join((np.add.reduce(grid, 0), np.add.reduce(grid, 1), rest)))
