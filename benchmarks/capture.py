@@ -1,30 +1,23 @@
-"""The time and the bytes that a default capture adds to a step, beside msprobe's statistics/mix.
+"""The time, bytes and memory that a default capture adds, beside msprobe's statistics/mix."""
 
-Each tool runs in a process of its own, on one thread, since msprobe patches torch for good.
-"""
-
-import importlib
-import multiprocessing
-import os
-import sys
+import statistics
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-import torch
-from transformers import LlamaConfig, LlamaForCausalLM
+import psutil
 
-from benchmarks.harness import msprobe_program, print_table
+from benchmarks import llamas
+from benchmarks.harness import bytes_in, print_table
+from benchmarks.llamas import Recording, Tool, Training, apart
 from probeboard.collector import Probe
 
 STEPS = 20
 BATCHES = {256: (4, 128), 32: (2, 16)}  # by hidden size
-
-Step = Callable[[], AbstractContextManager[None]]
-Tool = Callable[[torch.nn.Module, Path], Step]
+UNRECORDED_PAIRS = {256: 30, 32: 300}
+MEMORY_AT_STEPS = (100, 500, 1000)
 
 
 class Cost(NamedTuple):
@@ -32,96 +25,70 @@ class Cost(NamedTuple):
     bytes: float  # for each step
 
 
-def plain(model: torch.nn.Module, folder: Path) -> Step:
-    return nullcontext
-
-
-def probe(model: torch.nn.Module, folder: Path) -> Step:
-    return Probe(model, folder).step
-
-
-def idle_probe(model: torch.nn.Module, folder: Path) -> Step:
-    return Probe(model, folder, steps=[STEPS]).step
-
-
-def msprobe(model: torch.nn.Module, folder: Path, task: str = "statistics") -> Step:
-    sys.path += map(str, msprobe_program("python").parents[1].glob("lib/*/site-packages"))
-    debugger = importlib.import_module("msprobe.pytorch").PrecisionDebugger(
-        task=task, level="mix", dump_path=str(folder)
-    )
-
-    @contextmanager
-    def step() -> Iterator[None]:
-        debugger.start(model)
-        yield
-        debugger.stop()
-        debugger.step()
-
-    return step
-
-
-def msprobe_tensors(model: torch.nn.Module, folder: Path) -> Step:
-    return msprobe(model, folder, "tensor")
-
-
-def train(tool: Tool, hidden: int, steps: int) -> Cost:
-    torch.set_num_threads(1)
-    torch.manual_seed(0)
-    config = LlamaConfig(
-        vocab_size=4 * hidden,
-        hidden_size=hidden,
-        intermediate_size=hidden * 11 // 4,
-        num_hidden_layers=4,
-        num_attention_heads=4,
-    )
-    model, tokens = LlamaForCausalLM(config), torch.randint(4 * hidden, BATCHES[hidden])
-    optimizer = torch.optim.AdamW(model.parameters())
-    with TemporaryDirectory() as folder:
-        step, times = tool(model, Path(folder)), []
-        for _ in range(steps):
-            started = time.perf_counter()
-            with step():
-                model(tokens, labels=tokens).loss.backward()
-                optimizer.step()
-                optimizer.zero_grad()
-            times.append(time.perf_counter() - started)
-        size = sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file())
-    return Cost(min(times), size / steps)
-
-
-def _silence() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-
-
-def measure(tool: Tool, hidden: int, steps: int = STEPS) -> Cost:
-    with multiprocessing.get_context("fork").Pool(1, _silence) as pool:
-        return pool.apply(train, (tool, hidden, steps))
-
-
 def main() -> None:
-    rows = []
-    for hidden in BATCHES:
-        base, idle, ours, theirs = (
-            measure(tool, hidden) for tool in (plain, idle_probe, probe, msprobe)
-        )
-        added = (ours.seconds - base.seconds) / (theirs.seconds - base.seconds)
-        dumped = measure(msprobe_tensors, hidden, steps=1).bytes
-        rows.append(
-            (
-                hidden,
-                f"{base.seconds * 1000:.1f} ms",
-                f"{theirs.seconds / base.seconds:.2f}×",
-                f"{ours.seconds / base.seconds:.2f}×",
-                f"1/{1 / added:.1f}",
-                f"{idle.seconds / base.seconds - 1:+.1%}",
-                f"{ours.bytes / 1000:,.0f} kB, 1/{dumped / ours.bytes:,.0f}",
-            )
-        )
     print_table(
         (
             *("Hidden size", "Plain step", "msprobe", "Probeboard", "Added time, of msprobe's"),
             *("Unrecorded step", "Bytes a step, of msprobe's tensor dump"),
         ),
-        rows,
+        map(_row, BATCHES),
     )
+    print()
+    print_table(
+        ("Recorded steps", *(f"{steps:,}" for steps in MEMORY_AT_STEPS)),
+        [("Resident memory", *(f"{size / 1e6:,.1f} MB" for size in apart(_memory_over_steps)))],
+    )
+
+
+def _row(hidden: int) -> tuple[object, ...]:
+    base, ours, theirs = (
+        apart(_train, tool, hidden, STEPS) for tool in (llamas.plain, llamas.probe, llamas.msprobe)
+    )
+    dumped = apart(_train, llamas.msprobe_tensors, hidden, 1).bytes
+    return (
+        hidden,
+        f"{base.seconds * 1000:.1f} ms",
+        f"{theirs.seconds / base.seconds:.2f}×",
+        f"{ours.seconds / base.seconds:.2f}×",
+        f"1/{(theirs.seconds - base.seconds) / (ours.seconds - base.seconds):.1f}",
+        f"{apart(_unrecorded_slowdown, hidden):+.1%}",
+        f"{ours.bytes / 1000:,.0f} kB, 1/{dumped / ours.bytes:,.0f}",
+    )
+
+
+def _seconds(training: Training, recording: Recording) -> float:
+    started = time.perf_counter()
+    training.step(recording)
+    return time.perf_counter() - started
+
+
+def _train(tool: Tool, hidden: int, steps: int) -> Cost:
+    training = Training(hidden, BATCHES[hidden])
+    with TemporaryDirectory() as folder:
+        recording = tool(training.model, Path(folder))
+        fastest = min(_seconds(training, recording) for _ in range(steps))
+        return Cost(fastest, bytes_in(Path(folder)) / steps)
+
+
+def _unrecorded_slowdown(hidden: int) -> float:
+    """After a recorded step, so that what it leaves behind counts.
+
+    Twin models take turns, so that a change in the machine's pace touches both alike.
+    """
+    watched, twin = (Training(hidden, BATCHES[hidden]) for _ in range(2))
+    with TemporaryDirectory() as folder, Probe(watched.model, folder, steps=[0]) as probe:
+        ratios = [
+            _seconds(watched, probe.step) / _seconds(twin, nullcontext)
+            for _ in range(1 + UNRECORDED_PAIRS[hidden])
+        ]
+    return statistics.median(ratios[1:]) - 1
+
+
+def _memory_over_steps() -> list[int]:
+    training, sizes = Training(32, BATCHES[32], layers=1), []
+    with TemporaryDirectory() as folder, Probe(training.model, folder) as probe:
+        for step in range(1, max(MEMORY_AT_STEPS) + 1):
+            training.step(probe.step)
+            if step in MEMORY_AT_STEPS:
+                sizes.append(psutil.Process().memory_info().rss)
+    return sizes

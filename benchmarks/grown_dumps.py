@@ -3,15 +3,23 @@
 import json
 import re
 import shutil
+import sys
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import WORK
+from benchmarks.harness import WORK, Cost, measure
 
 SEED = Path(__file__).parents[1] / "tests" / "data" / "corpus" / "pt26-stats-mix.tar.xz"
 ROWS_PER_COPY = 786
 
 _OPERATOR = re.compile(r"\.(\d+)\.(forward|backward)$")
+_PARSE = """
+import gc, json, pathlib, sys
+gc.disable()
+for dump in sys.argv[1:]:
+    for path in pathlib.Path(dump).parent.glob("*.json"):
+        json.loads(path.read_bytes())
+"""
 
 
 def grown_pair(rows: int) -> tuple[Path, Path]:
@@ -26,12 +34,16 @@ def grown_pair(rows: int) -> tuple[Path, Path]:
     return target / "dump.json", golden / "dump.json"
 
 
+def parsing_cost(*dumps: Path) -> Cost:
+    """Of a process that only parses the dumps' JSON files, with the standard library."""
+    return measure([sys.executable, "-c", _PARSE, *dumps], repeats=2)
+
+
 def _grow(seed: Path, folder: Path, copies: int) -> None:
     dump, stacks, construct = (
         json.loads((seed / f"{name}.json").read_text()) for name in ("dump", "stack", "construct")
     )
     renamers = [partial(_rename, copy) for copy in range(copies)]
-    records = {rename(name): one for rename in renamers for name, one in dump["data"].items()}
     grown = {
         "stack": {
             key: [[rename(name) for rename in renamers for name in names], frames]
@@ -42,12 +54,20 @@ def _grow(seed: Path, folder: Path, copies: int) -> None:
             for rename in renamers
             for name, parent in construct.items()
         },
-        "dump": {**dump, "data": records},
     }
     folder.mkdir(parents=True, exist_ok=True)
     for name, content in grown.items():
-        with (folder / f"{name}.json").open("w") as file:
-            json.dump(content, file, indent=1)
+        (folder / f"{name}.json").write_text(json.dumps(content, indent=1))
+    # Indenting is slow, so each record is laid out once.
+    records = {
+        name: json.dumps(record, indent=1).replace("\n", "\n  ")
+        for name, record in dump["data"].items()
+    }
+    members = (
+        f'  "{rename(name)}": {text}' for rename in renamers for name, text in records.items()
+    )
+    head, _, tail = json.dumps({**dump, "data": {}}, indent=1).rpartition("{}")
+    (folder / "dump.json").write_text("\n".join([head + "{", ",\n".join(members), " }" + tail]))
 
 
 def _rename(copy: int, name: str) -> str:

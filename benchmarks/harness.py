@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 import venv
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -15,8 +15,10 @@ import psutil
 
 WORK = Path(os.environ.get("PROBEBOARD_BENCH_WORK", Path(__file__).parent / ".work"))
 PROBEBOARD = Path(sys.executable).with_name("probeboard")
+NEW_PATH = object()  # in a command: where to write, which is new for each run and then deleted
 
-_SAMPLE_SECONDS = 0.05
+_SAMPLE_SECONDS = 0.02
+_PAUSE_PER_SAMPLE = 10  # times as long as it took, since a large process is slow to sample
 
 
 class Cost(NamedTuple):
@@ -26,8 +28,17 @@ class Cost(NamedTuple):
 
 def measure(command: Sequence[object], *, repeats: int = 1, statuses: Sequence[int] = (0,)) -> Cost:
     """The time of the fastest run. Only the first is sampled for memory, which slows it."""
-    costs = [_measure_once([*map(str, command)], statuses, not run) for run in range(repeats)]
+    costs = [_measure_once(command, statuses, not run) for run in range(repeats)]
     return Cost(min(cost.seconds for cost in costs), costs[0].megabytes)
+
+
+def compare_with_us(target: Path, golden: Path, repeats: int) -> Cost:
+    return measure([PROBEBOARD, "compare", target, golden, "--csv", NEW_PATH], repeats=repeats)
+
+
+def compare_with_msprobe(target: Path, golden: Path, repeats: int = 1) -> Cost:
+    command = [msprobe_program("msprobe"), "compare", "-tp", target, "-gp", golden, "-o", NEW_PATH]
+    return measure(command, repeats=repeats)
 
 
 def msprobe_program(name: str) -> Path:
@@ -45,30 +56,40 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
 
 
-def print_beside_msprobe(ours: Cost, theirs: Cost) -> None:
+def print_beside_msprobe(title: str, theirs: Cost, others: Mapping[str, Cost]) -> None:
     rows = [
-        (name, f"{cost.seconds:.2f} s", f"{cost.megabytes:,.0f} MB")
-        for name, cost in (("msprobe 26.2.0", theirs), ("Probeboard", ours))
+        (
+            name,
+            f"{cost.seconds:.2f} s",
+            f"{theirs.seconds / cost.seconds:.1f}×",
+            f"{cost.megabytes:,.0f} MB",
+            f"{cost.megabytes / theirs.megabytes:.0%}",
+        )
+        for name, cost in {"msprobe 26.2.0": theirs, **others}.items()
     ]
-    speed, memory = theirs.seconds / ours.seconds, ours.megabytes / theirs.megabytes
-    print_table(
-        ("", "Time", "Peak memory"), [*rows, ("Ratio", f"{speed:.1f}× faster", f"{memory:.0%}")]
-    )
+    print_table((title, "Time", "Speed", "Peak memory", "Of msprobe's"), rows)
+    print()
 
 
-def _measure_once(command: list[str], statuses: Sequence[int], sampled: bool) -> Cost:
-    with tempfile.TemporaryFile("w+") as log:
+def bytes_in(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def _measure_once(command: Sequence[object], statuses: Sequence[int], sampled: bool) -> Cost:
+    with tempfile.TemporaryFile("w+") as log, tempfile.TemporaryDirectory() as scratch:
+        words = [f"{scratch}/out" if word is NEW_PATH else str(word) for word in command]
         start, peak = time.perf_counter(), 0
-        process = psutil.Popen(command, stdout=log, stderr=log)
+        process = psutil.Popen(words, stdout=log, stderr=log)
         while sampled and process.poll() is None:
+            began = time.process_time()
             with suppress(psutil.Error):  # it ended while we looked
                 family = [process, *process.children(recursive=True)]
                 peak = max(peak, sum(member.memory_full_info().pss for member in family))
             with suppress(psutil.TimeoutExpired):
-                process.wait(_SAMPLE_SECONDS)
+                process.wait(_SAMPLE_SECONDS + _PAUSE_PER_SAMPLE * (time.process_time() - began))
         process.wait()
         seconds = time.perf_counter() - start
         if process.returncode not in statuses:
             log.seek(0)
-            raise RuntimeError(f"{command} exited with {process.returncode}:\n{log.read()[-3000:]}")
+            raise RuntimeError(f"{words} exited with {process.returncode}:\n{log.read()[-3000:]}")
     return Cost(seconds, peak / 1e6)
