@@ -77,7 +77,7 @@ def main(tool: str, root: str, pattern: str = "") -> None:
         child.start()
         child.join()
         if child.exitcode:
-            print(f"{run.name} could not be recorded", file=sys.stderr)
+            sys.exit(f"{run.name} could not be recorded with {tool}")
 
 
 if __name__ == "__main__":

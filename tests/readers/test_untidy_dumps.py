@@ -87,7 +87,9 @@ def test_a_cut_off_dump_is_inconclusive(target, corpus, share):
 def test_a_cut_off_dump_still_shows_its_fault(target, golden, expected):
     path = only(target, "dump.json")
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-    assert result_of("compare", target, golden)["suspects"][0] == expected["suspects"][0]
+    found, whole = result_of("compare", target, golden)["suspects"][0], expected["suspects"][0]
+    assert 0 < found["consequences"] < whole["consequences"]
+    assert found == whole | {"consequences": found["consequences"]}
 
 
 @pytest.mark.parametrize("content", [None, b"", b"\x93NUMPY\1\0junk"])

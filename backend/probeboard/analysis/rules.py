@@ -1,10 +1,10 @@
 """The user's own tolerances and ignore rules, from a YAML file that CI can keep."""
 
-import difflib
 import math
 from dataclasses import dataclass
 from typing import Any
 
+from probeboard.analysis.yaml_files import check_keys, load_text
 from probeboard.core.errors import InputError
 from probeboard.trace import Phase
 
@@ -39,8 +39,8 @@ NO_RULES = Rules()
 def parse_rules(text: str | bytes, label: str) -> Rules:
     """Raises InputError, naming `label` and the rule at fault."""
     try:
-        document = _load(text) or {}
-        _check_keys(document, ("tolerances", "ignore"), "the file")
+        document = load_text(text) or {}
+        check_keys(document, ("tolerances", "ignore"), "the file")
         rules = [
             _rule(entry, section, number)
             for section in ("tolerances", "ignore")
@@ -49,23 +49,6 @@ def parse_rules(text: str | bytes, label: str) -> Rules:
     except ValueError as error:
         raise InputError(label, str(error)) from None
     return Rules(label, tuple(rules))
-
-
-def _load(text: str | bytes) -> Any:
-    import yaml  # most runs have no rules, and should not wait for it
-
-    # Every scalar stays text, or YAML 1.1 would read the module `1.10` as the number 1.1.
-    class Loader(yaml.BaseLoader):
-        def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-            mapping = super().construct_mapping(node, deep)
-            if len(mapping) < len(node.value):
-                raise ValueError(f"a key is given twice near line {node.start_mark.line + 1}")
-            return mapping
-
-    try:
-        return yaml.load(text, Loader)
-    except yaml.YAMLError as error:
-        raise ValueError(f"it is not valid YAML ({' '.join(str(error).split())})") from None
 
 
 def _entries(document: dict[str, object], section: str) -> list[object]:
@@ -77,7 +60,7 @@ def _entries(document: dict[str, object], section: str) -> list[object]:
 
 def _rule(entry: Any, section: str, number: int) -> Rule:
     place = f"rule {number} of `{section}`"
-    _check_keys(entry, SELECTORS if section == "ignore" else (*SELECTORS, "tolerance"), place)
+    check_keys(entry, SELECTORS if section == "ignore" else (*SELECTORS, "tolerance"), place)
     for key, value in entry.items():
         if not isinstance(value, str) or not value:
             raise ValueError(f"`{key}` in {place} must be one value")
@@ -99,13 +82,3 @@ def _tolerance(text: str, place: str) -> float:
     if not 0 <= tolerance < math.inf:
         raise ValueError(f"{place} needs a `tolerance` such as 0.02 or 2%")
     return tolerance
-
-
-def _check_keys(mapping: object, allowed: tuple[str, ...], place: str) -> None:
-    if not isinstance(mapping, dict):
-        raise ValueError(f"{place} must be a mapping with keys among {', '.join(allowed)}")
-    for key in mapping:
-        if key not in allowed:
-            near = difflib.get_close_matches(key, allowed, 1)
-            hint = f"did you mean `{near[0]}`?" if near else f"use {', '.join(allowed)}"
-            raise ValueError(f"{place} has the unknown key `{key}`; {hint}")

@@ -16,6 +16,7 @@ _MARGINS, _BLIND_MARGINS = (2.5, 3.0), (2.0, 2.8)
 _UNSEEN = 1.6  # times more, where the code that made the value is not known
 _REDUCED = 4.0
 _ALL_ERROR = 0.5  # a value with this much says nothing of the call that made it
+_BEYOND_LINEAR = 3.0  # times more, where the expected error is that large
 _SAME_VALUE = 2.0  # a view that reorders elements gets a fresh estimate from its sketch
 # An operator can bring out an error that large exact elements hid in its input, but only so far.
 _MOST_HIDDEN = {Family.COPY: 1.0, Family.SUM: 1.5, Family.SMOOTH: 2.0, Family.KINKED: 2.0}
@@ -47,7 +48,8 @@ def _margins(facts: Facts) -> Floats:
     margin = margins[facts.is_blind.astype(int), facts.is_backward.astype(int)] * facts.slack
     # A gradient that is summed over many places rests on a few elements' unseen errors.
     margin[facts.is_blind & facts.is_reduced_gradient] *= _REDUCED
-    is_known = facts.is_computed & ~np.isin(facts.family, COMPOUND)
+    is_result = facts.is_computed | facts.is_output & (facts.kind == CallKind.MODULE)
+    is_known = is_result & ~np.isin(facts.family, COMPOUND)
     margin_by_row: Floats = np.where(is_known, margin, _UNSEEN * margin)
     return margin_by_row
 
@@ -58,7 +60,8 @@ def _float_bounds(facts: Facts, noise: Noise) -> Floats:
     at_most = np.minimum(noise.expected, hidden[facts.family] * noise.local)
     is_operator = facts.is_computed & (facts.kind == CallKind.OPERATOR)
     bound = margin * np.where(is_operator, at_most, noise.expected)
-    bound[noise.local > _ALL_ERROR] = ANYTHING
+    bound[noise.local > _ALL_ERROR] *= _BEYOND_LINEAR
+    bound[noise.incoming > _ALL_ERROR] = ANYTHING
 
     # Rounding moves a share of the elements across a jump, and changes each of them wholly.
     is_seen = facts.is_backward & facts.is_computed
