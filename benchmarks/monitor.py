@@ -3,8 +3,7 @@
 import shutil
 import statistics
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -20,56 +19,51 @@ from probeboard.readers import find_dump
 from probeboard.trace.history import MonitoredDump
 
 FOLDER = WORK / "monitor"
-ROUNDS, LONG_STEPS = 40, 100_000
+ROUNDS, STEPS, LONG_STEPS = 8, 10, 100_000
 SETTINGS: dict[str, dict[str, Any]] = {
     "Defaults": {},
-    "`modules=[]`": {"modules": []},
-    "`statistics=True, signs=True`": {"statistics": True, "signs": True},
+    '`modules="*"`': {"modules": "*"},
 }
 
 
 def main() -> None:
     torch.set_num_threads(1)
-    shutil.rmtree(FOLDER, ignore_errors=True)
     _print_overhead()
     _print_long_run(_lengthened(FOLDER / "0"))
 
 
 def _print_overhead() -> None:
-    """The settings take turns, so that a change in the machine's pace touches all alike."""
-    with ExitStack() as stack:
-        monitored = enumerate(SETTINGS.values())
-        steps = [
-            _trainer(stack, None, {}),
-            *(_trainer(stack, FOLDER / str(n), o) for n, o in monitored),
-        ]
-        rounds = [[step() for step in steps] for _ in range(ROUNDS)][3:]
-    rows = [
-        (name, f"{statistics.median(times[n] / times[0] for times in rounds) - 1:.1%}")
-        for n, name in enumerate(SETTINGS, 1)
-    ]
-    plain = statistics.median(times[0] for times in rounds)
-    print_table(("Monitor", f"Added to a step of {plain * 1000:.0f} ms"), rows)
-
-
-def _trainer(stack: ExitStack, path: Path | None, options: dict[str, Any]) -> Callable[[], float]:
+    """The settings take turns on one model, so that the machine's pace touches all alike."""
     torch.manual_seed(0)
     sizes = {"hidden_size": 256, "intermediate_size": 688, "vocab_size": 1000}
     model = LlamaForCausalLM(LlamaConfig(num_hidden_layers=4, num_attention_heads=4, **sizes))
     optimizer, tokens = torch.optim.AdamW(model.parameters(), 1e-4), torch.randint(1000, (4, 128))
-    monitor = path and stack.enter_context(Monitor(model, optimizer, path, **options))
 
-    def step() -> float:
-        start = time.process_time()
-        optimizer.zero_grad()
-        loss = model(tokens, labels=tokens).loss
-        loss.backward()
-        optimizer.step()
-        if monitor:
-            monitor.log(loss=loss)
-        return time.process_time() - start
+    def seconds_per_step(monitor: Monitor | None) -> float:
+        """The first step is left out, as it also describes the run."""
+        marks = []
+        for _ in range(STEPS + 1):
+            optimizer.zero_grad()
+            loss = model(tokens, labels=tokens).loss
+            loss.backward()
+            optimizer.step()
+            if monitor:
+                monitor.log(loss=loss)
+            marks.append(time.process_time())
+        return (marks[-1] - marks[0]) / STEPS
 
-    return step
+    plain, ratios = [seconds_per_step(None)], defaultdict(list)
+    for _ in range(ROUNDS):
+        for number, (name, options) in enumerate(SETTINGS.items()):
+            shutil.rmtree(FOLDER / str(number), ignore_errors=True)
+            with Monitor(model, optimizer, FOLDER / str(number), **options) as monitor:
+                seconds = seconds_per_step(monitor)
+            plain.append(seconds_per_step(None))
+            ratios[name].append(seconds / statistics.mean(plain[-2:]))
+    print_table(
+        ("Monitor", f"Added to a step of {statistics.median(plain) * 1000:.0f} ms"),
+        [(name, f"{statistics.median(found) - 1:.1%}") for name, found in ratios.items()],
+    )
 
 
 def _lengthened(folder: Path) -> Path:
@@ -78,7 +72,7 @@ def _lengthened(folder: Path) -> Path:
     with path.open("r+b") as file:
         last = [chunk for chunk in capture.read_chunks(file) if chunk.tag == capture.ROWS][-1]
         count = len(last.fields["steps"])
-        for first in range(ROUNDS, LONG_STEPS, count):
+        for first in range(STEPS + 1, LONG_STEPS, count):
             steps = list(range(first, first + count))
             file.write(Chunk(capture.ROWS, {"steps": steps}, last.data).encode())
     return folder

@@ -42,6 +42,8 @@ def probe(folder, optimizer):
 if __name__ == "__main__":
     out = Path(sys.argv[1])
     train(out / "plain", lambda *_: None)
-    train(out / "sound", lambda *parts: Monitor(*parts, out / "sound", modules="*"))
+    train(
+        out / "sound", lambda *parts: Monitor(*parts, out / "sound", modules="*", statistics=True)
+    )
     train(out / "blown", lambda *parts: Monitor(*parts, out / "blown"), blow_up_at=8)
     train(out / "probed", lambda _, optimizer: probe(out / "probed", optimizer))

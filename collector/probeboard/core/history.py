@@ -67,3 +67,7 @@ def sample_of(size: int) -> slice:
     while math.gcd(stride, size) > 1 and stride > 1:
         stride -= 1
     return slice(0, min(size, stride * _SAMPLE_SIZE), stride)
+
+
+def sample_size(size: int) -> int:
+    return min(size, _SAMPLE_SIZE)

@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from probeboard.analysis.curves.pairs import pair_names
-from probeboard.core.history import Signs, sample_of
+from probeboard.core.history import Signs, sample_of, sample_size
 from probeboard.trace.arrays import Array
 from probeboard.trace.history import Curves, History
 
@@ -75,7 +75,7 @@ def _agreement(ours: Signs, theirs: Signs) -> float | None:
         return None
     count, first, second = ours.size, ours.bits, theirs.bits
     if 8 * min(len(first), len(second)) < count:
-        count = len(range(count)[sample_of(count)])
+        count = sample_size(count)
         if len(first) != len(second):
             first, second = _sampled(ours), _sampled(theirs)
     unequal = (int.from_bytes(first, "big") ^ int.from_bytes(second, "big")).bit_count()

@@ -94,7 +94,7 @@ def rank_findings(findings: Sequence[Finding]) -> list[Suspect]:
     ranks = Counter(
         (one.step, one.suspect.reason_code, one.suspect.call) for one in _by_rank(findings)
     )
-    for finding in sorted(findings):
+    for finding in _narrowed(sorted(findings)):
         suspect = finding.suspect
         key = suspect.module, suspect.kind is Cause.NONFINITE
         if finding.step > end or key in suspects or by_step[finding.step] == _MOST_OF_A_STEP:
@@ -104,6 +104,22 @@ def rank_findings(findings: Sequence[Finding]) -> list[Suspect]:
             suspect = suspect.detailed(Statement.of(Symptom.ON_MANY_RANKS, count=count))
         suspects[key] = suspect
     return list(suspects.values())[:MAX_SUSPECTS]
+
+
+def _narrowed(findings: list[Finding]) -> list[Finding]:
+    """A block's output says only that the fault is within it. Another curve may say where."""
+    if not findings or findings[0].suspect.slot != Quantity.ACTIVATION:
+        return findings
+    block = findings[0].suspect
+
+    def is_within(finding: Finding) -> bool:
+        one = finding.suspect
+        is_alike = (one.step, one.rank, one.kind) == (block.step, block.rank, Cause.COMPUTATION)
+        return (
+            is_alike and one.kind is block.kind and f"{one.module}".startswith(f"{block.module}.")
+        )
+
+    return sorted(findings, key=lambda finding: not is_within(finding))
 
 
 def _by_rank(findings: Sequence[Finding]) -> list[Finding]:

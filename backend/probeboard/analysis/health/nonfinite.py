@@ -65,7 +65,7 @@ def _overflowing(history: History, skipped: slice) -> list[Finding]:
         curves = history.curves(quantity, rows=skipped)
         broken = curves.nonfinite
         if broken[-1].any():
-            step = int(curves.steps[start_of_last_run(broken[:, broken[-1]].all(axis=1))])
+            step = int(curves.steps[max(map(start_of_last_run, broken.T[broken[-1]]))])
             names = compress(curves.names, broken[-1])
             alarms = (Alarm(step, name, Symptom.KEEPS_OVERFLOWING, count) for name in names)
             return first_of(history, quantity, Cause.NONFINITE, alarms)

@@ -81,7 +81,7 @@ def _stall(history: History, name: str, due: Bools) -> tuple[int, Symptom | Heal
 def _is_still(history: History, name: str, statistics: list[str], rows: slice) -> Bools:
     """By record but the last: whether the next finds the weight as it was."""
     tables = [history.curves(Quantity.WEIGHT, key, [name], rows).values for key in statistics]
-    still: Bools = ~(np.abs(np.diff(np.hstack(tables), axis=0)) > 0).any(axis=1)
+    still: Bools = np.count_nonzero(np.abs(np.diff(np.hstack(tables), axis=0)) > 0, axis=1) == 0
     return still
 
 

@@ -30,7 +30,7 @@ class Details:
         self._summarised: dict[tuple[Quantity, str], list[tuple[int, int]]] = defaultdict(list)
 
     def summarise(self, quantity: Quantity, tensors: Tensors) -> None:
-        for name, elements in self._elements(tensors) if self._options.statistics else ():
+        for name, elements in self._elements(tensors):
             calls = self._summarised[quantity, name]
             if quantity is Quantity.LOCAL_GRADIENT:  # a later one holds the earlier ones
                 calls.clear()

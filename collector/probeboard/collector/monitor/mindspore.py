@@ -9,10 +9,11 @@ from typing import Any
 import mindspore as ms
 import numpy as np
 from mindspore import nn, ops
-from mindspore.common.api import _no_grad, _pynative_executor
 from numpy.typing import NDArray
 
 from probeboard.collector.errors import OptionError
+from probeboard.collector.mindspore import internals
+from probeboard.collector.mindspore.parameters import is_optimizer
 from probeboard.collector.monitor.training import Tensors, chosen_modules, tensors_in
 from probeboard.collector.monitor.watch import Watch
 from probeboard.collector.options import Patterns
@@ -31,7 +32,7 @@ class Training:
     """It wraps `Cell.__call__`, which the graph compiler never reads, as it would a hook."""
 
     def __init__(self, models: Sequence[Any], optimizer: Any, patterns: Patterns | None) -> None:
-        if not isinstance(optimizer, nn.Cell) or not hasattr(optimizer, "parameters"):
+        if not is_optimizer(optimizer):
             given = type(optimizer).__name__
             raise OptionError(f"optimizer is of type {given}. It must be a MindSpore optimizer.")
         self._models = models
@@ -50,8 +51,9 @@ class Training:
             held = [(parameter.name, parameter) for parameter in optimizer.parameters]
         self._names = {id(parameter): name for name, parameter in reversed(held)}
         self._parameters = {name: one for name, one in held if self._names[id(one)] == name}
-        self._chosen = _paths_by_id(chosen_modules(cells, patterns, _has_weights))
-        self._uncalled = _paths_by_id(chosen_modules(cells, None, _has_weights))
+        weighted = {path: cell for path, cell in cells.items() if path and _has_weights(cell)}
+        self._chosen = _paths_by_id(chosen_modules(cells, patterns, weighted))
+        self._uncalled = _paths_by_id(weighted)
         self._dtypes: set[str] = set()
         self._patches = Patches()
         self._is_attached = False
@@ -65,7 +67,7 @@ class Training:
         self._patches.restore()
 
     def observe(self, action: Callable[..., object], *args: Any) -> None:
-        with _no_grad():
+        with internals.api._no_grad():
             self._watch.notices.attempt(action, *args)
 
     def traits(self) -> dict[str, ParameterTraits]:
@@ -101,8 +103,11 @@ class Training:
     def size(self, tensor: Any) -> int:
         return int(tensor.size)
 
+    def norm(self, tensor: Any) -> Any:
+        return ops.square(_flat(tensor)).sum().sqrt().reshape(1)
+
     def norms(self, tensors: Sequence[Any]) -> list[Any]:
-        return [ops.square(_flat(tensor)).sum().sqrt().reshape(1) for tensor in tensors]
+        return list(map(self.norm, tensors))
 
     def samples(self, tensors: Sequence[Any]) -> list[Any]:
         samples = [_flat(tensor)[sample_of(tensor.size)].copy() for tensor in tensors]
@@ -133,7 +138,7 @@ class Training:
             if not self._is_attached:
                 return call(cell, *args, **kwargs)
             self._uncalled.pop(id(cell), None)
-            is_training = _pynative_executor.requires_grad()
+            is_training = internals.executor.requires_grad()
             if cell is self._optimizer:
                 self.observe(self._before_update, *args, *kwargs.values())
             elif is_training and any(cell is model for model in self._models):
@@ -153,12 +158,12 @@ class Training:
         if (tensor := next((one for one in tensors if one.is_floating_point()), None)) is None:
             return
         self._dtypes.add(dtypes.normalise(str(tensor.dtype)))
-        self.observe(self._watch.measure, Quantity.ACTIVATION, {path: tensor})
+        self.observe(self._watch.measure, Quantity.ACTIVATION, path, tensor)
         if self._patterns is not None:
             tensor.register_hook(partial(self._on_output_gradient, path))
 
     def _on_output_gradient(self, path: str, gradient: Any) -> Any:
-        self.observe(self._watch.measure, Quantity.ACTIVATION_GRADIENT, {path: gradient})
+        self.observe(self._watch.measure, Quantity.ACTIVATION_GRADIENT, path, gradient)
         return gradient
 
     def _before_update(self, gradients: Sequence[Any], *_: object) -> None:

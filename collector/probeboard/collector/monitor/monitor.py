@@ -25,8 +25,9 @@ class Monitor:
         first_step: The number of the first step, for a run that resumes.
         steps, ranks: Numbers, ranges, or text such as "4-6". None means all.
         modules: Name patterns of the modules whose outputs and output gradients are recorded.
-            None records the outputs of those that hold a weight, and [] records none.
-        statistics: Adds the maximum, minimum, mean, share of zeros and NaN count to each norm.
+            None records only the outputs, of the outer ones that hold a weight. [] records none.
+        statistics: Adds the maximum, minimum, mean, share of zeros and NaN count to each norm,
+            and records the moments in every step and not only in every tenth.
         histogram: Bounds. Adds the share of each gradient's values between them.
         checksums: Adds a CRC-32 of each gradient.
         signs: Whether to keep the sign of every gradient element and not only of a sample, or the

@@ -6,6 +6,7 @@ import math
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ Cell = tuple[Quantity, str, str]  # the statistic, then the name of a parameter,
 Sample = NDArray[np.float32]
 
 _OF_MODULES = (Quantity.ACTIVATION, Quantity.ACTIVATION_GRADIENT)
+_GRADIENTS = (Quantity.LOCAL_GRADIENT, Quantity.GRADIENT)
 
 
 @dataclass
@@ -50,8 +52,8 @@ class Reading:
         self._training = training
         self._norms: list[Any] = []
         self._measured: list[tuple[Quantity, str, int]] = []
-        self._samples: list[Any] = []
-        self._sampled: list[tuple[Quantity, str, int]] = []
+        self._samples: dict[Quantity, list[Any]] = {}
+        self._sampled: dict[Quantity, dict[str, int]] = {}  # the size of each tensor
 
     def __len__(self) -> int:
         return len(self._norms)
@@ -61,28 +63,26 @@ class Reading:
         """Whether there was more than a forward pass, which may have been an evaluation."""
         return any(quantity is not Quantity.ACTIVATION for quantity, _, _ in self._measured)
 
-    def measure(self, quantity: Quantity, tensors: Tensors) -> None:
+    def measure(self, quantity: Quantity, name: str, tensor: Any) -> None:
+        self._norms.append(self._training.norm(tensor))
+        self._measured.append((quantity, name, self._training.size(tensor)))
+
+    def measure_all(self, quantity: Quantity, tensors: Tensors) -> None:
         self._norms += self._training.norms(list(tensors.values()))
-        self._measured += self._labels(quantity, tensors)
+        self._measured += [(quantity, key, self._training.size(t)) for key, t in tensors.items()]
 
     def sample(self, quantity: Quantity, tensors: Tensors) -> None:
         """A sample of UPDATE is of the weights after it."""
-        self._samples += self._training.samples(list(tensors.values()))
-        self._sampled += self._labels(quantity, tensors)
+        self._samples[quantity] = self._training.samples(list(tensors.values()))
+        self._sampled[quantity] = {name: self._training.size(one) for name, one in tensors.items()}
 
     def finish(self, row: Row, scales: dict[Quantity, float]) -> None:
         """`scales` are what loss scaling has multiplied some quantities by."""
-        fetched = self._training.fetch([*self._norms, *self._samples])
+        fetched = self._training.fetch([*self._norms, *chain(*self._samples.values())])
         count = len(self._norms)
         self._add_norms(row, fetched[:count].tolist(), scales)
-        samples = dict(self._split(fetched[count:]))
         with np.errstate(all="ignore"):
-            for quantity, name, size in self._sampled:
-                if quantity is Quantity.WEIGHT:
-                    _add_samples(row, name, size, samples)
-
-    def _labels(self, quantity: Quantity, tensors: Tensors) -> list[tuple[Quantity, str, int]]:
-        return [(quantity, name, self._training.size(one)) for name, one in tensors.items()]
+            _add_samples(row, self._by_quantity(fetched[count:]))
 
     def _add_norms(self, row: Row, norms: Sequence[float], scales: dict[Quantity, float]) -> None:
         """A module's calls count as one tensor. A later gradient holds the earlier ones."""
@@ -96,34 +96,52 @@ class Reading:
                 row.cells[quantity, "rms", name] = norm / math.sqrt(sizes[name] or 1)
             row.cells[cell] = norm
 
-    def _split(self, values: Sample) -> Iterator[tuple[tuple[Quantity, str], Sample]]:
-        start = 0
-        for quantity, name, size in self._sampled:
-            end = start + len(range(size)[history.sample_of(size)])
-            yield (quantity, name), values[start:end]
-            start = end
+    def _by_quantity(self, values: Sample) -> dict[Quantity, _Samples]:
+        found, start = {}, 0
+        for quantity, sizes in self._sampled.items():
+            found[quantity] = _Samples(sizes, values[start:])
+            start += len(found[quantity].values)
+        return found
 
 
-def _add_samples(
-    row: Row, name: str, size: int, samples: dict[tuple[Quantity, str], Sample]
-) -> None:
-    before = samples[Quantity.WEIGHT, name]
-    gradient, after = samples.get((Quantity.GRADIENT, name)), samples.get((Quantity.UPDATE, name))
-    row.cells[Quantity.WEIGHT, "fingerprint", name] = zlib.crc32(before.tobytes())
-    if gradient is not None and name not in row.signs:
-        row.signs[name] = Signs(size, np.packbits(gradient > 0).tobytes())
-    if after is None or not len(after) or _misses_gradient(row, name, gradient):
+class _Samples:
+    """Of many tensors, end to end."""
+
+    def __init__(self, sizes: dict[str, int], values: Sample) -> None:
+        self.sizes = sizes
+        self.edges = [0, *accumulate(map(history.sample_size, sizes.values()))]
+        self.values = values[: self.edges[-1]]
+
+    def spans(self) -> Iterator[tuple[str, int, slice]]:
+        return zip(self.sizes, self.sizes.values(), map(slice, self.edges, self.edges[1:]))
+
+    def norms(self, values: Sample) -> list[float]:
+        squares = np.square(np.append(values, 0), dtype=np.float64)
+        norms: list[float] = np.sqrt(np.add.reduceat(squares, self.edges)).tolist()
+        return norms
+
+
+def _add_samples(row: Row, samples: dict[Quantity, _Samples]) -> None:
+    if Quantity.WEIGHT not in samples:
         return
-    change = after - before
-    moved, weight = math.sqrt(change.dot(change)), math.sqrt(before.dot(before))
-    row.cells[Quantity.UPDATE, "norm", name] = moved * math.sqrt(size / len(after))
-    if weight:
-        row.cells[Quantity.UPDATE, "ratio", name] = moved / weight
-
-
-def _misses_gradient(row: Row, name: str, sample: Sample | None) -> bool:
-    """An embedding's gradient is in a few rows, which a sample or a shard may not hold."""
-    if sample is None or sample.any():
-        return False
-    quantities = (Quantity.LOCAL_GRADIENT, Quantity.GRADIENT)
-    return any(row.cells.get((quantity, "norm", name)) for quantity in quantities)
+    before, gradients, cells = samples[Quantity.WEIGHT], samples[Quantity.GRADIENT], row.cells
+    for name, _, span in before.spans():
+        cells[Quantity.WEIGHT, "fingerprint", name] = zlib.crc32(before.values[span].data)
+    positive, missed = gradients.values > 0, set()
+    for (name, size, span), norm in zip(gradients.spans(), gradients.norms(gradients.values)):
+        if name not in row.signs:
+            row.signs[name] = Signs(size, np.packbits(positive[span]).tobytes())
+        # An embedding's gradient is in a few rows, which a sample or a shard may not hold.
+        if not norm and any(cells.get((quantity, "norm", name)) for quantity in _GRADIENTS):
+            missed.add(name)
+    if Quantity.UPDATE in samples:
+        moves = before.norms(samples[Quantity.UPDATE].values - before.values)
+        for (name, size, _), moved, weight in zip(
+            before.spans(), moves, before.norms(before.values)
+        ):
+            if size and name not in missed:
+                cells[Quantity.UPDATE, "norm", name] = moved * math.sqrt(
+                    size / history.sample_size(size)
+                )
+                if weight:
+                    cells[Quantity.UPDATE, "ratio", name] = moved / weight

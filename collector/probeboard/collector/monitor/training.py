@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from probeboard.collector.monitor.watch import Watch
 
 Tensors = Mapping[str, Any]  # by the name of a parameter or a module
+
+_MOST_MODULES = 32  # each costs 0.1 to 0.3 ms a step
 
 
 class Training(Protocol):
@@ -45,8 +48,10 @@ class Training(Protocol):
     def size(self, tensor: Any) -> int:
         """The number of elements that this rank holds."""
 
-    def norms(self, tensors: Sequence[Any]) -> list[Any]:
-        """One element for each, in float32."""
+    def norm(self, tensor: Any) -> Any:
+        """One element, in float32."""
+
+    def norms(self, tensors: Sequence[Any]) -> list[Any]: ...
 
     def samples(self, tensors: Sequence[Any]) -> list[Any]:
         """Copies of what `sample_of` picks from each."""
@@ -73,11 +78,13 @@ def tensors_in(value: object, types: tuple[type, ...], depth: int = 0) -> Iterab
 
 
 def chosen_modules(
-    modules: Mapping[str, Any], patterns: Patterns | None, has_weights: Callable[[Any], bool]
+    modules: Mapping[str, Any], patterns: Patterns | None, weighted: Collection[str]
 ) -> dict[str, Any]:
-    """Without patterns, those that hold a weight."""
-    return {
-        path: module
-        for path, module in modules.items()
-        if path and (patterns.matching(path, None) if patterns else has_weights(module))
-    }
+    """Without patterns: those that hold a weight, but in a large model none within a block."""
+    if patterns is not None:
+        return {
+            path: one for path, one in modules.items() if path and patterns.matching(path, None)
+        }
+    blocks = (path.count(".") for path in weighted if path.rpartition(".")[2].isdecimal())
+    deepest = min(blocks, default=1) if len(weighted) > _MOST_MODULES else math.inf
+    return {path: modules[path] for path in weighted if path.count(".") <= deepest}

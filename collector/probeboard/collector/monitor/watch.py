@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import count
 from typing import Any
 
 from probeboard.collector import environment
@@ -23,6 +25,7 @@ from probeboard.core.history import Quantity
 
 _MAX_MEASUREMENTS = 200_000  # in one step, so that memory stays flat where no step ever ends
 _MAX_LOGGED = 10_000
+_MOMENTS_EVERY = 10  # records. They are running means, and a third of the cost
 
 
 class Watch:
@@ -39,6 +42,7 @@ class Watch:
         self.notices = Notices()
         self.step = options.first_step
         self.sees_forward = False
+        self.is_alone = False  # known to be the only rank
         self._adapter = adapter
         self._models = models
         self._training = training
@@ -52,6 +56,8 @@ class Watch:
         self._notes: dict[str, Any] = {}
         self._ended: Row | None = None
         self._was_finite = True
+        self._updates = count()
+        self._pid = os.getpid()
         self._open_step()
 
     @property
@@ -66,10 +72,17 @@ class Watch:
         if ended is not None:
             self._write(ended)
 
-    def measure(self, quantity: Quantity, tensors: Tensors) -> None:
-        if self.is_recording and tensors and len(self._reading) < _MAX_MEASUREMENTS:
-            self._reading.measure(quantity, tensors)
-            self._details.summarise(quantity, tensors)
+    def measure(self, quantity: Quantity, name: str, tensor: Any) -> None:
+        if self.is_recording and len(self._reading) < _MAX_MEASUREMENTS:
+            self._reading.measure(quantity, name, tensor)
+            if self._options.statistics:
+                self._details.summarise(quantity, {name: tensor})
+
+    def measure_all(self, quantity: Quantity, tensors: Tensors) -> None:
+        if self.is_recording and len(self._reading) < _MAX_MEASUREMENTS:
+            self._reading.measure_all(quantity, tensors)
+            if self._options.statistics:
+                self._details.summarise(quantity, tensors)
 
     def note(self, **facts: Any) -> None:
         """Facts about the run as a whole. Only those that have changed are written."""
@@ -88,7 +101,7 @@ class Watch:
             return
         self._gradient_scale, self._weights = scale, self._training.weights()
         for quantity, tensors in ((Quantity.WEIGHT, self._weights), (Quantity.GRADIENT, gradients)):
-            self.measure(quantity, tensors)
+            self.measure_all(quantity, tensors)
             self._reading.sample(quantity, tensors)
         self._details.probe(self._row, gradients, scale)
         for group, rate in enumerate(self._training.learning_rates()):
@@ -138,6 +151,7 @@ class Watch:
     def _start(self, batch: object) -> None:
         """Not before the first step, as the script may make its process group after the monitor."""
         run = self._run = Run(self._destination, self._adapter.process(), self.notices)
+        self.is_alone = run.process.world_size == 1
         options, attempt = self._options, self.notices.attempt
         if options.ranks is not None and run.process.rank not in options.ranks:
             return
@@ -167,9 +181,10 @@ class Watch:
     def _finish_row(self, is_updated: bool) -> None:
         if is_updated:
             self._reading.sample(Quantity.UPDATE, self._weights)
+        if is_updated and (self._options.statistics or next(self._updates) % _MOMENTS_EVERY == 0):
             moments = (Quantity.FIRST_MOMENT, Quantity.SECOND_MOMENT)
             for quantity, tensors in zip(moments, self._training.moments()):
-                self.measure(quantity, tensors)
+                self.measure_all(quantity, tensors)
         loss_scale = self._row.scalars().get(history.LOSS_SCALE) or 1.0
         scales = dict.fromkeys((Quantity.ACTIVATION_GRADIENT, Quantity.LOCAL_GRADIENT), loss_scale)
         scales[Quantity.GRADIENT] = self._gradient_scale or 1.0
@@ -177,7 +192,8 @@ class Watch:
         self._details.finish(self._row, scales)
 
     def _write(self, row: Row) -> None:
-        if self._file is None or not self._options.records(row.step):
+        is_forked = os.getpid() != self._pid  # a data loader's worker may call the model
+        if self._file is None or is_forked or not self._options.records(row.step):
             return
         self._file.add(row)
         for export in self._exports:

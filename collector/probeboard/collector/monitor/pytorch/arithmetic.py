@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -11,10 +11,11 @@ import torch
 from numpy.typing import NDArray
 
 from probeboard.collector.pytorch import shards
-from probeboard.core.history import sample_of
+from probeboard.core.history import sample_of, sample_size
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _NARROW_TYPES = (torch.float16, torch.bfloat16)
+_vector_norm: Callable[..., torch.Tensor] = torch.linalg.vector_norm
 
 
 class Arithmetic:
@@ -23,13 +24,16 @@ class Arithmetic:
     def size(self, tensor: torch.Tensor) -> int:
         return _local(tensor).numel()
 
+    def norm(self, tensor: torch.Tensor) -> torch.Tensor:
+        values = _values(tensor)
+        is_narrow = values.dtype in _NARROW_TYPES  # a float16 norm overflows at 65,504
+        return _vector_norm(values, dtype=torch.float32 if is_narrow else None)
+
     def norms(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         norms: list[torch.Tensor] = []
-        for dtype, alike in groupby(map(_values, tensors), key=lambda tensor: tensor.dtype):
-            if dtype in _NARROW_TYPES:  # a float16 norm overflows at 65,504
-                norms += [torch.linalg.vector_norm(one, dtype=torch.float32) for one in alike]
-            else:
-                norms += torch._foreach_norm(list(alike))
+        for dtype, group in groupby(map(_values, tensors), key=lambda tensor: tensor.dtype):
+            alike = list(group)
+            norms += map(self.norm, alike) if dtype in _NARROW_TYPES else torch._foreach_norm(alike)
         return norms
 
     def samples(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
@@ -69,5 +73,8 @@ def _sample(tensor: torch.Tensor) -> torch.Tensor:
         width = tensor.numel() // len(tensor)
         rows = tensor.index_select(0, places // width).to_dense().reshape(len(places), width)
         return rows.gather(1, (places % width)[:, None])[:, 0]
-    sample = tensor.reshape(-1)[chosen]
+    if tensor.is_contiguous():
+        sample = tensor.as_strided((sample_size(tensor.numel()),), (chosen.step,))
+    else:
+        sample = tensor.reshape(-1)[chosen]
     return sample.real if sample.is_complex() else sample

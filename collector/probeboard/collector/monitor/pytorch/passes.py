@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -18,6 +19,9 @@ from probeboard.core.history import Quantity
 if TYPE_CHECKING:
     from probeboard.collector.monitor.pytorch.training import Training
 
+_ENGINE = torch.autograd.Variable._execution_engine
+_is_transformed = torch._C._functorch.is_functorch_wrapped_tensor
+
 
 class Passes:
     """Modules are hooked only within a recorded step, as a hook turns inference fast paths off."""
@@ -26,11 +30,16 @@ class Passes:
         self._training = training
         self._watch = watch
         modules = _outside_compiled_code(training.modules)
-        self._chosen = chosen_modules(modules, training.patterns, _has_weights)
-        self._uncalled = chosen_modules(modules, None, _has_weights)
+        self._uncalled = {path: one for path, one in modules.items() if path and _has_weights(one)}
+        chosen = chosen_modules(modules, training.patterns, self._uncalled)
+        self._output_hooks = [
+            (module, training.hook(self._on_output, path)) for path, module in chosen.items()
+        ]
         self._lasting: list[RemovableHandle] = []
         self._for_step: list[RemovableHandle] = []
         self._watched: dict[int, torch.Tensor] = {}  # held, so that no id is used again
+        self._arrived: dict[str, torch.Tensor] = {}  # in this backward pass, in order
+        self._awaited_task = -1
         self._dtypes: set[torch.dtype] = set()
         self._is_gathered = any(map(_gathers, training.modules.values()))
 
@@ -72,33 +81,27 @@ class Passes:
         self._watch.begin((args, kwargs))
         self._watch_parameters()
         if self._watch.is_recording and not self._for_step:
-            hook = self._training.hook
-            for path, module in self._chosen.items():
-                self._for_step.append(module.register_forward_hook(hook(self._on_output, path)))
+            self._for_step += [one.register_forward_hook(hook) for one, hook in self._output_hooks]
             for path, module in self._uncalled.items():
-                self._for_step.append(module.register_forward_pre_hook(hook(self._on_call, path)))
+                hook = self._training.hook(self._on_call, path)
+                self._for_step.append(module.register_forward_pre_hook(hook))
 
     def _on_call(self, path: str, *_: object) -> None:
         self._uncalled.pop(path, None)
 
     def _on_output(self, path: str, _: torch.nn.Module, __: object, output: object) -> None:
-        tensors = tensors_in(output, (torch.Tensor,))
-        tensor = next((one for one in tensors if one.is_floating_point()), None)
-        if (
-            tensor is None
-            or tensor.is_nested
-            or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
-        ):
+        tensor = _first_float(output)
+        if tensor is None or tensor.is_nested or _is_transformed(tensor):
             return
         self._dtypes.add(tensor.dtype)
         if not is_in_backward():  # recomputation
-            self._watch.measure(Quantity.ACTIVATION, {path: tensor})
+            self._watch.measure(Quantity.ACTIVATION, path, tensor)
         if self._training.patterns is not None and tensor.grad_fn is not None:
             tensor.register_hook(self._training.hook(self._on_output_gradient, path))
 
     def _on_output_gradient(self, path: str, gradient: torch.Tensor | None) -> None:
         if gradient is not None:
-            self._watch.measure(Quantity.ACTIVATION_GRADIENT, {path: gradient})
+            self._watch.measure(Quantity.ACTIVATION_GRADIENT, path, gradient)
 
     def _watch_parameters(self) -> None:
         """Again and again, since a frozen or lazy parameter takes no hook."""
@@ -116,13 +119,37 @@ class Passes:
     def _watch_parameter(self, name: str, parameter: torch.Tensor) -> None:
         if id(parameter) not in self._watched and parameter.is_leaf:
             self._watched[id(parameter)] = parameter
-            hook = self._training.hook(self._on_gradient, name)
+            measure_now = self._training.hook(self._on_gradient, name)
+            hook = partial(self._on_accumulated, name, measure_now)
             self._lasting.append(parameter.register_post_accumulate_grad_hook(hook))
 
     def _on_gradient(self, name: str, parameter: torch.Tensor) -> None:
         self._watch.begin()
-        if parameter.grad is not None:
-            self._watch.measure(Quantity.LOCAL_GRADIENT, {name: parameter.grad})
+        if (gradient := parameter.grad) is not None:
+            self._watch.measure(Quantity.LOCAL_GRADIENT, name, gradient)
+
+    def _on_accumulated(
+        self, name: str, measure_now: Callable[..., None], parameter: torch.Tensor
+    ) -> None:
+        """With no reduction to come first, one batch at the end of the pass costs half as much."""
+        if compiler.is_tracing() or self._is_gathered or not self._watch.is_alone:
+            measure_now(parameter)
+            return
+        if (task := torch._C._current_graph_task_id()) != self._awaited_task:
+            self._awaited_task = task
+            _ENGINE.queue_callback(self._training.hook(self._on_pass_end))
+        self._arrived[name] = parameter
+
+    def _on_pass_end(self) -> None:
+        arrived, self._arrived = self._arrived, {}
+        self._watch.begin()
+        gradients = {name: one.grad for name, one in arrived.items() if one.grad is not None}
+        self._watch.measure_all(Quantity.LOCAL_GRADIENT, gradients)
+
+
+def _first_float(output: object) -> torch.Tensor | None:
+    tensors = (output,) if type(output) is torch.Tensor else tensors_in(output, (torch.Tensor,))
+    return next(filter(torch.is_floating_point, tensors), None)
 
 
 def _has_weights(module: torch.nn.Module) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -22,6 +21,7 @@ from probeboard.core import dtypes
 from probeboard.core.history import ParameterTraits
 
 _MOMENTS = (("exp_avg", "momentum_buffer"), ("exp_avg_sq", "square_avg", "sum"))
+_DisableTorchFunction, _set_grad_enabled = torch._C.DisableTorchFunction, torch._C._set_grad_enabled
 
 
 class Training(Arithmetic):
@@ -38,7 +38,6 @@ class Training(Arithmetic):
             self.modules.update(model.named_modules(prefix=prefix))
             self.parameters.update(model.named_parameters(prefix))
         self._undo = ExitStack()
-        self._pid = os.getpid()
 
     def attach(self, watch: Watch) -> None:
         self._notices = watch.notices
@@ -51,9 +50,14 @@ class Training(Arithmetic):
         self._undo.close()
 
     def observe(self, action: Callable[..., object], *args: Any) -> None:
-        if os.getpid() == self._pid:
-            with torch._C.DisableTorchFunction(), torch.no_grad():
+        """It runs for every parameter of every step, and `torch.no_grad` would triple its cost."""
+        was_enabled = torch.is_grad_enabled()
+        _set_grad_enabled(False)
+        try:
+            with _DisableTorchFunction():
                 self._notices.attempt(action, *args)
+        finally:
+            _set_grad_enabled(was_enabled)
 
     def hook(self, action: Callable[..., object], *bound: Any) -> Callable[..., None]:
         """`action` as a hook. It stays out of compiled code, and never replaces a value."""
