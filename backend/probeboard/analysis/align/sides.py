@@ -63,7 +63,11 @@ class Side:
     def job(self) -> list[str]:
         """By call: what an operator does, whatever it is called. Empty for other calls."""
         named = zip(self.calls.operator, self.is_operator.tolist(), strict=True)
-        return [job_of(name) if is_operator else "" for name, is_operator in named]
+        jobs = [job_of(name) if is_operator else "" for name, is_operator in named]
+        for call, job in enumerate(jobs[1:]):
+            if job == "bias_add" and jobs[call].startswith("conv"):
+                jobs[call] += "_without_bias"  # half of what the other framework calls by its name
+        return jobs
 
     @cached_property
     def main_input(self) -> list[int]:

@@ -35,7 +35,7 @@ class Adapter:
             "system.mode": "graph" if ms.get_context("mode") == ms.GRAPH_MODE else "pynative",
         }
         if communication.GlobalComm.INITED:
-            facts["distributed.backend"] = communication.GlobalComm.BACKEND.value
+            facts["distributed.backend"] = communication.GlobalComm.BACKEND
             facts["distributed.world_size"] = communication.get_group_size()
         return facts
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
@@ -15,8 +16,8 @@ from probeboard.collector.mindspore.operators import Operators
 from probeboard.collector.patches import Patches
 
 _UNSEEN = (
-    "{} was compiled, so only its arguments and results were recorded. "
-    "Set MS_JIT=0 to see inside it, or dump its kernels with dump_graph."
+    "{} was compiled, so the calls inside it were not recorded. "
+    "Run it uncompiled to see them, or dump its kernels with dump_graph."
 )
 
 
@@ -37,6 +38,8 @@ class Regions:
         if bytecode := getattr(api, "PIJitCaptureContext", None):
             patches.wrap(bytecode, "__enter__", self._entering_bytecode)
             patches.wrap(bytecode, "__exit__", self._leaving_bytecode)
+        if tracer := getattr(api, "_jit_trace", None):
+            patches.wrap(sys.modules[tracer.__module__], "_jit_trace_begin", self._beginning_trace)
 
     def _recording_function(self, run: Callable[..., Any]) -> Callable[..., Any]:
         def recorded(executor: Any, *args: Any, **kwargs: Any) -> Any:
@@ -54,15 +57,15 @@ class Regions:
         return recorded
 
     def _run(self, function: Any, inputs: list[Any], compute: Callable[[], Any]) -> Any:
-        self._tell_of(function)
+        self._tell_of(function.__qualname__)
         if self._context.recorder.options.level == "module" and self._context.thread.open:
             return compute()
         return self._operators.run(f"Jit.{function.__name__}", inputs, compute)
 
-    def _tell_of(self, function: Any) -> None:
+    def _tell_of(self, name: str) -> None:
         context, thread = self._context, self._context.thread
         if not (thread.is_updating or thread.hides_operators or context.is_compiled):
-            context.observe(context.recorder.notices.warn, _UNSEEN.format(function.__qualname__))
+            context.observe(context.recorder.notices.warn, _UNSEEN.format(name))
 
     def _compiling(self, run: Callable[..., Any]) -> Callable[..., Any]:
         def unseen(*args: Any, **kwargs: Any) -> Any:
@@ -73,17 +76,23 @@ class Regions:
 
     @contextmanager
     def _unseen(self) -> Iterator[None]:
-        context = self._context
-        was_compiled, context.is_compiled = context.is_compiled, True
+        self._context.regions += 1
         try:
             with self._lifted.lifted():
                 yield
         finally:
-            context.is_compiled = was_compiled
+            self._context.regions -= 1
+
+    def _beginning_trace(self, begin: Callable[..., Any]) -> Callable[..., Any]:
+        def beginning(name: str, *args: Any, **kwargs: Any) -> Any:
+            self._tell_of(name.partition("#")[0])
+            return begin(name, *args, **kwargs)
+
+        return beginning
 
     def _entering_bytecode(self, enter: Callable[[Any], None]) -> Callable[[Any], None]:
         def entering(capture: Any) -> None:
-            self._tell_of(capture.fn)
+            self._tell_of(capture.fn.__qualname__)
             self._bytecode.append(self._unseen())
             self._bytecode[-1].__enter__()
             enter(capture)

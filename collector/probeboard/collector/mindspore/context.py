@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import mindspore as ms
 
-from probeboard.collector.mindspore.internals import executor, native
+from probeboard.collector.mindspore.internals import executor, is_tracing, native
 from probeboard.collector.recording import context
 from probeboard.collector.recording.context import Zone
 from probeboard.collector.recording.recorder import Recorder
@@ -36,7 +36,11 @@ class Context(context.Context):
     def __init__(self, models: Sequence[ms.nn.Cell], recorder: Recorder) -> None:
         super().__init__(models, recorder)
         self.passes = 0  # backward passes that are running; recomputation runs one within another
-        self.is_compiled = False  # within a region that MindSpore compiles
+        self.regions = 0  # compiled regions that are running
+
+    @property
+    def is_compiled(self) -> bool:
+        return self.regions > 0 or is_tracing() is not None
 
     def is_in_backward(self) -> bool:
         return self.passes > 0

@@ -14,4 +14,5 @@ api: Any = import_module(
 )
 executor = api._pynative_executor
 native = ms._c_expression
+is_tracing = getattr(api, "jit_context", lambda: None)
 HAS_NODE_HOOKS = hasattr(ms.Tensor, "_grad_node")
