@@ -1,5 +1,6 @@
 """Our own captures of PyTorch models against those of their MindSpore ports, with no mapping."""
 
+import re
 from functools import cache
 
 import pytest
@@ -37,6 +38,19 @@ def test_a_faithful_port_is_noise_either_way_round(original, tmp_path, name, lev
         assert (result["verdict"], result["warnings"]) == ("noise", [])
 
 
+@pytest.mark.parametrize("name", ["conv", "attention"])
+def test_a_bias_that_adam_moves_at_random_is_noise(original, tmp_path, name):
+    dumps = port_of(name, tmp_path, optimizer="adam"), original(name, optimizer="adam")
+    assert result_of("compare", *dumps)["verdict"] == "noise"
+
+
+def test_mindspore_spares_gamma_its_weight_decay(original, tmp_path):
+    dumps = port_of("conv", tmp_path, optimizer="decay"), original("conv", optimizer="decay")
+    suspect = result_of("compare", *dumps)["suspects"][0]
+    assert (suspect["module"], suspect["phase"]) == ("stem.1", "optimizer")
+    assert "weight_decay is 0.0" in suspect["reason"]
+
+
 def test_gradients_and_updates_are_among_what_is_compared(original, tmp_path):
     port = trace_of(port_of("transformer", tmp_path))
     golden = trace_of(original("transformer", level="op"))
@@ -63,8 +77,8 @@ def test_gradients_and_updates_are_among_what_is_compared(original, tmp_path):
         ("transformer", "transposed", "layers.1.attention.value", "transposed"),
         ("transformer", "epsilon", "layers.0.attention_norm", "epsilon is 1e-07"),
         ("transformer", "gelu", "layers.0.feed_forward.activation", "approximate"),
-        ("conv", "momentum", "stem.1", "mo"),
-        ("conv", "pool", "stem.3", "avg_pool2d"),
+        ("conv", "momentum", "stem.1", "moving_mean|momentum"),
+        ("conv", "pool", "stem.3", "avg_pool"),
         ("conv", "frozen", "norm", "training"),
         ("mlp", "sign", "", "neg"),
         ("mlp", "detached", "w1", "gradient"),
@@ -73,4 +87,4 @@ def test_gradients_and_updates_are_among_what_is_compared(original, tmp_path):
 def test_a_port_bug_is_named(original, tmp_path, name, bug, module, words):
     result = result_of("compare", port_of(name, tmp_path, bug), original(name, level="op"))
     assert result["suspects"][0]["module"] == module
-    assert words in result["suspects"][0]["reason"]
+    assert re.search(words, result["suspects"][0]["reason"])

@@ -2,9 +2,9 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
+import threading
 from contextlib import nullcontext
 
 import numpy as np
@@ -18,6 +18,7 @@ from tests.support.captures import capture_of, slot_named, tensor_named, trace_o
 from tests.support.cli import result_of
 from tests.support.corpus import ROOT
 from tests.support.ports import mint, ms, nn, ops
+from tests.support.server import free_port
 
 BATCH = np.random.default_rng(0).standard_normal((4, 8), np.float32)
 
@@ -186,6 +187,12 @@ def test_an_operator_is_recorded_once_however_it_was_reached(tmp_path):
     ]
 
 
+def test_a_data_worker_is_no_part_of_the_step(tmp_path):
+    net, worker = Net(), threading.Thread(target=lambda: ops.exp(ms.Tensor(BATCH)))
+    trace = capture_of(tmp_path, lambda: (worker.start(), worker.join(), gradients_of(net)), net)
+    assert {"Functional.exp", "Functional.tanh"} & set(trace.calls.operator) == {"Functional.tanh"}
+
+
 def test_level_kernel_sees_backward_kernels(tmp_path):
     net = Net()
     calls = capture_of(tmp_path, lambda: gradients_of(net), net, level="kernel").calls
@@ -341,11 +348,8 @@ def test_graph_mode_keeps_its_boundary_and_level_l2_dumps_kernels(compiled):
 
 
 def test_collectives_on_real_ranks_carry_a_nan_to_its_source(tmp_path):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
     cluster = dict.fromkeys(("MS_SCHED_HOST", "MS_WORKER_IP"), "127.0.0.1")
-    cluster.update(MS_WORKER_NUM="2", MS_SCHED_PORT=str(port))
+    cluster.update(MS_WORKER_NUM="2", MS_SCHED_PORT=str(free_port()))
     processes = [
         subprocess.Popen(
             [sys.executable, ROOT / "tests/collector/mindspore_ranks.py"],

@@ -109,7 +109,37 @@ class EncoderPort(nn.Cell):
         return self.classifier(self.encoder(x)[:, 0])
 
 
-PORTS = {"conv": (ConvNet, ConvPort), "mlp": (Mlp, MlpPort), "encoder": (Encoder, EncoderPort)}
+class Attention(torch.nn.Module):
+    """The key's share of the bias has no gradient, so Adam moves it by rounding errors alone."""
+
+    shape = (4, 6, 16)
+
+    def __init__(self):
+        super().__init__()
+        self.qkv, self.out = torch.nn.Linear(16, 48), torch.nn.Linear(16, 5)
+
+    def forward(self, x):
+        attended = torch.nn.functional.scaled_dot_product_attention(*self.qkv(x).split(16, -1))
+        return self.out(attended.mean(1))
+
+
+class AttentionPort(nn.Cell):
+    def __init__(self, bug=None):
+        super().__init__()
+        self.c_attn, self.c_proj = nn.Dense(16, 48), nn.Dense(16, 5)
+
+    def construct(self, x):
+        query, key, value = ops.split(self.c_attn(x), 16, -1)
+        weights = ops.softmax(ops.BatchMatMul(transpose_b=True)(query, key) / 4)
+        return self.c_proj((weights @ value).mean(1))
+
+
+PORTS = {
+    "conv": (ConvNet, ConvPort),
+    "mlp": (Mlp, MlpPort),
+    "encoder": (Encoder, EncoderPort),
+    "attention": (Attention, AttentionPort),
+}
 OPTIMIZERS = {
     "momentum": (
         lambda weights: torch.optim.SGD(weights, 0.1, momentum=0.9),
@@ -118,6 +148,10 @@ OPTIMIZERS = {
     "adam": (
         lambda weights: torch.optim.Adam(weights, 1e-3),
         lambda weights: nn.Adam(weights, 1e-3),
+    ),
+    "decay": (
+        lambda weights: torch.optim.SGD(weights, 0.1, weight_decay=0.01),
+        lambda weights: nn.SGD(weights, 0.1, weight_decay=0.01),
     ),
 }
 

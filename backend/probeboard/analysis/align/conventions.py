@@ -72,6 +72,7 @@ _SIGNATURES = {
     for spellings, names in {
         "linear dense Dense": "input weight bias",
         "addmm": "bias input weight",
+        "BiasAdd bias_add": "product bias",
         "layer_norm LayerNormExt": "input normalized_shape weight bias eps",
         "LayerNorm": "input weight bias begin_norm_axis begin_params_axis eps",
         "rms_norm": "input normalized_shape weight eps",

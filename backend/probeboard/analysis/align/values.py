@@ -2,10 +2,13 @@
 
 import math
 
+from probeboard.analysis.align.conventions import argument_name
 from probeboard.analysis.align.likeness import same_order
 from probeboard.analysis.align.sides import Sides
-from probeboard.trace import Role, ValueKind
+from probeboard.trace import Phase, Role, ValueKind
 from probeboard.trace.arrays import ABSENT, Ints
+
+_REORDERED = 0.01  # a few elements that drifted leave the statistics alone too, but stay nearer
 
 
 class PairedValues:
@@ -49,7 +52,9 @@ class PairedValues:
         form, its_form = ours.form_of(slot), theirs.form_of(other)
         if form.kind is its_form.kind is ValueKind.TENSOR:
             # A weight may be laid out otherwise, but other numbers in it are worth knowing.
-            may_be = form.role is not Role.PARAMETER or self._likeness.same_elements(slot, other)
+            may_be = not self._is_weight(slot) or (
+                self._distance(slot) > _REORDERED and self._likeness.same_elements(slot, other)
+            )
             return may_be and self.disagrees(slot, level)
         kinds = form.kind, its_form.kind
         if ValueKind.TENSOR in kinds or ValueKind.NONE in kinds:
@@ -70,6 +75,14 @@ class PairedValues:
     def part(self, call: int) -> None:
         self._sides.part(call)
         self.partner[self._ours.trace.slots_of(call)] = ABSENT
+
+    def _is_weight(self, slot: int) -> bool:
+        """A module's parameter, or that parameter as an operator's argument."""
+        ours = self._ours
+        form, call = ours.slots.form_of(slot), ours.slots.call[slot]
+        if form.role is Role.INPUT and ours.job[call] and ours.phase[call] == Phase.FORWARD:
+            return argument_name(ours.calls.operator[call], form.key) in ("weight", "bias")
+        return form.role is Role.PARAMETER
 
     def _distance(self, slot: int) -> float:
         other = ABSENT if slot == ABSENT else int(self.partner[slot])

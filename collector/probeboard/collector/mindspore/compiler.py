@@ -14,6 +14,7 @@ from probeboard.collector.mindspore.context import Context
 from probeboard.collector.mindspore.internals import api
 from probeboard.collector.mindspore.operators import Operators
 from probeboard.collector.patches import Patches
+from probeboard.core.operators import bare_name
 
 _UNSEEN = (
     "{} was compiled, so the calls inside it were not recorded. "
@@ -45,26 +46,29 @@ class Regions:
         def recorded(executor: Any, *args: Any, **kwargs: Any) -> Any:
             shown = args if executor.obj is None else args[1:]
             compute = partial(self._compiling(run), executor, *args, **kwargs)
-            return self._run(executor.fn, [*enumerate(shown), *kwargs.items()], compute)
+            return self._run(
+                executor.fn.__qualname__, [*enumerate(shown), *kwargs.items()], compute
+            )
 
         return recorded
 
     def _recording_graph(self, run: Callable[..., Any]) -> Callable[..., Any]:
         def recorded(cell: Any, *args: Any, **kwargs: Any) -> Any:
+            name = f"{type(cell).__name__}.construct"
             compute = partial(self._compiling(run), cell, *args, **kwargs)
-            return self._run(cell.construct, [*enumerate(args), *kwargs.items()], compute)
+            return self._run(name, [*enumerate(args), *kwargs.items()], compute)
 
         return recorded
 
-    def _run(self, function: Any, inputs: list[Any], compute: Callable[[], Any]) -> Any:
-        self._tell_of(function.__qualname__)
+    def _run(self, name: str, inputs: list[Any], compute: Callable[[], Any]) -> Any:
+        self._tell_of(name)
         if self._context.recorder.options.level == "module" and self._context.thread.open:
             return compute()
-        return self._operators.run(f"Jit.{function.__name__}", inputs, compute)
+        return self._operators.run(f"Jit.{bare_name(name)}", inputs, compute)
 
     def _tell_of(self, name: str) -> None:
-        context, thread = self._context, self._context.thread
-        if not (thread.is_updating or thread.hides_operators or context.is_compiled):
+        context = self._context
+        if context.sees_operators:
             context.observe(context.recorder.notices.warn, _UNSEEN.format(name))
 
     def _compiling(self, run: Callable[..., Any]) -> Callable[..., Any]:

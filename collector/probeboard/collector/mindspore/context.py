@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -37,6 +38,15 @@ class Context(context.Context):
         super().__init__(models, recorder)
         self.passes = 0  # backward passes that are running; recomputation runs one within another
         self.regions = 0  # compiled regions that are running
+        self._stepping_thread = threading.get_ident()
+
+    @property
+    def sees_operators(self) -> bool:
+        """Wrappers serve every thread, but a dataset's workers are no part of the step."""
+        thread = self.thread
+        if thread.hides_operators or thread.is_updating or self.is_compiled:
+            return False
+        return bool(thread.open) or threading.get_ident() == self._stepping_thread
 
     @property
     def is_compiled(self) -> bool:

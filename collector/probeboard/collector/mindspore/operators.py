@@ -58,7 +58,7 @@ class Operators:
 
     def run(self, name: str, inputs: _Inputs, compute: Callable[[], Any]) -> Any:
         context, thread = self._context, self._context.thread
-        if thread.hides_operators or thread.is_updating or context.is_compiled:
+        if not context.sees_operators:
             return compute()
         running = context.observe(self._begin, name, inputs)
         thread.hides_operators = True
@@ -93,7 +93,7 @@ class Operators:
     def _recording_primitive(self, call: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(call, updated=())
         def recorded(primitive: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if self._context.thread.hides_operators:
+            if not self._context.sees_operators:
                 return call(primitive, *args, **kwargs)
             inputs = _primitive_inputs(primitive, args, kwargs)
             compute = partial(call, primitive, *args, **kwargs)

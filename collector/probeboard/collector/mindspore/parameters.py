@@ -115,8 +115,10 @@ def _settings_by_parameter(optimizer: Any) -> Iterator[dict[str, object]]:
     if "beta1" in shared:
         shared["betas"] = shared.pop("beta1"), shared.pop("beta2", None)
     own = {"lr": optimizer.get_lr(), "weight_decay": optimizer.get_weight_decay()}
-    for at in range(len(optimizer.parameters)):
+    for at, decays in enumerate(optimizer.decay_flags):
         chosen = {key: one[at] if isinstance(one, tuple) else one for key, one in own.items()}
+        if not decays:  # by default, no parameter with gamma or beta in its name does
+            chosen["weight_decay"] = 0.0
         yield {**shared, **{key: _plain(value) for key, value in chosen.items()}}
 
 
