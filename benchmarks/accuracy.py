@@ -1,6 +1,6 @@
 """How often the faulty module is named first, and how often a clean run raises an alarm.
 
-Recordings are kept between runs. Making them all takes about twenty minutes on one core.
+Recordings are kept between runs. Making them all takes tens of minutes.
 """
 
 import subprocess
