@@ -100,6 +100,14 @@ def test_sums_that_torch_keeps_narrow_pass(tmp_path):
     assert result["verdict"] == "clean"
 
 
+def test_gradients_that_cancel_across_the_batch_pass(tmp_path):
+    torch.manual_seed(0)
+    layers = (torch.nn.Conv2d(4, 8, 3, dilation=2), torch.nn.AdaptiveAvgPool2d(1))
+    model = torch.nn.Sequential(*layers, torch.nn.BatchNorm2d(8)).to(BF16)
+    images, weights = torch.rand(16, 4, 24, 24, dtype=BF16), torch.randn(16, 8, 1, 1, dtype=BF16)
+    assert checked(tmp_path, lambda: model(images).backward(weights))["verdict"] == "clean"
+
+
 def test_truncating_in_place_of_rounding_fails(tmp_path):
     def truncate(_, x):
         return (x.view(torch.int32) & -65536).view(FP32).to(BF16)

@@ -118,4 +118,4 @@ def _traces(dump: "Dump", other: "Dump | None" = None) -> Iterator["CheckedTrace
     theirs = {(one.step, one.rank): one for one in other.snapshots} if other else {}
     for snapshot in dump.snapshots:
         trace, twin = read_checks(snapshot), theirs.get((snapshot.step, snapshot.rank))
-        yield held_against(trace, twin and read_checks(twin)) if other else trace
+        yield held_against(trace, read_checks(twin) if twin else None) if other else trace

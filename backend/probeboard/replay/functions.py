@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from functools import cache, reduce
+from functools import cache
 from typing import Any
 
 import torch
@@ -51,7 +51,10 @@ def function_at(path: str) -> Any:
 
 
 def _follow(path: str) -> Any:
-    return reduce(lambda owner, name: getattr(owner, name, None), path.split("."), torch)
+    found: Any = torch
+    for name in path.split("."):
+        found = getattr(found, name, None)
+    return found
 
 
 def _is_operator(prefix: str, name: str) -> bool:
@@ -68,7 +71,7 @@ def _is_operator(prefix: str, name: str) -> bool:
 
 @cache
 def _overridable_functionals() -> list[object]:
-    return list(torch.overrides.get_overridable_functions()[F])  # type: ignore[no-untyped-call]
+    return list(torch.overrides.get_overridable_functions()[F])
 
 
 @cache

@@ -89,7 +89,7 @@ class _Script:
         arriving = slots_by_key(trace, call, Role.INPUT).values() if self._is_backward else ()
         gradients = [Slot(slot) for slot in arriving if trace.slots.kind[slot] == ValueKind.TENSOR]
         dtypes = [trace.slots.dtype[slot] for slot in trace.slots_of(call)]
-        devices = {trace.slots.form_of(slot).device for slot in trace.slots_of(call)}
+        devices = {trace.slots.form_of(slot).device or "cpu" for slot in trace.slots_of(call)}
         template = Template(files(__package__).joinpath("reproduce.py.template").read_text("utf-8"))
         return template.substitute(
             call=repr(trace.calls.name[call]),
@@ -97,7 +97,7 @@ class _Script:
             args=self._literal(list(recipe.args)),
             kwargs=self._literal(recipe.kwargs),
             gradients=self._literal(gradients),
-            device=repr(next(iter(devices - {None, "cpu"}), "cpu").partition(":")[0]),
+            device=repr(next(iter(devices - {"cpu"}), "cpu").partition(":")[0]),
             limit=repr(_ROUNDINGS * max(map(unit_of, dtypes))),
             finding=self._literal(self._finding(call, recipe)),
         )

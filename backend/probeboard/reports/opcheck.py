@@ -74,7 +74,7 @@ def details_table(trace: CheckedTrace) -> Table:
     rows = [
         _details_row(trace, check, output)
         for check in trace.checks
-        for output in check.outputs or [None]
+        for output in [*check.outputs] or (None,)
     ]
     return _table((*DETAILS_COLUMNS, *_OUR_COLUMNS), rows)
 

@@ -49,8 +49,8 @@ def _parameters(output: Output) -> dict[str, Parameter]:
         "ratio": measure.ratio and float(f"{measure.ratio:.3g}"),
         "error": measure.error,
         "bias": measure.bias,
-        "actual": worst and worst.actual,
-        "expected": worst and worst.expected,
+        "actual": worst.actual if worst else None,
+        "expected": worst.expected if worst else None,
     }
     index = worst.index if worst else 0
     is_placed = 0 <= index < math.prod(shape)
@@ -78,7 +78,7 @@ def suspect_at(trace: CheckedTrace, call: int) -> Suspect:
         reason=reason.text,
         reason_code=reason.code,
         reason_parameters=reason.parameters,
-        slot=output and f"{check.name}.output.{output.key}",
+        slot=f"{check.name}.output.{output.key}" if output else None,
         next_step=Statement.of(CheckDetail.OP_REPRODUCE, operator=f'"{check.operator}"')
         if check.arguments and not check.fixed
         else None,
@@ -123,7 +123,7 @@ def _output(output: Output, is_saved: bool) -> CheckedOutput:
         ratio=number(output.measure.ratio),
         error=number(output.measure.error),
         saved=is_saved,
-        msprobe=output.figures and _figures(output.figures),
+        msprobe=_figures(output.figures) if output.figures else None,
     )
 
 

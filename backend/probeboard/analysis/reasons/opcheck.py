@@ -106,8 +106,8 @@ class CheckDetail(Sentence):
     OP_CALLS = "{failed} of its {calls} calls fail", "{calls} 次调用中有 {failed} 次未通过"
     OP_FIXED = "training went on with the reference's result", "训练改用了参考结果"
     OP_REPRODUCE = (
-        "`probeboard reproduce` writes a script for the kernel's vendor, and "
+        "probeboard reproduce writes a script for the kernel's vendor, and "
         "OpCheck(fix=[{operator}]) shows whether the loss recovers without it.",
-        "`probeboard reproduce` 可生成交给算子提供方的复现脚本；"
+        "probeboard reproduce 可生成交给算子提供方的复现脚本；"
         "OpCheck(fix=[{operator}]) 可验证替换该算子后损失能否恢复。",
     )

@@ -118,7 +118,8 @@ def _details(table: Table) -> Iterator[tuple[int, Check]]:
         status = _WORDS.get(word.lower(), Status.UNCHECKED)
         figures = Figures(
             status is Status.PASSED,
-            *(balance, absolute, _index(at_absolute), relative, _index(at_relative), *limits),
+            *(balance, absolute, _index(at_absolute), relative, _index(at_relative)),
+            *(limits[0], limits[1]),
         )
         measure = (
             _measure(_WORDS.get(ours, Status.UNCHECKED))

@@ -31,12 +31,22 @@ class Jitter:
     def __call__(self, tensor: torch.Tensor) -> torch.Tensor:
         if not is_inexact(tensor):
             return tensor
-        draws = self._generator.random(tensor.numel(), np.float32)
+        draws = np.asarray(self._generator.random(self._shape_of_draws(tensor), np.float32) * 2 - 1)
         size = tensor.abs() * self._unit
         if self._smallest:
             size = size.clamp(min=self._smallest) * (size > 0)
-        shift = torch.from_numpy(2 * draws - 1).view(tensor.shape).to(tensor.device) * size
+        shift = torch.from_numpy(draws).to(tensor.device) * size
         return tensor.clone().add_(shift.nan_to_num(0, 0, 0))
+
+    def _shape_of_draws(self, tensor: torch.Tensor) -> tuple[int, ...]:
+        return tuple(tensor.shape)
+
+
+class SampleJitter(Jitter):
+    """Moves each sample of a batch as one, which shows partial sums that cancel only at the end."""
+
+    def _shape_of_draws(self, tensor: torch.Tensor) -> tuple[int, ...]:
+        return (*tensor.shape[:1], *[1] * (tensor.dim() - 1))
 
 
 class Movement:

@@ -59,15 +59,14 @@ class Session:
     def suspend(self, error: BaseException | None = None) -> None:
         hooks, self._hooks = self._hooks, None
         if hooks is not None:
-            hooks.close()
             if error is not None:
                 self.notices.warn(f"The step ended early, with {type(error).__name__}.", gap=True)
-            self.notices.attempt(self._seal)
+            with hooks:  # workers enter modes too, and each restores a flag that all threads share
+                self.notices.attempt(self._seal)
 
     def next_step(self) -> None:
         self.suspend()
-        self._last_file, self._file = self._file or self._last_file, None
-        self.step += 1
+        self._advance()
 
     def close(self) -> None:
         if self._is_closed or os.getpid() != self._pid:
@@ -93,13 +92,16 @@ class Session:
         self._sites.is_updating = self._sites.saw_forward = False
         self._has_updated = self._counts_steps
 
+    def _advance(self) -> None:
+        self._last_file, self._file = self._file or self._last_file, None
+        self.step += 1
+
     def _locate(self) -> Site | None:
         site = self._sites.here()
         if self._has_updated and self._sites.saw_forward:
             self._has_updated = False
             self._seal()
-            self._last_file, self._file = self._file or self._last_file, None
-            self.step += 1
+            self._advance()
         if not self._is_step_wanted:
             return None
         self._opened()

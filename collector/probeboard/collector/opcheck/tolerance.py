@@ -18,8 +18,8 @@ import torch
 from probeboard.collector.opcheck import traits
 from probeboard.collector.opcheck.case import Case, Results
 from probeboard.collector.opcheck.host import is_inexact, precision_of, values_of
-from probeboard.collector.opcheck.noise import Jitter, Movement
-from probeboard.collector.opcheck.operators import Arguments
+from probeboard.collector.opcheck.noise import Jitter, Movement, SampleJitter
+from probeboard.collector.opcheck.operators import Arguments, map_tensors
 from probeboard.collector.opcheck.references import Reference, at_own_precision, kernel_of
 from probeboard.core.dtypes import float_format
 from probeboard.core.opcheck.blocks import Array
@@ -66,7 +66,14 @@ class Tolerance:
         self._saw_nonfinite = not all(
             np.isfinite(values_of(tensor)).all() for tensor in self._case.inputs.values()
         )
-        stages = (self._of_inputs, self._of_scalars, self._of_terms, self._of_the_cpu)
+        stages = (
+            self._of_inputs,
+            self._of_scalars,
+            self._of_terms,
+            self._of_samples,
+            self._of_partial_sums,
+            self._of_the_cpu,
+        )
         for stage in stages:
             with suppress(Exception):
                 yield from stage()
@@ -125,12 +132,29 @@ class Tolerance:
         if movement := Movement.of_terms(self._case, self._reference, self._jitter):
             yield from self._draws(movement, lambda _, moved: _STEP_PER_MOVEMENT * moved)
 
+    def _of_samples(self) -> Iterator[None]:
+        if narrow := {key for key in self._expected if self._narrow_terms(key) is not None}:
+            jitter = SampleJitter(max(map(self._unit, narrow)) / 2)
+            centre = {key: self._expected[key] for key in narrow}
+            movement = Movement(self._case, self._reference, jitter, centre)
+            yield from self._draws(movement, self._step_of_sum)
+
+    def _of_partial_sums(self) -> Iterator[None]:
+        """Runs of one sign make partial sums as large as the terms' sizes added up."""
+        if traits.is_sum_of_products(self._case):
+            sizes = self.rerun(map_tensors(torch.abs, self._case.arguments))
+            for key in sizes.keys() & self._expected.keys():
+                self._widen(key, 4 * _FLOAT32 * np.abs(values_of(sizes[key])))
+            yield
+
+    def _narrow_terms(self, key: str) -> Array | None:
+        terms = traits.narrow_terms(self._case, key, self.rerun)
+        return None if terms is None or terms.max(initial=0) <= 1 else terms
+
     def _step_of_sum(self, key: str, moved: Array) -> Array:
         step = _STEP_PER_MOVEMENT * moved
-        narrow = traits.narrow_terms(self._case, key, self.rerun)
-        if narrow is None:
+        if (terms := self._narrow_terms(key)) is None:
             return step * self._growth(key)
-        terms = values_of(narrow.terms) if torch.is_tensor(narrow.terms) else narrow.terms
         size = np.abs(values_of(self._expected[key])) * self._unit(key)
         with np.errstate(all="ignore"):
             # Terms of one sign round the same way, so their errors add up faster than a walk's.
@@ -139,7 +163,7 @@ class Tolerance:
         if np.max(walk * (agreement - 1)) > _STALLS:
             self._bias_steps[key] = math.inf
         serial: Array = walk / self._unit(key) * np.maximum(step, size * agreement)
-        return np.fmax(step * self._growth(key), serial * (np.asarray(terms) > 1))
+        return np.fmax(step * self._growth(key), serial * (terms > 1))
 
     def _of_scalars(self) -> Iterator[None]:
         """A kernel may round a scalar to its tensors' dtype, which can also tip a comparison."""

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from probeboard.collector.opcheck.case import Case, Results
+from probeboard.collector.opcheck.host import values_of
 from probeboard.collector.opcheck.operators import Arguments
+from probeboard.core.opcheck.blocks import Array
 
 
 def _stems(text: str) -> frozenset[str]:
@@ -40,14 +43,8 @@ _FACTORISATIONS = _stems(
     "geqrf linalg_eig linalg_ldl_factor_ex linalg_lu linalg_lu_factor_ex linalg_qr"
 )
 _WRITES_AT_INDICES = _stems("_index_put_impl _unsafe_index_put index_copy index_put put scatter")
+_OVERLAPPING = re.compile(r"upsample_|avg_pool3d|[123]d_(with_indices_)?backward")
 _TF32_UNIT = 2.0**-10
-
-
-class Summation(NamedTuple):
-    """How an element of a result is added up."""
-
-    terms: float | torch.Tensor = 1
-    is_narrow: bool = False  # one term after another, in the result's own dtype
 
 
 def compared(case: Case, results: Results) -> Results:
@@ -73,6 +70,10 @@ def is_wide_sum(case: Case) -> bool:
     tensors = (*case.inputs.values(), *case.results.values())
     dtypes = {tensor.dtype for tensor in tensors if tensor.is_floating_point()}
     return case.operator.stem in _WIDE_SUMS and len(dtypes) == 1
+
+
+def is_sum_of_products(case: Case) -> bool:
+    return case.operator.stem in _WIDE_SUMS | _CONVOLUTIONS
 
 
 def licensed_unit(case: Case) -> float:
@@ -106,18 +107,13 @@ def longest_sum(case: Case, key: str) -> float:
     return terms
 
 
-def narrow_terms(case: Case, key: str, rerun: Callable[[Arguments], Results]) -> Summation | None:
-    """For the operators that torch's own kernels add up in the result's dtype."""
+def narrow_terms(case: Case, key: str, rerun: Callable[[Arguments], Results]) -> Array | None:
+    """Each element's terms, if torch's own kernels add them one by one in the result's dtype."""
     stem = case.operator.stem
-    if (count := _NARROW_SUMS.get(stem)) is not None:
-        terms = count(case, key)
-    elif stem in _SCATTERED_SUMS and (stem not in _WRITES_AT_INDICES or _accumulates(case)):
-        terms = rerun(_counting(case))[key].abs()
-    elif stem.startswith("upsample_") or "pool" in stem or stem.endswith("d_backward"):
-        terms = _spread_terms(case, key)
-    else:
-        return None
-    return Summation(terms, is_narrow=True)
+    if stem in _SCATTERED_SUMS and (stem not in _WRITES_AT_INDICES or _accumulates(case)):
+        return values_of(rerun(_counting(case))[key].abs())
+    count = _spread_terms if _OVERLAPPING.search(stem) else _NARROW_SUMS.get(stem)
+    return None if count is None else np.asarray(count(case, key))
 
 
 def is_undefined(case: Case, rerun: Callable[[Arguments], Results]) -> bool:
@@ -176,11 +172,11 @@ def _norm_backward_terms(case: Case, key: str) -> float:
 
 def _convolution_backward_terms(case: Case, key: str) -> float:
     window = math.prod(case.arguments["weight"].shape[2:])
-    return {"0": window, "1": case.arguments["input"].shape[0]}.get(key, 1)  # type: ignore[no-any-return]
+    return float(window if key == "0" else case.arguments["input"].shape[0])
 
 
 def _convolution_terms(case: Case, _: str) -> float:
-    return math.prod(case.arguments["weight"].shape[2:]) if case.setting("transposed") else 1  # type: ignore[no-any-return]
+    return float(math.prod(case.arguments["weight"].shape[2:]) if case.setting("transposed") else 1)
 
 
 _NARROW_SUMS: dict[str, Callable[[Case, str], float]] = {

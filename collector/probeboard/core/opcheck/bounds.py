@@ -155,7 +155,7 @@ class _Tally:
         return Measure(
             Status.FAILED if flaw else Status.UNCHECKED if self.unjudged else Status.PASSED,
             flaw,
-            max(ratios.values()),
+            round(max(ratios.values()), 4),
             error,
             self.aligned_error / size if size else None,
             self.wrong,
