@@ -69,6 +69,8 @@ def test_free_benchmark_rows(tmp_path):
     assert statuses(file) == {"Torch.matmul": "failed", "Torch.exp": "unchecked"}
     suspect = result_of("ops", file)["suspects"][0]
     assert (suspect["step"], suspect["rank"], suspect["phase"]) == (3, 1, "backward")
+    file.write_text(file.read_text().replace("\n1,", "\ninf,", 1))
+    assert 'line 2: "inf" under rank is not a whole number' in error_of("ops", file)
 
 
 def test_a_free_benchmark_of_swapped_values_proves_nothing(corpus):

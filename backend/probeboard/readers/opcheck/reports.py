@@ -93,10 +93,7 @@ class Reported:
             rows = _results(table)
         self.gaps += table.gaps
         self.warnings += table.warnings
-        steps, ranks = (
-            [own if n is None else int(n) for n in table.numbers(heading)]
-            for heading, own in zip(("step", "rank"), folder, strict=True)
-        )
+        steps, ranks = _places(table, "step", folder.step), _places(table, "rank", folder.rank)
         for row, check in rows:
             self._add(Position(steps[row], ranks[row]), check)
 
@@ -105,6 +102,14 @@ class Reported:
             worst = min(earlier, check, key=lambda one: list(Status).index(one.status))
             check = replace(worst, outputs=earlier.outputs + check.outputs)
         self.checks[at][check.name] = check
+
+
+def _places(table: Table, heading: str, default: int) -> list[int]:
+    numbers = [default if number is None else number for number in table.numbers(heading)]
+    for row, number in enumerate(numbers):
+        if not 0 <= number < 1 << 31 or number % 1:
+            raise table.wrong_cell(heading, row, "is not a whole number from 0 up")
+    return list(map(int, numbers))
 
 
 def _details(table: Table) -> Iterator[tuple[int, Check]]:
@@ -137,7 +142,7 @@ def _details(table: Table) -> Iterator[tuple[int, Check]]:
 def _mended(status: Status, figures: Figures, message: str) -> Measure:
     """What can be mended from the figures alone: a negative bias, and a pass by default."""
     balance, limit = figures.balance, figures.balance_limit
-    if balance is not None and limit and abs(balance) > limit:
+    if status is not Status.UNCHECKED and balance and limit and abs(balance) > limit:
         return Measure(Status.FAILED, Flaw.BALANCE, abs(balance) / limit, bias=balance)
     if status is Status.PASSED and balance is None and re.search("(?i)nan", message):
         return Measure(Status.UNCHECKED)

@@ -31,7 +31,8 @@ _STEP_PER_MOVEMENT = 1.5
 _CANCELLED = 32 * _FLOAT32  # what float32 sums leave where their terms cancel
 _STALLS = 0.05  # from here on a narrow sum outgrows its terms, and falls short throughout
 _CPU_MARGIN = 2.0
-_WIDE_SUM_STEPS = 0.4  # two roundings give 0.2; adding 32 terms in bfloat16 gives 1.1
+# Rounding twice gives 0.2, and adding 16 terms in bfloat16 0.65. Accelerators split long products.
+_WIDE_SUM_STEPS_ON_CPU, _WIDE_SUM_STEPS = 0.25, 0.4
 
 
 class Tolerance:
@@ -54,7 +55,7 @@ class Tolerance:
             self._unit(key) * self._growth(key),
             0.0 if is_pointwise else _CANCELLED * small_value(values_of(self._expected[key])),
             self._noise.get(key),
-            _WIDE_SUM_STEPS if self._is_wide_sum else 1.0,
+            self._spread_steps,
             self._bias_steps.get(key, BIAS_STEPS),
             self._saw_nonfinite,
         )
@@ -72,6 +73,7 @@ class Tolerance:
             self._of_terms,
             self._of_samples,
             self._of_partial_sums,
+            self._of_interpolation,
             self._of_the_cpu,
         )
         for stage in stages:
@@ -84,6 +86,13 @@ class Tolerance:
     @cached_property
     def _is_wide_sum(self) -> bool:
         return self._reference.prepare is None and traits.is_wide_sum(self._case)
+
+    @property
+    def _spread_steps(self) -> float:
+        if not self._is_wide_sum:
+            return 1.0
+        is_plain = self._case.device == "cpu" and self._case.operator.stem != "convolution"
+        return _WIDE_SUM_STEPS_ON_CPU if is_plain else _WIDE_SUM_STEPS
 
     @cached_property
     def _dtype(self) -> str:
@@ -134,7 +143,7 @@ class Tolerance:
 
     def _of_samples(self) -> Iterator[None]:
         if narrow := {key for key in self._expected if self._narrow_terms(key) is not None}:
-            jitter = SampleJitter(max(map(self._unit, narrow)) / 2)
+            jitter = SampleJitter(max(map(self._unit, narrow)))
             centre = {key: self._expected[key] for key in narrow}
             movement = Movement(self._case, self._reference, jitter, centre)
             yield from self._draws(movement, self._step_of_sum)
@@ -145,6 +154,14 @@ class Tolerance:
             sizes = self.rerun(map_tensors(torch.abs, self._case.arguments))
             for key in sizes.keys() & self._expected.keys():
                 self._widen(key, 4 * _FLOAT32 * np.abs(values_of(sizes[key])))
+            yield
+
+    def _of_interpolation(self) -> Iterator[None]:
+        """Cubic weights cancel inside the kernel, so small elements carry a typical one's error."""
+        if self._case.operator.stem.startswith("grid_sampler"):
+            for key, expected in self._expected.items():
+                values = values_of(expected)
+                self._widen(key, np.full(values.shape, 2 * self._unit(key) * values.std()))
             yield
 
     def _narrow_terms(self, key: str) -> Array | None:

@@ -171,7 +171,8 @@ class _Tally:
             chance = _CHANCE * scatter / math.sqrt(self.squared_weights * independent / self.count)
             ratios[Flaw.BIAS] = bias / (self.allowance.bias_steps + chance)
         if self.count:
-            limit = self.allowance.spread_steps + _CHANCE / math.sqrt(independent)
+            limit = self.allowance.spread_steps
+            limit += _CHANCE * min(1, 3 * limit) / math.sqrt(independent)
             ratios[Flaw.SPREAD] = math.sqrt(self.squared_steps / self.count) / limit
         return ratios
 
