@@ -17,7 +17,8 @@ from probeboard.analysis.diagnose.lineage import weight_name
 from probeboard.analysis.reasons import NextStep, Parameter, Reason
 from probeboard.analysis.results import Cause, Confidence, Statement, Suspect
 from probeboard.core.operators import canonical_name, is_in_place
-from probeboard.trace import MAX, MIN, CallKind, Phase, Role, Trace
+from probeboard.trace import MAX, MIN, CallKind, Phase, Role, Trace, ValueKind
+from probeboard.trace.arrays import Bools, Floats
 
 Weight: TypeAlias = tuple[str | None, str]
 
@@ -32,6 +33,8 @@ class Operation(NamedTuple):
 
 def recipe_suspects(target: Trace, golden: Trace) -> list[tuple[Suspect, int]] | None:
     """Each with the target's call that it names. None if the dumps show no recipes to compare."""
+    if np.array_equal(_outline(target), _outline(golden), equal_nan=True):
+        return None  # as in nearly every run, and much quicker to tell
     if not (ours := _recipes(target)) or not (theirs := _recipes(golden)):
         return None
     alike = {name for name in theirs if _operators(ours.get(name, [])) == _operators(theirs[name])}
@@ -48,10 +51,22 @@ def recipe_suspects(target: Trace, golden: Trace) -> list[tuple[Suspect, int]] |
     return found
 
 
+def _outline(trace: Trace) -> Floats:
+    """The numbers that the optimizer's operators take, and the sizes of their other values."""
+    slots = trace.slots
+    outline = np.where(slots.kind == ValueKind.NUMBER, slots.statistics[:, MAX], slots.size)
+    return outline[_is_step(trace)[slots.call]]
+
+
+def _is_step(trace: Trace) -> Bools:
+    calls = trace.calls
+    is_step: Bools = (calls.phase == Phase.OPTIMIZER) & (calls.kind == CallKind.OPERATOR)
+    return is_step
+
+
 def _recipes(trace: Trace) -> dict[Weight, list[Operation]]:
     slots, calls = trace.slots, trace.calls
-    is_step = (calls.phase == Phase.OPTIMIZER) & (calls.kind == CallKind.OPERATOR)
-    if not is_step.any():
+    if not (is_step := _is_step(trace)).any():
         return {}
     owners: dict[object, set[Weight]] = defaultdict(set)
     named = (slots.role == Role.PARAMETER) | (calls.kind[slots.call] == CallKind.GRADIENTS)
