@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from probeboard.core import dtypes
+from probeboard.core.errors import InputError
 from probeboard.core.opcheck.records import (
     DETAILS_COLUMNS,
     OUR_STATUS_COLUMN,
@@ -40,6 +41,7 @@ _NUMBERING = re.compile(r"[._]\d+(?:\.(?:forward|backward))?$")
 _WORDS = {
     **dict.fromkeys(("true", "pass", "passed", "warning"), Status.PASSED),
     **dict.fromkeys(("false", "error", "failed"), Status.FAILED),
+    **dict.fromkeys(("", "skip", "nan", "n/a", "space", "none", "unchecked"), Status.UNCHECKED),
 }
 
 
@@ -95,6 +97,8 @@ class Reported:
         self.warnings += table.warnings
         steps, ranks = _places(table, "step", folder.step), _places(table, "rank", folder.rank)
         for row, check in rows:
+            if not check.name:
+                raise InputError(file, f"line {table.lines[row]} names no call")
             self._add(Position(steps[row], ranks[row]), check)
 
     def _add(self, at: Position, check: Check) -> None:
@@ -120,17 +124,13 @@ def _details(table: Table) -> Iterator[tuple[int, Check]]:
     )
     for row, (name, _, dtype, shape, word, message, ours) in enumerate(texts):
         balance, absolute, at_absolute, relative, at_relative, *limits = (c[row] for c in columns)
-        status = _WORDS.get(word.lower(), Status.UNCHECKED)
+        status = _status(table, row, word)
         figures = Figures(
             status is Status.PASSED,
             *(balance, absolute, _index(at_absolute), relative, _index(at_relative)),
             *(limits[0], limits[1]),
         )
-        measure = (
-            _measure(_WORDS.get(ours, Status.UNCHECKED))
-            if ours
-            else _mended(status, figures, message)
-        )
+        measure = _measure(_status(table, row, ours)) if ours else _mended(status, figures, message)
         found = _ROW_NAME.fullmatch(name)
         if found is None:
             raise table.wrong_cell("Npu Name", row, "is not a name")
@@ -149,6 +149,12 @@ def _mended(status: Status, figures: Figures, message: str) -> Measure:
     return _measure(status)
 
 
+def _status(table: Table, row: int, word: str) -> Status:
+    if word.lower() not in _WORDS:
+        raise InputError(table.place, f'line {table.lines[row]}: "{word}" is not a verdict')
+    return _WORDS[word.lower()]
+
+
 def _measure(status: Status) -> Measure:
     return Measure(status, Flaw.REPORTED if status is Status.FAILED else None)
 
@@ -158,9 +164,13 @@ def _results(table: Table) -> Iterator[tuple[int, Check]]:
     for row, (name, forward, backward, message, ours) in enumerate(texts):
         name = name.removesuffix("_output")
         words = {name: forward, f"{name}.backward": backward}
-        given = {call: word for call, word in words.items() if word.lower() in _WORDS}
+        given = {
+            call: word
+            for call, word in words.items()
+            if _status(table, row, word) is not Status.UNCHECKED
+        }
         for call, word in (given or {name: forward}).items():
-            measure = _measure(_WORDS.get((ours or word).lower(), Status.UNCHECKED))
+            measure = _measure(_status(table, row, ours or word))
             yield (
                 row,
                 check_of(call, [Output("0", Tensor("", ()), measure)], Excuse.NO_EVIDENCE, message),
