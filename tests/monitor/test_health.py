@@ -118,6 +118,15 @@ def test_warm_up_and_decay_raise_nothing(tmp_path, seed):
     assert (result["verdict"], result["steps"], result["warnings"]) == ("clean", 120, [])
 
 
+def test_masked_logits_are_not_blamed(tmp_path):
+    model = Decoder()
+    model.head.register_forward_hook(
+        lambda _, __, logits: nn.functional.pad(logits, (0, 1), value=-torch.inf)
+    )
+    train(tmp_path, model=model, steps=10, plant=at(7, poison_backward))
+    assert site(first_suspect("health", tmp_path)) == (7, 0, UP)
+
+
 def test_a_sparse_embedding_raises_nothing(tmp_path):
     model = Decoder()
     model.embed = nn.Embedding(20_000, 16, sparse=True)

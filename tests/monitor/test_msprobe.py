@@ -36,6 +36,11 @@ def test_the_monitors_csvs(monitored):
     assert (result["verdict"], result["steps"], result["warnings"]) == ("clean", 4, [])
 
 
+def test_whole_numbers_that_a_spreadsheet_saved_with_a_point(monitored):
+    rewrite(monitored, "grad_reduced_0-0.csv", lambda text: text.replace("\n0,", "\n0.0,"))
+    assert find_dump(monitored).logs[0].read().curves(Quantity.GRADIENT).known.all()
+
+
 def test_a_nan_in_them(monitored):
     rewrite(monitored, "grad_unreduced_2-2.csv", lambda text: text.replace("0.167404", "nan"))
     assert site(first_suspect("health", monitored)) == (2, 0, "norm")

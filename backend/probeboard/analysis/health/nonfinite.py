@@ -33,9 +33,10 @@ def find_nonfinite(history: History) -> Iterator[Finding]:
     for quantity in OF_MODULES:
         curves = history.curves(quantity)
         broken = curves.nonfinite & is_judged(history, quantity)[:, None]
-        # A mask's minus infinity is there in sound steps too. Only NaN is then news.
-        is_habit = (broken & ~harmed[:, None]).any(axis=0)
-        broken &= harmed[:, None] & (~is_habit | np.isnan(curves.values))
+        # What is there in sound steps too, as a mask's minus infinity is, is no news.
+        is_nan = np.isnan(curves.values)
+        for alike in (broken & is_nan, broken & ~is_nan):
+            broken &= ~(alike & alike[~harmed].any(axis=0))
         yield from first_of(history, quantity, Cause.NONFINITE, _alarms(curves, broken))
     yield from _endless_skipping(history)
 

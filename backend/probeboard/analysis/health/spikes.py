@@ -165,12 +165,12 @@ def _leap(steps: Array, curve: Array, row: int) -> _Seen | None:
 
 def _updates(history: History) -> Iterator[Alarm]:
     """Held against the learning rate, so that no schedule can look like a spike."""
-    curves = history.curves(Quantity.UPDATE, "ratio")
+    curves = history.curves(Quantity.UPDATE, "norm")
     groups = [getattr(history.parameters.get(name), "group", None) or 0 for name in curves.names]
     for block in column_blocks(curves.values):
         names = [learning_rate_name(group) for group in groups[block]]
-        ratios = curves.values[:, block]
-        paces = ratios / history.curves(Quantity.SCALAR, "value", names).values
+        ratios = history.curves(Quantity.UPDATE, "ratio", curves.names[block]).values
+        paces = curves.values[:, block] / history.curves(Quantity.SCALAR, "value", names).values
         jumps = np.isfinite(paces) & (paces > _JUMP * shifted(np.fmax.accumulate(paces), 1))
         yield from _confirmed(curves, block, jumps & (ratios > _LARGE_UPDATE), _jump)
 

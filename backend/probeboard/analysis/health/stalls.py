@@ -103,10 +103,12 @@ def _cause(history: History, name: str, start: int, weight: float) -> Symptom | 
     if rate == 0:
         return Symptom.RATE_IS_ZERO
     roundoff = dtypes.float_format(traits.dtype or "").roundoff
-    was_updated = _most(history.curves(Quantity.UPDATE, names=[name]).values[start:, 0]) > 0
+    updates = history.curves(Quantity.UPDATE, names=[name]).values[:, 0]
     is_adaptive = bool(history.names(Quantity.SECOND_MOMENT))  # each element moves by the rate
     expected = rate * (math.sqrt(math.prod(traits.shape)) if is_adaptive else most)
-    if was_updated or expected > 16 * roundoff * weight:
+    if start and np.isfinite(updates[start - 1]):  # a converged weight comes to rest gently
+        expected = updates[start - 1]
+    if _most(updates[start:]) > 0 or expected > 16 * roundoff * weight:
         return Symptom.STANDS_STILL
     # A gain of 1 in bfloat16 stands still in many a sound run.
     is_minor = start > 0 or len(traits.shape) < 2

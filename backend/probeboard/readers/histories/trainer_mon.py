@@ -62,14 +62,14 @@ def _add(sheet: Sheet, file: Place) -> Table:
     table = read_table(file, ("name", "step"), {"module_name": "name", "param_name": "name"})
     rows = statistics_by_row(table, {name: name for name in _STATISTICS if name in table})
     calls: dict[tuple[int, str], list[dict[str, float]]] = defaultdict(list)
-    texts = map(table.texts, ("vpp_stage", "name", "dtype", "shape"))
+    cells = [table.numbers("vpp_stage"), *map(table.texts, ("name", "dtype", "shape"))]
     for step, values, stage, written, dtype, shape in zip(
-        table.integers("step"), rows, *texts, strict=True
+        table.integers("step"), rows, *cells, strict=True
     ):
         if shape.lower() == "nan":  # there was no tensor, as for the gradient of token ids
             continue
         name = re.sub(r"(^|\.)output(_0)?$", "", written) if quantity in _OF_MODULES else written
-        name = name if stage in ("", "0") else f"{stage}.{name}"
+        name = f"{stage:g}.{name}" if stage else name
         sheet.describe(None if quantity in _OF_MODULES else name, dtype, shape)
         calls[step, name].append(values)
     for (step, name), parts in calls.items():
