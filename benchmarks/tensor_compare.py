@@ -14,11 +14,12 @@ import numpy as np
 
 from benchmarks import harness
 from benchmarks.harness import WORK, bytes_in, measure, print_table
+from benchmarks.llamas import Training, apart, msprobe_tensors
 from probeboard.analysis.measure import compare_arrays
 from probeboard.readers.tensors.buffers import numpy_dtype
 from probeboard.trace.arrays import Array
 
-HIDDEN, BATCH = 640, (4, 128)
+HIDDEN, BATCH = 448, (4, 128)
 DTYPES = ("float64", "float32", "bfloat16", "float16")
 KERNEL_ELEMENTS = 1 << 25  # more than any cache holds
 
@@ -46,23 +47,20 @@ def main() -> None:
     print_table(("One core", "Plain read", "Kernel", "Of the plain read"), _kernel_speeds())
 
 
-def dump_pair() -> list[Path]:
-    dumps = []
-    for side, relative_noise in (("target", 1e-7), ("golden", 0.0)):
-        folder = WORK / f"tensors-{HIDDEN}" / side
-        if not folder.exists():
-            from benchmarks.llamas import apart
+def dump_pair() -> tuple[Path, Path]:
+    return _dump("target", 1e-7), _dump("golden", 0.0)
 
-            draft = folder.with_suffix(".draft")
-            apart(_record, draft, relative_noise)
-            draft.rename(folder)
-        dumps += folder.glob("step0/*/dump.json")
-    return dumps
+
+def _dump(side: str, relative_noise: float) -> Path:
+    folder = WORK / f"tensors-{HIDDEN}" / side
+    if not folder.exists():
+        draft = folder.with_suffix(".draft")
+        apart(_record, draft, relative_noise)
+        draft.rename(folder)
+    return next(folder.glob("step0/*/dump.json"))
 
 
 def _record(folder: Path, relative_noise: float) -> None:
-    from benchmarks.llamas import Training, msprobe_tensors
-
     training = Training(HIDDEN, BATCH)
     for weight in (parameter.data for parameter in training.model.parameters()):
         weight += weight * weight.clone().uniform_(-relative_noise, relative_noise)

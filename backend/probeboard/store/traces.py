@@ -2,9 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from enum import IntFlag
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import orjson
@@ -18,9 +18,11 @@ from probeboard.store.blocks import write_blocks
 from probeboard.store.database import insert_columns
 from probeboard.store.pairings import pack_sheet
 from probeboard.store.schema import slot_values, snapshots, structures
-from probeboard.trace import Count, Trace
+from probeboard.trace import Count, Slots, Trace
 
 STATISTICS = ("max", "min", "mean", "norm")
+
+_Columns: TypeAlias = Mapping[str, Any]
 
 
 class ValueFlag(IntFlag):
@@ -30,33 +32,28 @@ class ValueFlag(IntFlag):
     HAS_TENSOR = 32
 
 
-def write_trace(connection: Connection, run: int, trace: Trace) -> None:
-    slots = trace.slots
-    new = insert(snapshots).values(
-        run_id=run,
-        step=trace.step,
-        rank=trace.rank,
-        structure_id=_store_structure(connection, trace),
-        call_count=len(trace.calls),
-        slot_count=len(slots),
-        micro_steps=int(trace.calls.micro_step.max(initial=-1)) + 1,
-    )
-    snapshot = connection.execute(new.returning(snapshots.c.id)).scalar_one()
-    flags = (slots.known & np.isnan(slots.statistics)) @ (1 << np.arange(len(STATISTICS)))
-    flags += ValueFlag.NONFINITE * slots.nonfinite + ValueFlag.HAS_TENSOR * slots.location.astype(
-        bool
-    )
-    flawed = slots.counts[:, [Count.NAN, Count.PLUS_INF, Count.MINUS_INF]].sum(axis=1)
-    columns = {
-        **dict(zip(STATISTICS, slots.statistics.T, strict=True)),
-        "flags": flags,
-        "nonfinite_count": np.where(flawed > 0, flawed, np.array(None)),
-        "checksum": slots.checksum,
-        "value": [None if value is None else str(value) for value in slots.value],
-    }
-    insert_columns(connection, slot_values, snapshot, columns)
+def prepare_trace(run: int, trace: Trace) -> Callable[[Connection], None]:
+    """Do the work now, and return the write, so that the database is not locked meanwhile."""
+    tables, values = _structure_tables(trace), _value_columns(trace.slots)
+    content = orjson.dumps(list(tables.values()), option=orjson.OPT_SERIALIZE_NUMPY)
+    digest = hashlib.sha256(content).hexdigest()
     packed = pack_sheet(outline_of_run(trace), Flows.of_run(trace))
-    write_blocks(connection, packed, snapshot_id=snapshot)
+
+    def write(connection: Connection) -> None:
+        new = insert(snapshots).values(
+            run_id=run,
+            step=trace.step,
+            rank=trace.rank,
+            structure_id=_store_structure(connection, digest, tables),
+            call_count=len(trace.calls),
+            slot_count=len(trace.slots),
+            micro_steps=int(trace.calls.micro_step.max(initial=-1)) + 1,
+        )
+        snapshot = connection.execute(new.returning(snapshots.c.id)).scalar_one()
+        insert_columns(connection, slot_values, snapshot, values)
+        write_blocks(connection, packed, snapshot_id=snapshot)
+
+    return write
 
 
 def delete_traces(connection: Connection, run: int) -> None:
@@ -70,10 +67,21 @@ def delete_traces(connection: Connection, run: int) -> None:
     connection.execute(delete(structures).where(is_unused))
 
 
-def _store_structure(connection: Connection, trace: Trace) -> int:
-    tables = _structure_tables(trace)
-    content = orjson.dumps(list(tables.values()), option=orjson.OPT_SERIALIZE_NUMPY)
-    digest = hashlib.sha256(content).hexdigest()
+def _value_columns(slots: Slots) -> _Columns:
+    flags = (slots.known & np.isnan(slots.statistics)) @ (1 << np.arange(len(STATISTICS)))
+    flags += ValueFlag.NONFINITE * slots.nonfinite
+    flags += ValueFlag.HAS_TENSOR * slots.location.astype(bool)
+    flawed = slots.counts[:, [Count.NAN, Count.PLUS_INF, Count.MINUS_INF]].sum(axis=1)
+    return {
+        **dict(zip(STATISTICS, slots.statistics.T, strict=True)),
+        "flags": flags,
+        "nonfinite_count": np.where(flawed > 0, flawed, np.array(None)),
+        "checksum": slots.checksum,
+        "value": [None if value is None else str(value) for value in slots.value],
+    }
+
+
+def _store_structure(connection: Connection, digest: str, tables: dict[Table, _Columns]) -> int:
     existing = select(structures.c.id).where(structures.c.digest == digest)
     structure: int | None = connection.scalar(existing)
     if structure is not None:
@@ -89,7 +97,7 @@ def _store_structure(connection: Connection, trace: Trace) -> int:
     return structure
 
 
-def _structure_tables(trace: Trace) -> dict[Table, Mapping[str, Any]]:
+def _structure_tables(trace: Trace) -> dict[Table, _Columns]:
     calls, forms = trace.calls, trace.slots.forms
     spelled = ("key", "suffix", "dtype", "device")
     return {

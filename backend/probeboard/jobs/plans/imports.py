@@ -9,7 +9,7 @@ from probeboard.analysis.results import abridge
 from probeboard.jobs.tasks import Plan, Work, Write
 from probeboard.store import Store, projects, runs
 from probeboard.store.jobs import JobStatus
-from probeboard.store.traces import write_trace
+from probeboard.store.traces import prepare_trace
 from probeboard.trace import Dump, Snapshot
 
 _WARNINGS = TypeAdapter(list[str])
@@ -37,4 +37,4 @@ def _describe(run: int, dump: Dump, warnings: list[str], size: int, connection: 
 
 def _import(run: int, snapshot: Snapshot) -> tuple[bytes, Write]:
     trace = snapshot.read()
-    return _WARNINGS.dump_json(trace.warnings), partial(write_trace, run=run, trace=trace)
+    return _WARNINGS.dump_json(trace.warnings), prepare_trace(run, trace)

@@ -5,7 +5,7 @@ From torch 1.6 on the two lie in a zip. Before that they follow one another.
 
 import io
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import TypeAlias
 
 import numpy as np
@@ -20,6 +20,7 @@ from probeboard.trace.arrays import Array
 
 _LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 _COUNT_BYTES = 8
+_REPEATING_BYTES = 512  # the pickle of a lone tensor, which is the same for all of its shape
 
 _Storages: TypeAlias = Callable[[str], tuple[Buffer, range]]
 
@@ -32,7 +33,8 @@ def parse(buffer: Buffer, verify: bool) -> Bundle:
     bundle = Bundle()
     if buffer[: len(torch_zip.MAGIC)] == torch_zip.MAGIC:
         archive = torch_zip.TorchZip(buffer)
-        contents = TorchUnpickler(io.BytesIO(_small_member(archive, "data.pkl"))).read()
+        pickled = _small_member(archive, "data.pkl")
+        contents = (_unpickled if len(pickled) > _REPEATING_BYTES else _remembered)(pickled)
         big_endian = "byteorder" in archive and _small_member(archive, "byteorder") == b"big"
         storages: _Storages = lambda key: archive.member(f"data/{key}", verify)  # noqa: E731
         if archive.is_cut_off:
@@ -43,6 +45,13 @@ def parse(buffer: Buffer, verify: bool) -> Bundle:
         load = partial(_array, tensor, storages, big_endian)
         bundle.tensors[name] = Stored(tensor.dtype, check_shape(tensor.shape), load)
     return bundle
+
+
+def _unpickled(pickled: bytes) -> object:
+    return TorchUnpickler(io.BytesIO(pickled)).read()
+
+
+_remembered = lru_cache(maxsize=1024)(_unpickled)
 
 
 def _small_member(archive: torch_zip.TorchZip, name: str) -> bytes:
