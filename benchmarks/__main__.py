@@ -1,4 +1,4 @@
-"""`python -m benchmarks [NAME]...` runs those benchmarks, or all, and prints Markdown."""
+"""`python -m benchmarks [NAME]...` runs those benchmarks, or the quick ones, and prints tables."""
 
 import subprocess
 import sys
@@ -11,14 +11,16 @@ NAMES = [
     "scaling",
     "checkpoints",
     "monitor",
+    "operator_check",
+    "many_ranks",
     "dashboard",
     "server_load",
-    "accuracy",
 ]
+BY_NAME_ONLY = ["accuracy"]  # it takes tens of minutes
 
 names = sys.argv[1:] or NAMES
-if unknown := set(names) - set(NAMES):
-    sys.exit(f"There is no benchmark {min(unknown)}. Choose from: {', '.join(NAMES)}.")
+if unknown := set(names) - {*NAMES, *BY_NAME_ONLY}:
+    sys.exit(f"There is no benchmark {min(unknown)}. Choose from {NAMES + BY_NAME_ONLY}.")
 failed = []
 for name in names:  # each in a new process, so that none inherits another's threads or patches
     print(f"\n## {name}\n", flush=True)
