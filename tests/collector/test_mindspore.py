@@ -127,15 +127,20 @@ def test_training_keeps_its_bits(tmp_path, middle):
 
 def test_every_wrapper_is_removed_even_after_an_error(tmp_path):
     owners = ops, mint, mint.nn.functional, ms.Tensor, nn.Cell, ops.Primitive, ops.MatMul
-    before = [dict(vars(owner)) for owner in owners]
-    net = Net(lambda net, x: compiled_function(x).reshape(7))
+
+    def functions():
+        return [
+            (name, one) for owner in owners for name, one in vars(owner).items() if callable(one)
+        ]
+
+    net, before = Net(lambda net, x: compiled_function(x).reshape(7)), functions()
     with (
         pytest.raises(ValueError, match="shape"),
         Probe(net, tmp_path) as probe,
         probe.step(),
     ):
-        gradients_of(net)
-    assert [dict(vars(owner)) for owner in owners] == before
+        net(ms.Tensor(BATCH))  # after an error under `grad`, MindSpore nests later passes
+    assert functions() == before
     assert "Tensor.reshape.0.forward" in trace_of(tmp_path).calls.name
 
 
@@ -208,6 +213,13 @@ def test_recomputation_is_marked_and_changes_nothing(tmp_path, middle):
     assert result_of("compare", tmp_path / "again", tmp_path / "plain")["verdict"] == "identical"
 
 
+def test_a_network_that_is_differentiated_itself_has_a_backward_record(tmp_path):
+    net = Net()
+    differentiate = ms.grad(net, None, net.trainable_params())
+    trace = capture_of(tmp_path, lambda: differentiate(ms.Tensor(BATCH)), net)
+    assert trace.slots.statistics[slot_named(trace, "Cell.Net.backward.0.input.0"), MAX] == 1
+
+
 def test_each_call_of_the_network_is_a_micro_step(tmp_path):
     net = Net()
     calls = capture_of(tmp_path, lambda: [gradients_of(net) for _ in range(2)], net).calls
@@ -257,7 +269,7 @@ def test_numpy_torch_and_mindspore_give_one_sketch(tmp_path, dtype, shape):
 
 
 def test_a_saved_value_brings_its_gradient(tmp_path):
-    net = Net(lambda net, x: probe.save("hidden", x * 2))
+    net = Net(lambda net, x: (y := probe.save("hidden", x * 2)) + 0 * compiled_function(y))
     with Probe(net, tmp_path, tensors=True) as probe, probe.step():
         gradients_of(net)
     trace = trace_of(tmp_path)

@@ -7,16 +7,17 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import mindspore as ms
 
 from probeboard.collector.mindspore.backward import Backward
 from probeboard.collector.mindspore.context import Context
 from probeboard.collector.mindspore.parameters import Updates, is_optimizer, state_of
+from probeboard.collector.mindspore.running import Running
 from probeboard.collector.recording import values
-from probeboard.collector.recording.backward import Start
-from probeboard.collector.recording.calls import INPUT, MODULE, OUTPUT, PARAMETER, Call
+from probeboard.collector.recording.calls import MODULE, PARAMETER, Call
 from probeboard.collector.recording.context import OpenModule
 
 # Every cell has these, and they say nothing about what it computes.
@@ -26,15 +27,9 @@ _NOT_SETTINGS = frozenset(
 )
 
 
-class _Running(NamedTuple):
-    call: Call
-    start: Start | None
-
-
 class Cells:
     def __init__(self, context: Context, backward: Backward) -> None:
         self._context = context
-        self._recorder = context.recorder
         self._backward = backward
         self._updates = Updates(context)
 
@@ -48,36 +43,28 @@ class Cells:
                 with self._updates.stepping(cell, *args, *kwargs.values()):
                     return plain_call(cell, *args, **kwargs)
             is_known = id(cell) in context.modules and not context.thread.is_updating
+            context.opens_graph = cell.requires_grad
             running = context.observe(self._begin, cell, args, kwargs) if is_known else None
+            context.opens_graph = False
             if running is None:
                 return plain_call(cell, *args, **kwargs)
             context.thread.open.append(OpenModule(running.call, cell, sys._getframe()))
             try:
-                result = plain_call(cell, *args, **kwargs)
-            except BaseException:
-                context.observe(self._recorder.end, running.call)
-                raise
+                return running.run(partial(plain_call, cell, *args, **kwargs))
             finally:
                 context.thread.open.pop()
-            context.observe(self._end, running, result)
-            return result
 
         return call_cell
 
-    def _begin(self, cell: ms.nn.Cell, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Running:
-        context, recorder = self._context, self._recorder
+    def _begin(self, cell: ms.nn.Cell, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Running:
+        context = self._context
         call = Call(MODULE, type(cell).__name__, module=context.modules[id(cell)][0])
         context.situate(call)
         context.count_call(call, cell)
-        inputs = recorder.add(recorder.begin(call), INPUT, [*enumerate(args), *kwargs.items()])
-        recorder.add(call, INPUT, _settings(cell))
-        recorder.add(call, PARAMETER, state_of(cell))
-        return _Running(call, self._backward.before(inputs))
-
-    def _end(self, running: _Running, result: object) -> None:
-        outputs = self._recorder.add(running.call, OUTPUT, values.results(result))
-        self._backward.after(running.call, running.start, outputs)
-        self._recorder.end(running.call)
+        inputs = [*enumerate(args), *kwargs.items(), *_settings(cell)]
+        running = Running(context, self._backward, call, inputs)
+        context.recorder.add(call, PARAMETER, state_of(cell))
+        return running
 
 
 def _settings(cell: ms.nn.Cell) -> Iterator[tuple[str, object]]:

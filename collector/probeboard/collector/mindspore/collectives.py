@@ -120,7 +120,7 @@ class Collectives:
         self._recorder.begin(call)
         is_root = peer == communication.get_rank()
         if pattern != "receive" and (pattern != "from_root" or is_root):
-            self._recorder.add(call, INPUT, [(0, _first(given, _SENT))])
+            self._recorder.add(call, INPUT, [(0, _alone(_first(given, _SENT)))])
         if (reduction := _first(given, _REDUCTION)) is not None:
             self._recorder.add(call, INPUT, [("op", f"RedOpType.{reduction.upper()}")])
         self._recorder.place(call)  # ranks pair their calls by the order in which they began
@@ -140,8 +140,13 @@ class Collectives:
             self._complete(call, received)
 
     def _complete(self, call: Call, received: object) -> None:
-        self._recorder.add(call, OUTPUT, [(0, received)])
+        self._recorder.add(call, OUTPUT, [(0, _alone(received))])
         self._recorder.end(call)
+
+
+def _alone(value: object) -> object:
+    """`Broadcast` takes and gives its one tensor in a tuple."""
+    return value[0] if isinstance(value, tuple) and len(value) == 1 else value
 
 
 def _first(given: dict[str, Any], names: tuple[str, ...]) -> Any:

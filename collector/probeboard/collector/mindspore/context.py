@@ -25,6 +25,7 @@ def _under_mindspore(*paths: str) -> tuple[str, ...]:
 
 
 _PLUMBING = _under_mindspore("nn/cell.py", "ops/composite/base.py", "graph/api.py", "common/api.py")
+_RELAYS = _under_mindspore("ops/function")
 _GRADIENT_TOOLS = _under_mindspore("amp.py", "nn/wrap/grad_reducer.py")
 _BOOKKEEPING = _PLUMBING + _under_mindspore(
     "common/generator.py", "common/initializer.py", "common/parameter.py", "common/recompute.py"
@@ -37,6 +38,7 @@ class Context(context.Context):
     def __init__(self, models: Sequence[ms.nn.Cell], recorder: Recorder) -> None:
         super().__init__(models, recorder)
         self.passes = 0  # backward passes that are running; recomputation runs one within another
+        self.opens_graph = False  # the cell that is about to run will itself switch gradients on
         self.regions = 0  # compiled regions that are running
         self._stepping_thread = threading.get_ident()
 
@@ -56,7 +58,7 @@ class Context(context.Context):
         return self.passes > 0
 
     def is_grad_enabled(self) -> bool:
-        return bool(executor.requires_grad())
+        return bool(executor.requires_grad() or (self.opens_graph and executor.enable_grad()))
 
     def needs_gradient(self, tensor: Any) -> bool:
         return bool(getattr(tensor, "_requires_grad", True))
@@ -75,4 +77,5 @@ class Context(context.Context):
         codes = [frame.f_code for frame in frames]
         if any(code.co_filename in _GRADIENT_TOOLS and code.co_name != "scale" for code in codes):
             return Zone.OPTIMIZER
-        return Zone.INTERNAL if codes and codes[0].co_filename in _BOOKKEEPING else Zone.MODEL
+        caller = next((c.co_filename for c in codes if not c.co_filename.startswith(_RELAYS)), "")
+        return Zone.INTERNAL if caller in _BOOKKEEPING else Zone.MODEL

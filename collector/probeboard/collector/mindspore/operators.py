@@ -8,34 +8,26 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial, wraps
-from typing import Any, NamedTuple
+from typing import Any
 
 import mindspore as ms
 
 from probeboard.collector.mindspore import naming
 from probeboard.collector.mindspore.backward import Backward
 from probeboard.collector.mindspore.context import Context
+from probeboard.collector.mindspore.running import Inputs, Running
 from probeboard.collector.patches import Patches
-from probeboard.collector.recording import values
-from probeboard.collector.recording.backward import Start
-from probeboard.collector.recording.calls import INPUT, OPERATOR, OPTIMIZER, OUTPUT, Call
+from probeboard.collector.recording.calls import OPERATOR, OPTIMIZER, Call
 from probeboard.collector.recording.context import Zone
 
-_Inputs = Iterable[tuple[object, object]]
 _CLIPPING = ("Functional.clip_by_global_norm", "Functional.clip_by_norm")
-
-
-class _Running(NamedTuple):
-    call: Call
-    start: Start | None
 
 
 class Operators:
     def __init__(self, context: Context, backward: Backward) -> None:
         self._context = context
-        self._recorder = context.recorder
         self._backward = backward
-        self._is_kernel = self._recorder.options.level == "kernel"
+        self._is_kernel = context.recorder.options.level == "kernel"
 
     def wrap_all(self, patches: Patches) -> None:
         for owner, attribute, name in naming.functions():
@@ -56,25 +48,18 @@ class Operators:
 
         return KernelMode()
 
-    def run(self, name: str, inputs: _Inputs, compute: Callable[[], Any]) -> Any:
+    def run(self, name: str, inputs: Inputs, compute: Callable[[], Any]) -> Any:
         context, thread = self._context, self._context.thread
         if not context.sees_operators:
             return compute()
         running = context.observe(self._begin, name, inputs)
         thread.hides_operators = True
         try:
-            result = compute()
-        except BaseException:
-            if running is not None:
-                context.observe(self._recorder.end, running.call)
-            raise
+            return compute() if running is None else running.run(compute)
         finally:
             thread.hides_operators = False
-        if running is not None:
-            context.observe(self._end, running, result)
-        return result
 
-    def run_primitive(self, name: str, inputs: _Inputs, compute: Callable[[], Any]) -> Any:
+    def run_primitive(self, name: str, inputs: Inputs, compute: Callable[[], Any]) -> Any:
         """Primitives also do sums on shapes and other plain numbers, which are left out."""
         if naming.is_operator(name) and any(_holds_tensor(value) for _, value in inputs):
             return self.run(f"Primitive.{name}", inputs, compute)
@@ -101,20 +86,14 @@ class Operators:
 
         return recorded
 
-    def _begin(self, name: str, inputs: _Inputs) -> _Running | None:
+    def _begin(self, name: str, inputs: Inputs) -> Running | None:
         call = Call(OPERATOR, name)
         zone = self._context.situate(call)
         if zone is Zone.INTERNAL and not (self._is_kernel or name.startswith("Jit.")):
             return None
         if name in _CLIPPING:
             call.phase = OPTIMIZER
-        tensors = self._recorder.add(self._recorder.begin(call), INPUT, inputs)
-        return _Running(call, None if self._is_kernel else self._backward.before(tensors))
-
-    def _end(self, running: _Running, result: object) -> None:
-        outputs = self._recorder.add(running.call, OUTPUT, values.results(result))
-        self._backward.after(running.call, running.start, outputs)
-        self._recorder.end(running.call)
+        return Running(self._context, None if self._is_kernel else self._backward, call, inputs)
 
 
 def _primitive_inputs(
