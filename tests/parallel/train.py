@@ -1,6 +1,6 @@
-"""Trains one decoder in many layouts, healthy and not. Run it with a folder and a world size.
+"""Trains one decoder in many layouts, healthy and not. Run it with a folder, and any names.
 
-Each scenario leaves a capture named after it, with saved tensors. `without_tensors` strips those.
+Each scenario leaves a capture with saved tensors, named after it and its number of ranks.
 """
 
 import os
@@ -55,13 +55,14 @@ def accumulating(model, tokens, labels):
         (loss_of(model(one), its_labels) / 2).backward()
 
 
-def train(path, model, passes=plainly, data_group=None):
+def train(path, model, passes=plainly, data_group=None, *, dealt=False, steps=1):
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     data = torch.randint(VOCABULARY, (STEPS, 2, BATCH, LENGTH), generator=torch.manual_seed(1))
     if data_group:
-        data = data.chunk(data_group.size(), 2)[data_group.rank()].contiguous()
+        rank, ranks = data_group.rank(), data_group.size()
+        data = (data[:, :, rank::ranks] if dealt else data.chunk(ranks, 2)[rank]).contiguous()
     with Probe(model, path, tensors=True) as probe:
-        for tokens, labels in data:
+        for tokens, labels in data[:steps]:
             with probe.step():
                 passes(model, tokens, labels)
                 optimizer.step()
@@ -84,7 +85,7 @@ def with_experts():
 
 @scenario(1)
 def whole(path):
-    train(path, Decoder())
+    train(path, Decoder(), steps=STEPS)
 
 
 @scenario(1)
@@ -160,7 +161,7 @@ def by_hand_fused(path):
     train(path, cut_by_hand(Decoder(1, FusedAttention)))
 
 
-@scenario(2, 4)
+@scenario(4)
 def by_hand_wrong_shard(path):
     model = cut_by_hand(Decoder())
     if dist.get_rank() == 1:
@@ -177,7 +178,7 @@ def by_hand_swapped_shards(path):
     train(path, model)
 
 
-@scenario(2, 4)
+@scenario(2)
 def by_hand_unreduced(path):
     model = cut_by_hand(Decoder())
     model.layers["1"].mlp.down.reduce = lambda x, _: x
@@ -194,6 +195,13 @@ def by_hand_unreduced_gradient(path):
 @scenario(2, 4)
 def ddp(path):
     train(path, DistributedDataParallel(Decoder()), data_group=dist.group.WORLD)
+
+
+@scenario(2)
+def ddp_dealt(path):
+    """Row by row, as `DistributedSampler` deals."""
+    model = DistributedDataParallel(Decoder())
+    train(path, model, data_group=dist.group.WORLD, dealt=True, steps=STEPS)
 
 
 @scenario(2)
@@ -314,7 +322,7 @@ def train_stages(path, model):
     train(path, model, partial(piping, peers=list(range(dist.get_world_size()))))
 
 
-@scenario(2, 4)
+@scenario(4)
 def pipeline(path):
     train_stages(path, stage_of(dist.get_rank(), dist.get_world_size(), renumber=False))
 
@@ -322,6 +330,12 @@ def pipeline(path):
 @scenario(2)
 def pipeline_renumbered(path):
     train_stages(path, stage_of(dist.get_rank(), 2, renumber=True))
+
+
+@scenario(2)
+def pipeline_backwards(path):
+    model = stage_of(1 - dist.get_rank(), 2, renumber=True)
+    train(path, model, partial(piping, peers=[1, 0]))
 
 
 @scenario(2)

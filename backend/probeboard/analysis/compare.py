@@ -1,13 +1,13 @@
 """Compares a target run with a golden run."""
 
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from itertools import groupby
 
 import numpy as np
 
 from probeboard.analysis import causality
-from probeboard.analysis.across_ranks import first_hand_findings
+from probeboard.analysis.across_ranks import first_hand_findings, with_collectives_blamed
 from probeboard.analysis.across_steps import with_history
 from probeboard.analysis.align import Alignment, align, common_misses, renamed_weights
 from probeboard.analysis.align.alignment import invert
@@ -133,7 +133,9 @@ def compare_traces(
     with collection_paused():
         alignment = align(target, golden, options.mappings)
         healthy = None if baseline is None else _align_baseline(baseline, golden, options)
-    return judge(alignment, options, healthy)
+    comparison = judge(alignment, options, healthy)
+    findings = with_collectives_blamed(alignment, comparison.diagnosis.findings)
+    return replace(comparison, diagnosis=replace(comparison.diagnosis, findings=findings))
 
 
 @np.errstate(all="ignore")

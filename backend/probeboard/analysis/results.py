@@ -1,7 +1,8 @@
 """What an analysis answers, from the CLI and from the API alike."""
 
 import math
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
 from enum import Enum
 from typing import Literal, TypeAlias, TypedDict
 
@@ -128,6 +129,7 @@ class Suspect(Site):
     next_step: Statement | None = None
     confidence: Confidence | None = None
     evidence: str | None = None  # what the difference was measured from
+    joined_call: str | None = None  # what `call` is named in a trace joined from many ranks
     consequences: int = 0  # later values that differ because of it
 
     @classmethod
@@ -149,6 +151,34 @@ class Suspect(Site):
             reason_parameters=statement.parameters,
             slot=None if slot == ABSENT else trace.slot_name(slot),
         )
+
+    @classmethod
+    def of(
+        cls,
+        site: Site,
+        kind: Cause,
+        reason: Sentence,
+        parameters: Mapping[str, Parameter],
+        next_step: Sentence,
+    ) -> "Suspect":
+        """For a site whose trace is no longer at hand."""
+        statement = Statement.of(reason, **parameters)
+        return cls(
+            **{part.name: getattr(site, part.name) for part in fields(Site)},
+            kind=kind,
+            reason=statement.text,
+            reason_code=statement.code,
+            reason_parameters=statement.parameters,
+            next_step=Statement.of(next_step),
+        )
+
+    def restated(
+        self, kind: Cause, reason: Sentence, parameters: Mapping[str, Parameter], step: Sentence
+    ) -> "Suspect":
+        """The same finding, with a better explanation."""
+        kept = ("slot", "confidence", "evidence", "consequences")
+        better = Suspect.of(self, kind, reason, parameters, step)
+        return replace(better, **{name: getattr(self, name) for name in kept})
 
     def detailed(self, *details: Statement) -> "Suspect":
         reason = "; ".join([self.reason, *(detail.text for detail in details)])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from probeboard.analysis import health, opcheck, overflow
+from probeboard.analysis import agreement, health, opcheck, overflow
 from probeboard.analysis.results import OverflowResult, Result
 from probeboard.core.opcheck.records import KIND as OPERATOR_CHECK
 from probeboard.trace import Dump, Snapshot, Trace, history
@@ -47,6 +47,16 @@ _ALL: tuple[RunAnalysis[Any], ...] = (
         tasks=for_each_snapshot(overflow.scan_trace),
         conclude=overflow.conclude,
         suits=lambda _format, ranks: ranks > 0,
+    ),
+    RunAnalysis(
+        name="ranks",
+        noun="rank check",
+        collection="rank-checks",
+        summary=agreement.RankSummary,
+        result=agreement.RanksResult,
+        tasks=for_each_snapshot(agreement.scan_trace),
+        conclude=agreement.conclude,
+        suits=lambda format, ranks: ranks > 1 and format != OPERATOR_CHECK,
     ),
     RunAnalysis(
         name=OPERATOR_CHECK,

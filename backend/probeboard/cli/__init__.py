@@ -10,6 +10,7 @@ from probeboard.cli.output import Commands
 _MODULES = {
     "compare": "analyse",
     "overflow": "analyse",
+    "ranks": "analyse",
     "inspect": "inspect",
     "health": "monitored",
     "ops": "operators",

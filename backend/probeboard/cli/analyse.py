@@ -39,6 +39,7 @@ def _tolerance(_: click.Context, __: click.Parameter, value: float | None) -> fl
 )
 @click.option("--baseline", type=SOURCE, help="A known-good run at the target's precision.")
 @click.option("--rules", type=SOURCE, metavar="FILE", help="Tolerances and ignore rules.")
+@click.option("--layout", type=SOURCE, metavar="FILE", help="What a parallel layout does not show.")
 @click.option("--atol", type=float, callback=_tolerance, help="Absolute, for two tensor files.")
 @click.option("--rtol", type=float, callback=_tolerance, help="Relative, for two tensor files.")
 @click.option("--csv", type=REPORT, help="Write every row to this CSV file.")
@@ -53,6 +54,7 @@ def compare(
     mappings: tuple[Path, ...],
     baseline: Path | None,
     rules: Path | None,
+    layout: Path | None,
     atol: float | None,
     rtol: float | None,
     csv: Path | None,
@@ -72,7 +74,7 @@ def compare(
     from probeboard.reports.files import open_writer, replacing
     from probeboard.trace.history import MonitoredDump
 
-    options = _read_options(mappings, rules)
+    options = _read_options(mappings, rules, layout)
     with ExitStack() as stack:
         ours, theirs, *known_good = (
             stack.enter_context(open_dump(path.absolute() if scheduler else path))
@@ -127,6 +129,19 @@ def overflow(path: Path, as_json: bool) -> None:
     finish(result, as_json)
 
 
+@click.command()
+@click.argument("path", type=SOURCE)
+@json_option
+def ranks(path: Path, as_json: bool) -> None:
+    """Check that the ranks of the run at PATH agree with each other."""
+    from probeboard.jobs.local import check_ranks
+    from probeboard.readers import open_dump
+
+    with open_dump(path) as dump, progress_bar("Scanning", "dump") as progress:
+        result = check_ranks(dump, progress)
+    finish(result, as_json)
+
+
 def _with_elements(
     result: "ComparisonResult",
     target: "Dump",
@@ -142,10 +157,12 @@ def _with_elements(
     return judged, list(describe_elements(judged.elements)) if judged.elements else []
 
 
-def _read_options(mappings: Sequence[Path], rules: Path | None) -> "CompareOptions":
+def _read_options(mappings: Sequence[Path], *files: Path | None) -> "CompareOptions":
     from probeboard.analysis.options import CompareOptions
 
-    return CompareOptions.parse(map(_read_file, mappings), _read_file(rules) if rules else None)
+    return CompareOptions.parse(
+        map(_read_file, mappings), *(_read_file(one) if one else None for one in files)
+    )
 
 
 def _read_file(path: Path) -> "OptionFile":

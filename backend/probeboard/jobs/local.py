@@ -13,11 +13,11 @@ from probeboard.analysis.align import align, export_mapping, mapping_text
 from probeboard.analysis.options import NO_OPTIONS, CompareOptions
 from probeboard.analysis.parallel.comparison import compare_snapshots
 from probeboard.analysis.parallel.rosters import Roster, pair_runs
-from probeboard.analysis.results import ComparisonResult, OverflowResult
+from probeboard.analysis.results import ComparisonResult, OverflowResult, Result
 from probeboard.analysis.snapshots import pair_snapshots
 from probeboard.core.errors import ProbeboardError
 from probeboard.reports.table import Table, TableWriter, build_table, shared_content
-from probeboard.trace import Content, Dump, Snapshot
+from probeboard.trace import Content, Dump, Snapshot, Trace
 from probeboard.trace.garbage import collection_paused
 
 if TYPE_CHECKING:
@@ -88,9 +88,13 @@ def export_alignment(target: Dump, golden: Dump, options: CompareOptions = NO_OP
 
 
 def find_overflow(dump: Dump, progress: Progress | None = None) -> OverflowResult:
-    tasks = [partial(_scan, snapshot) for snapshot in dump.snapshots]
-    parallel = len(tasks) > 1 and _is_worth_processes(dump.snapshots)
-    return overflow.conclude(dump, list(_run(tasks, progress, parallel)))
+    return overflow.conclude(dump, _scan_all(dump, overflow.scan_trace, progress))
+
+
+def check_ranks(dump: Dump, progress: Progress | None = None) -> Result:
+    from probeboard.analysis import agreement
+
+    return agreement.conclude(dump, _scan_all(dump, agreement.scan_trace, progress))
 
 
 @dataclass(frozen=True)
@@ -118,11 +122,17 @@ class _CompareTask:
         with process_pool(1) as pool:
             pending = pool.submit(golden.read)
             ours, theirs = target.read(), pending.result()
-        return compare.compare_traces(ours, theirs, self.options, baseline and baseline.read())
+        known_good = baseline.read() if baseline else None
+        return compare.compare_traces(ours, theirs, self.options, known_good)
 
 
-def _scan(snapshot: Snapshot) -> overflow.OverflowSummary:
-    return overflow.scan_trace(snapshot.read())
+def _scan_all(dump: Dump, scan: Callable[[Trace], _T], progress: Progress | None) -> list[_T]:
+    tasks = [partial(_scan, scan, snapshot) for snapshot in dump.snapshots]
+    return list(_run(tasks, progress, len(tasks) > 1 and _is_worth_processes(dump.snapshots)))
+
+
+def _scan(scan: Callable[[Trace], _T], snapshot: Snapshot) -> _T:
+    return scan(snapshot.read())
 
 
 def _is_worth_processes(snapshots: Sequence[Snapshot]) -> bool:

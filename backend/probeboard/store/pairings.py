@@ -12,7 +12,7 @@ from probeboard.analysis.views.outline import Outline, outline_of_comparison
 from probeboard.analysis.views.rows import ComparedRows, Flows
 from probeboard.store.blocks import pack, write_blocks
 from probeboard.store.errors import ConflictError
-from probeboard.store.schema import analyses, pairings, snapshots
+from probeboard.store.schema import analyses, pairings, slot_values, snapshots
 from probeboard.trace import Trace
 
 
@@ -20,11 +20,17 @@ def pack_sheet(outline: Outline, rows: Flows) -> dict[str, bytes]:
     return {"outline": pack(outline), "rows": pack(rows), "modules": pack(ModuleCells.of(outline))}
 
 
+def joined_ranks(analysis: int) -> tuple[int, int]:
+    """Under which the target's and the golden run's joined traces are kept."""
+    return -2 * analysis - 1, -2 * analysis - 2
+
+
 def prepare_pairing(analysis: int, comparison: TraceComparison) -> Callable[[Connection], None]:
     """Do the work now, and return the write, so that the database is not locked meanwhile."""
     target, golden = comparison.alignment.target, comparison.alignment.golden
     outline = outline_of_comparison(comparison)
     packed = pack_sheet(outline, ComparedRows.of(comparison))
+    ranks = joined_ranks(analysis) if comparison.layout else (target.rank, golden.rank)
 
     def write(connection: Connection) -> None:
         runs = connection.execute(select(analyses).filter_by(id=analysis)).one()
@@ -32,8 +38,8 @@ def prepare_pairing(analysis: int, comparison: TraceComparison) -> Callable[[Con
             analysis_id=analysis,
             step=target.step,
             rank=target.rank,
-            target_snapshot_id=_snapshot(connection, runs.target_id, target),
-            golden_snapshot_id=_snapshot(connection, runs.golden_id, golden),
+            target_snapshot_id=_snapshot(connection, runs.target_id, target, ranks[0]),
+            golden_snapshot_id=_snapshot(connection, runs.golden_id, golden, ranks[1]),
             worst=int(outline.worst.max(initial=Status.UNCHECKED)),
         )
         pairing = connection.execute(new.returning(pairings.c.id)).scalar_one()
@@ -44,6 +50,10 @@ def prepare_pairing(analysis: int, comparison: TraceComparison) -> Callable[[Con
 
 def delete_pairings(connection: Connection, analysis: int) -> None:
     connection.execute(delete(pairings).where(pairings.c.analysis_id == analysis))
+    is_joined = snapshots.c.rank.in_(joined_ranks(analysis))
+    joined = select(snapshots.c.id).where(is_joined)
+    connection.execute(delete(slot_values).where(slot_values.c.snapshot_id.in_(joined)))
+    connection.execute(delete(snapshots).where(is_joined))
 
 
 def check_unchanged(snapshot: Any, trace: Trace) -> None:
@@ -53,8 +63,8 @@ def check_unchanged(snapshot: Any, trace: Trace) -> None:
         raise ConflictError(f"{trace.label}: it has changed since its import. Import it again.")
 
 
-def _snapshot(connection: Connection, run: int, trace: Trace) -> int:
-    query = select(snapshots).filter_by(run_id=run, step=trace.step, rank=trace.rank)
+def _snapshot(connection: Connection, run: int, trace: Trace, rank: int) -> int:
+    query = select(snapshots).filter_by(run_id=run, step=trace.step, rank=rank)
     found: Any = connection.execute(query).first()
     check_unchanged(found, trace)
     return int(found.id)

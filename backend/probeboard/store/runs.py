@@ -13,6 +13,7 @@ from probeboard.store.errors import ConflictError, NotFoundError
 from probeboard.store.paging import Page, Window, fetch_page
 from probeboard.store.schema import jobs as jobs_table
 from probeboard.store.schema import runs, snapshots, tags
+from probeboard.store.schema.trace_tables import is_recorded
 from probeboard.trace import Content, Dump
 
 DEFAULT_PROJECT = "default"
@@ -53,7 +54,12 @@ class Origin(NamedTuple):
 
 
 def _over_snapshots(aggregate: Any, name: str) -> Any:
-    return select(aggregate).where(snapshots.c.run_id == runs.c.id).scalar_subquery().label(name)
+    return (
+        select(aggregate)
+        .where(snapshots.c.run_id == runs.c.id, is_recorded)
+        .scalar_subquery()
+        .label(name)
+    )
 
 
 _QUERY = select(

@@ -16,6 +16,7 @@ from probeboard.store.blocks import read_block
 from probeboard.store.errors import NotFoundError
 from probeboard.store.paging import Page, Window, fetch_page
 from probeboard.store.schema import blocks, pairings, snapshots
+from probeboard.store.schema.trace_tables import is_recorded
 
 Side: TypeAlias = Literal["target", "golden"]
 _T = TypeVar("_T")
@@ -39,7 +40,7 @@ class Book:
 
     @classmethod
     def of_run(cls, run: int) -> "Book":
-        return cls(snapshots, snapshots.c.run_id == run, blocks.c.snapshot_id)
+        return cls(snapshots, (snapshots.c.run_id == run) & is_recorded, blocks.c.snapshot_id)
 
     @classmethod
     def of_comparison(cls, analysis: int) -> "Book":

@@ -75,7 +75,9 @@ def call_record(connection: Connection, snapshot: Any, call: int) -> CallRecord:
     query = select(stacks.c.frames).filter_by(structure_id=structure, stack=row.stack)
     frames = [Frame(*frame) for frame in json.loads(connection.scalar(query) or "[]")]
     stack = [FrameView(*frame, library=frame.is_library) for frame in frames]
-    return CallRecord(snapshot.run_id, snapshot.step, snapshot.rank, row.name, row.module, stack)
+    return CallRecord(
+        snapshot.run_id, snapshot.step, max(snapshot.rank, 0), row.name, row.module, stack
+    )
 
 
 def slot_page(

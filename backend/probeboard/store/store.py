@@ -18,6 +18,7 @@ from probeboard.store.intake import Intake
 from probeboard.store.jobs import JobKind, JobStatus
 from probeboard.store.pairings import delete_pairings
 from probeboard.store.schema import installation
+from probeboard.store.schema.trace_tables import is_recorded
 from probeboard.store.traces import delete_traces
 from probeboard.trace import Dump
 
@@ -58,7 +59,9 @@ class Store:
         if not self.files.growing(run).is_dir():
             return dump
         with self.database.reading() as connection:
-            query = select(*schema.snapshots.c["step", "rank"]).filter_by(run_id=run)
+            query = (
+                select(*schema.snapshots.c["step", "rank"]).filter_by(run_id=run).where(is_recorded)
+            )
             imported = {(row.step, row.rank) for row in connection.execute(query)}
         listed = [one for one in dump.snapshots if (one.step, one.rank) in imported]
         return replace(dump, snapshots=listed)

@@ -26,6 +26,7 @@ class AnalysisPage(NamedTuple):
 
 ANALYSIS_PAGES = {
     "overflow": AnalysisPage("NaN and Inf", "Find NaN and Inf"),
+    "ranks": AnalysisPage("Rank check", "Check the ranks"),
     "health": AnalysisPage("Health", "Check health"),
     "opcheck": AnalysisPage("Operator check", "Judge the operators"),
 }

@@ -87,7 +87,7 @@ class RankBlamer:
             site["micro_step"] = places[0][1] if places else None
         own_slot = suspect.slot and suspect.slot.replace(suspect.call, site["call"])
         site["source"], site["phase"] = suspect.source or site["source"], suspect.phase
-        return replace(suspect, **site, slot=own_slot).detailed(*details)
+        return replace(suspect, **site, slot=own_slot, joined_call=suspect.call).detailed(*details)
 
     def _ranks(self, call: int, places: list[Place]) -> str:
         return ranks_text(self._team.rank_at(call, place) for place in places)

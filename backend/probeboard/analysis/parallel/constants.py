@@ -12,7 +12,7 @@ from probeboard.trace.arrays import ABSENT, Ints
 def choose_pieces(target: Team, golden: Team, ours: Ints, theirs: Ints) -> Ints:
     """For each pair of slots, the piece of the target to compare, or ABSENT if none will do."""
     pile, trace = target.pile, target.skeleton.trace
-    pieces = pile.first_piece[ours].copy()
+    pieces: Ints = pile.first_piece[ours].copy()
     first, other = pile.first["value"][ours], pile.furthest["value"][ours]
     wanted = golden.pile.first["value"][theirs]
     ways = math.prod(pile.grid) * math.prod(golden.pile.grid)

@@ -43,7 +43,7 @@ class Hand:
         return self.trace.slots.form_of(self.slots[row])
 
     def module(self, row: int) -> str | None:
-        return self.trace.calls.module[self.call[row]]
+        return self.trace.calls.module[int(self.call[row])]
 
     def pieces(self, row: int) -> Pieces | None:
         """None if they do not fill a grid, as when one rank alone skipped the call."""
@@ -114,9 +114,8 @@ class Hand:
         weighs = np.isin(self.call, self.call[given & self.is_state]) & self.is_output
         unreduced: Bools = self.overlaps[:, MODEL] & ~self.is_awaited & ~self.is_gradient
         unreduced &= np.isin(self.call, self.call[given]) & self.is_float & ~self.is_state
-        return unreduced & (
-            self.contracts | weighs | self.is_output & (self.kind == CallKind.MODULE)
-        )
+        unreduced &= self.contracts | weighs | self.is_output & (self.kind == CallKind.MODULE)
+        return unreduced
 
     @cached_property
     def in_expert(self) -> Bools:
@@ -143,7 +142,8 @@ class Hand:
             specific |= ~(self.is_state | is_result)
         specific |= self._is_rounding()
         tied = np.array([path in self.tied_modules for path in calls.module], bool)
-        return specific | tied[self.call] & self.is_gradient
+        specific |= tied[self.call] & self.is_gradient
+        return specific
 
     def _is_rounding(self) -> Bools:
         """Gradients that are zero in theory, as a key bias's is, when an optimizer takes them."""
@@ -186,7 +186,8 @@ class Hand:
             for form in map(self.form, range(len(self.slots)))
         )
         found = [frame == split.shape for frame, split in zip(frames, self.splits, strict=True)]
-        return np.array(found, bool) & ~self.in_expert & ~self.is_jumbled
+        is_whole: Bools = np.array(found, bool) & ~self.in_expert & ~self.is_jumbled
+        return is_whole
 
 
 def cut(ours: Hand, theirs: Hand) -> list[list[tuple[Split, Split]]]:

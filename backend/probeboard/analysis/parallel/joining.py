@@ -74,7 +74,7 @@ class Joining:
         return replace(
             trace,
             label=team.surveyed.roster.label,
-            rank=min(team.mesh.seats),
+            rank=0,
             slots=values.filled(trace.slots, held, forms, locations),
             tensors=Mosaics(mosaics),
             warnings=[

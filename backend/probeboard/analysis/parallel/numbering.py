@@ -69,7 +69,7 @@ def _layers(paths: Iterable[str]) -> dict[str, set[int]]:
 class Experts(NamedTuple):
     """What each rank holds of a layer's experts."""
 
-    count: int
+    held: int
     size: int  # of an expert's first weight
     are_numbered_alike: bool  # on all ranks
 
@@ -92,7 +92,7 @@ def expert_shifts(surveys: Sequence[Survey], mesh: Mesh, other: Experts | None) 
     Equally many experts as the other run has are each cut into shards instead.
     """
     ours = Experts.of(surveys)
-    if ours is None or other is None or ours.count == other.count:
+    if ours is None or other is None or ours.held == other.held:
         return {}
     shards = max(other.size // max(ours.size, 1), 1)
     shifts: dict[int, int] = {}
@@ -100,7 +100,7 @@ def expert_shifts(surveys: Sequence[Survey], mesh: Mesh, other: Experts | None) 
         members = [one for one in surveys if mesh.seats[one.rank].stage == stage]
         firsts = [next((w for n, w in one.weights.items() if "#" in n), None) for one in members]
         for one, share in zip(members, copies_of(firsts), strict=True):
-            shifts[one.rank] = share // shards * ours.count
+            shifts[one.rank] = share // shards * ours.held
     if not any(shifts.values()):
         return {}
     return shifts if ours.are_numbered_alike else dict.fromkeys(shifts, 0)

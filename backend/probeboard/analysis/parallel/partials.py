@@ -11,7 +11,7 @@ _LINEAR = (Family.COPY, Family.MOVE, Family.SUM, Family.PRODUCT)
 
 
 def is_declared_partial(form: SlotForm) -> bool:
-    return bool(form.sharding) and any("partial" in one for one in form.sharding.placements)
+    return form.sharding is not None and any("partial" in one for one in form.sharding.placements)
 
 
 class Partials:

@@ -34,7 +34,7 @@ class Part:
             for path, chunk in set(local)
             if path is not None
         }
-        return [*map(whole.get, local)]
+        return [None if path is None else whole[path, chunk] for path, chunk in local]
 
 
 class _Origin(NamedTuple):
@@ -102,11 +102,15 @@ class Skeleton:
     def _build(self, first: Trace) -> Trace:
         builder = TraceBuilder()
         stacks: dict[Stack, int] = {}
+        names: set[str] = set()
         owners = self._gather({p: own[p.trace.slots.call] for p, own in self.calls.items()})
         forms = self._gather({p: p.trace.slots.by_form(builder.intern, int) for p in self.calls})
         bounds = np.searchsorted(owners, np.arange(len(self._origins) + 1))
         for number, (_, part, call) in enumerate(self._origins):
             row = self._row(part, call)
+            if row.name in names:  # each stage numbers its operators from 0
+                row.name = f"rank{part.trace.rank}.{row.name}"
+            names.add(row.name)
             if stack := part.trace.stack_of(call):
                 row.stack = stacks.setdefault(stack, len(stacks))
             builder.add_call(row)

@@ -60,7 +60,7 @@ def filled(slots: Slots, values: Array, forms: Objects, locations: Objects) -> S
 
 
 def has_sketch(values: Array) -> Bools:
-    return np.isfinite(values["sketch"]).all(axis=1)  # type: ignore[return-value]
+    return np.array(np.isfinite(values["sketch"]).all(axis=1), bool)
 
 
 def sketch_norms(values: Array) -> Floats:

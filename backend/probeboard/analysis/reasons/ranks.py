@@ -56,13 +56,73 @@ class RankReason(Sentence):
         "was taken in place of a sum, or taken twice",
         "{name} 的梯度到达优化器时偏小 {factor:number} 倍：应求和之处用了求平均，或平均了两次",
     )
+    COLLECTIVE_MISSING = (
+        "the golden run's value comes from {operation}, which the target does not call here",
+        "标杆运行的该值来自 {operation}，而待测运行在此处没有调用它",
+    )
     DELIVERS_OTHERWISE = (
         "what {operation} delivers does not give the golden value, though all before it agrees",
         "此前的数值均一致，但 {operation} 的结果与标杆值不符",
     )
 
 
+class Disagreement(Sentence):
+    REPLICA_DIFFERS = (
+        "weight {name} on rank {odd} differs from its copy on rank {usual}",
+        "权重 {name} 在 rank {odd} 上与 rank {usual} 上的副本不同",
+    )
+    GRADIENTS_DIFFER = (
+        "ranks {odd} hold the same {name} but give their optimizers different gradients, so its "
+        "reduction is missing",
+        "rank {odd} 持有相同的 {name}，交给优化器的梯度却不同，缺少梯度归约",
+    )
+    GRADIENT_IS_ODD = (
+        "the gradient of {name} that the optimizer takes on rank {odd} differs from that on rank "
+        "{usual}",
+        "rank {odd} 上优化器读取的 {name} 梯度与 rank {usual} 上的不同",
+    )
+    RESULTS_DIFFER = (
+        "{operation} gave rank {odd} another result than rank {usual}",
+        "{operation} 给 rank {odd} 的结果与 rank {usual} 的不同",
+    )
+    NOT_THE_SUM = (
+        "the result of the all-reduce is not what its inputs add up to",
+        "all-reduce 的结果与各输入之和不符",
+    )
+    NOT_AS_SENT = "what arrived is not what rank {rank} sent", "收到的数据与 rank {rank} 发送的不同"
+    NO_COUNTERPART = (
+        "this {operation} has no counterpart on rank {ranks}",
+        "该 {operation} 在 rank {ranks} 上没有对应的调用",
+    )
+    OTHER_COLLECTIVE = (
+        "this rank calls {ours} where rank {ranks} calls {theirs}",
+        "本 rank 调用 {ours} 时，rank {ranks} 调用的是 {theirs}",
+    )
+
+
+class RankHeadline(Sentence):
+    RANKS_CLEAN = (
+        "The ranks agree on what they share, and their collectives pair up.",
+        "各 rank 的共有数据一致，通信调用也一一对应。",
+    )
+    RANKS_FAILED = "The ranks disagree.", "各 rank 之间不一致。"
+    RANKS_INCONCLUSIVE = (
+        "No disagreement was found, but too little could be checked.",
+        "未发现不一致，但可检查的内容太少。",
+    )
+
+
 class RankDetail(Sentence):
+    AND_OTHERS = "{count} more like it follow", "其后还有 {count} 处类似情况"
+    OR_EARLIER = (
+        "these ranks share out the model, so the cause may also be a shard that two of them hold, "
+        "or an all-reduce that is missing elsewhere",
+        "这些 rank 分担同一个模型，因此也可能是两个 rank 持有了同一分片，或别处缺少 all-reduce",
+    )
+    PEER_ABSENT = (
+        "rank {ranks} of its group was not compared, and may be the origin",
+        "其通信组中的 rank {ranks} 未参与比对，问题可能源于那里",
+    )
     ON_RANKS = "on rank {ranks}, of ranks {group}", "位于 rank {group} 中的 rank {ranks}"
     ON_ALL_RANKS = "on all of ranks {group}", "出现在 rank {group} 的每一个上"
     RANK_UNKNOWN = (
@@ -85,6 +145,20 @@ class RankStep(Sentence):
         "Check the reduce operation, and that the loss or the gradients are divided by the number "
         "of ranks and micro steps exactly once.",
         "检查归约方式，并确认损失或梯度恰好被 rank 数和微批次数除过一次。",
+    )
+    CHECK_START = (
+        "If this is the first step, check seeds, loading and the initial broadcast. If not, "
+        "record the optimizer of an earlier step.",
+        "若这是第一步，请检查随机种子、权重加载和初始广播；否则请记录更早一步的优化器。",
+    )
+    CHECK_BRANCHES = (
+        "Look for a condition that holds on some ranks only, at or before this call.",
+        "在该调用及其之前，查找只在部分 rank 上成立的条件。",
+    )
+    CHECK_TRANSPORT = (
+        "Check that the buffer is not used before the call is waited for, then the library and "
+        "the links.",
+        "先确认缓冲区没有在等待该调用完成之前被使用，再检查通信库和链路。",
     )
     CHECK_GROUP = (
         "Check the collective's reduce operation, its group and the order of its pieces. "

@@ -37,11 +37,15 @@ class TextFile(BaseModel):
 class Options(BaseModel):
     mappings: list[TextFile] = Field([], description="Where two disagree, the later one wins.")
     rules: TextFile | None = Field(None, description="Tolerances and ignore rules.")
+    layout: TextFile | None = Field(None, description="What a parallel layout does not show.")
 
     def parse(self) -> CompareOptions:
         mappings = [OptionFile(file.label, file.text) for file in self.mappings]
-        rules = OptionFile(self.rules.label, self.rules.text) if self.rules else None
-        return CompareOptions.parse(mappings, rules)
+        rules, layout = (
+            OptionFile(file.label, file.text) if file else None
+            for file in (self.rules, self.layout)
+        )
+        return CompareOptions.parse(mappings, rules, layout)
 
 
 class ComparisonRequest(Options):
@@ -67,7 +71,7 @@ add_lifecycle(router, COMPARISON, Comparison)
 
 @router.get("/{id}/options")
 def get_options(connection: Reader, id: Id) -> Options:
-    """The mapping and rules files that it was started with."""
+    """The mapping, rules and layout files that it was started with."""
     return Options(**analyses.inputs(connection, COMPARISON, id).options)
 
 

@@ -7,10 +7,12 @@ from pydantic import TypeAdapter
 from probeboard.analysis import compare
 from probeboard.analysis.curves.pairs import is_monitored
 from probeboard.analysis.options import CompareOptions
-from probeboard.analysis.snapshots import pair_snapshots
+from probeboard.analysis.parallel.comparison import compare_snapshots
+from probeboard.analysis.parallel.rosters import pair_runs
 from probeboard.jobs.plans import curves
 from probeboard.jobs.tasks import Plan, Write
 from probeboard.store import Store, analyses
+from probeboard.store.joined import prepare_joined
 from probeboard.store.pairings import prepare_pairing
 from probeboard.trace import Dump, Snapshot
 
@@ -23,8 +25,9 @@ def plan(store: Store, job: int) -> Plan:
     target, golden, known_good = open_dumps(store, inputs)
     if is_monitored(target, golden):
         return curves.plan(inputs.id, target, golden)
-    paired = pair_snapshots(target, golden, known_good)
-    task = partial(_compare, inputs.id, CompareOptions.from_json(inputs.options))
+    options = CompareOptions.from_json(inputs.options)
+    paired = pair_runs(target, golden, known_good, join=options.layout_file is not None)
+    task = partial(_compare, inputs.id, options)
 
     def reduce(summaries: list[str]) -> Write:
         result = compare.conclude(paired, [*map(_SUMMARY.validate_json, summaries)])
@@ -48,7 +51,6 @@ def _compare(
     golden: Snapshot,
     baseline: Snapshot | None,
 ) -> tuple[bytes, Write]:
-    comparison = compare.compare_traces(
-        target.read(), golden.read(), options, baseline.read() if baseline else None
-    )
-    return _SUMMARY.dump_json(comparison.summary()), prepare_pairing(analysis, comparison)
+    comparison = compare_snapshots(target, golden, options, baseline)
+    prepare = prepare_joined if comparison.layout else prepare_pairing
+    return _SUMMARY.dump_json(comparison.summary()), prepare(analysis, comparison)

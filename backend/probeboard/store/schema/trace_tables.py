@@ -57,6 +57,8 @@ snapshots = entity(
     required("micro_steps", Integer),
     UniqueConstraint("run_id", "step", "rank"),
 )
+# A comparison keeps the traces that it joined from many ranks under negative ranks of its own.
+is_recorded = snapshots.c.rank >= 0
 slot_values = bulk(
     "slot_values",
     "snapshot_id",

@@ -3,6 +3,10 @@
 import { everyItem, get, request } from "../shared/api.js";
 import { state, update } from "../shared/state.js";
 
+/** Ranks that were joined have one sheet for each step, as rank 0. */
+export const onSheet = (site) =>
+  site.joined_call ? { ...site, rank: 0, call: site.joined_call } : site;
+
 export class Source extends EventTarget {
   #detail = {};
   #notes = new Map();
@@ -52,7 +56,8 @@ export class Source extends EventTarget {
   }
 
   /** Selects a call by its name. Both sides may have one of that name, and a suspect comes first. */
-  async goTo({ step, rank, call }, options) {
+  async goTo(site, options) {
+    const { step, rank, call } = onSheet(site);
     const found =
       call &&
       (await this.get("/nodes", { step, rank, name: call, sort: "status", limit: 1 })).items[0];

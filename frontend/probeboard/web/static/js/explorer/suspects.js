@@ -5,6 +5,7 @@ import { button, icon } from "../shared/dom.js";
 import { state, watch } from "../shared/state.js";
 import { verdictCard } from "../shared/verdict.js";
 import { noteChip } from "./call-list.js";
+import { onSheet } from "./source.js";
 
 export const scrollToCalls = () =>
   document.querySelector(".split").scrollIntoView({ block: "nearest" });
@@ -23,16 +24,19 @@ export function linkedVerdict(source, result, aside) {
     });
     return [
       note && noteChip(note),
-      suspect.slot && button([icon("zoom"), t("Inspect")], () => source.inspect(suspect), "small"),
+      suspect.slot &&
+        !suspect.joined_call &&
+        button([icon("zoom"), t("Inspect")], () => source.inspect(suspect), "small"),
     ];
   };
   const card = verdictCard(result, { onSelect, actions, aside });
   source.addEventListener("notes", card.redrawActions);
   watch(["step", "rank", "node"], async () => {
     const name = (await source.detail().catch(() => null))?.node.name;
-    card.highlight(
-      ({ step, rank, call }) => [step, rank, call].join() === [state.step, state.rank, name].join(),
-    );
+    card.highlight((suspect) => {
+      const { step, rank, call } = onSheet(suspect);
+      return [step, rank, call].join() === [state.step, state.rank, name].join();
+    });
   });
   return card;
 }

@@ -10,7 +10,7 @@ import { analysisPage, download, runLink } from "../shared/analysis-page.js";
 import { get } from "../shared/api.js";
 import { openCompareForm } from "../shared/compare-form.js";
 import { context, t } from "../shared/context.js";
-import { button, h, muted } from "../shared/dom.js";
+import { button, card, h, muted } from "../shared/dom.js";
 import { count } from "../shared/format.js";
 import { chip, label } from "../shared/labels.js";
 import { settingsCard } from "../shared/settings.js";
@@ -47,6 +47,7 @@ analysisPage({
     attachInspector(source);
     return [
       linkedVerdict(source, result, tally(result.counts)),
+      layoutCard(result),
       settingsCard(result),
       result.counts.matched > 0 && profileCard(source),
       explorer(source, pairing.actions),
@@ -54,6 +55,17 @@ analysisPage({
     ];
   },
 });
+
+const layoutCard = ({ layout }) =>
+  layout.length > 0 &&
+  card(
+    t("Layout that was assumed"),
+    muted(t("Each step's ranks are joined, and shown as rank 0.")),
+    h(
+      "ul.padded",
+      layout.map(({ text }) => h("li", text)),
+    ),
+  );
 
 function tally(counts) {
   const list = (show) => {

@@ -28,6 +28,7 @@ export async function openCompareForm(given = {}) {
   };
   const mappings = [...(given.mappings ?? [])];
   const rules = given.rules ? [given.rules] : [];
+  const layout = given.layout ? [given.layout] : [];
   const content = [
     field(t("Target"), choices.target, t("The run under suspicion.")),
     field(t("Golden"), choices.golden, t("The run that you trust.")),
@@ -43,6 +44,12 @@ export async function openCompareForm(given = {}) {
       true,
     ),
     filesField(t("Rules file"), t("Your own tolerances, and what to ignore."), rules, false),
+    filesField(
+      t("Layout file"),
+      t("Needed only where a parallel layout is inferred wrongly."),
+      layout,
+      false,
+    ),
   ];
   openForm(t("Compare runs"), content, t("Compare"), () => {
     const ids = Object.entries(choices).map(([role, { value }]) => [
@@ -53,6 +60,7 @@ export async function openCompareForm(given = {}) {
       ...Object.fromEntries(ids),
       mappings,
       rules: rules[0] ?? null,
+      layout: layout[0] ?? null,
     });
   });
 }
