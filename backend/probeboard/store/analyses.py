@@ -19,7 +19,7 @@ from probeboard.store.schema import analyses
 COMPARISON = "comparison"  # every other kind is a name in `RUN_ANALYSES`
 
 _Result = TypeVar("_Result", bound=Result)
-_adapter: Callable[[type[Result]], TypeAdapter[Any]] = cache(TypeAdapter)
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 @dataclass(frozen=True, kw_only=True)

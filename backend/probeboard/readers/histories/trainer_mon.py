@@ -62,9 +62,9 @@ def _add(sheet: Sheet, file: Place) -> Table:
     table = read_table(file, ("name", "step"), {"module_name": "name", "param_name": "name"})
     rows = statistics_by_row(table, {name: name for name in _STATISTICS if name in table})
     calls: dict[tuple[int, str], list[dict[str, float]]] = defaultdict(list)
-    cells = [table.numbers("vpp_stage"), *map(table.texts, ("name", "dtype", "shape"))]
+    names, dtypes, shapes = map(table.texts, ("name", "dtype", "shape"))
     for step, values, stage, written, dtype, shape in zip(
-        table.integers("step"), rows, *cells, strict=True
+        table.integers("step"), rows, table.numbers("vpp_stage"), names, dtypes, shapes, strict=True
     ):
         if shape.lower() == "nan":  # there was no tensor, as for the gradient of token ids
             continue
