@@ -21,7 +21,7 @@ from probeboard.store import Store
 settings = Settings()
 store = Store(settings.data)
 load_samples(store)
-client = TestClient(web.create_app(settings, store))
+client = TestClient(web.create_app(settings, store), "http://127.0.0.1")
 for path in ("/", "/comparisons/1", "/static/css/app.css", "/static/vendor/plotly.min.js"):
     client.get(path).raise_for_status()
 assert "torch" not in sys.modules

@@ -102,7 +102,7 @@ def diagnose(
         bound=bound,
         findings=findings,
         history=history_of(facts, noise, is_ruled, baseline),
-        remarks=remarks_on(facts, noise, births),
+        remarks=remarks_on(facts, noise, births, is_ruled),
         misses=misses,
     )
 

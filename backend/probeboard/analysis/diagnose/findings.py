@@ -92,14 +92,13 @@ def ranked(findings: list[Finding]) -> list[Finding]:
 
 def _sameness(suspect: Suspect) -> object:
     """Equal for suspects that one correction would mend."""
+    line = suspect.source and (suspect.source.path, suspect.source.line)
     if suspect.kind is Cause.ARGUMENT:
         values = suspect.reason_parameters
-        return values.get("target"), values.get("golden"), suspect.source, suspect.phase
+        return values.get("target"), values.get("golden"), line, suspect.phase
     if suspect.kind is Cause.PARAMETER:
         return suspect.module or suspect.call, suspect.reason_parameters.get("name")
-    return (
-        suspect.call if suspect.module is None else (suspect.module, suspect.source, suspect.kind)
-    )
+    return suspect.call if suspect.module is None else (suspect.module, line, suspect.kind)
 
 
 def _rank(finding: Finding) -> tuple[bool, bool]:

@@ -7,9 +7,10 @@ from probeboard.analysis.diagnose.births import far_apart
 from probeboard.analysis.diagnose.facts import Facts
 from probeboard.analysis.diagnose.noise import Noise
 from probeboard.analysis.diagnose.weights import saved_narrower
+from probeboard.trace.arrays import Bools
 
 
-def remarks_on(facts: Facts, noise: Noise, births: list[Alarm]) -> dict[str, str]:
+def remarks_on(facts: Facts, noise: Noise, births: list[Alarm], is_ruled: Bools) -> dict[str, str]:
     """A sentence for each topic."""
     target, remarks = facts.alignment.target, {}
     if len(scaled := np.flatnonzero(facts.measures.scale != 1)):
@@ -39,7 +40,10 @@ def remarks_on(facts: Facts, noise: Noise, births: list[Alarm]) -> dict[str, str
             f"{target.calls.name[call]}{module}. That is no fault, but what depends on the "
             "choice differs from there on, and only a large fault can show through it."
         )
-    if first_fault is None and len(far := np.flatnonzero(far_apart(facts, noise))):
+    # After a difference that the user's rules allow, growth need not come from rounding.
+    after_allowed = np.logical_or.accumulate(is_ruled & facts.measures.differs)
+    far = np.flatnonzero(far_apart(facts, noise) & ~after_allowed)
+    if first_fault is None and len(far):
         name = target.slot_name(int(facts.alignment.target_slot[far[0]]))
         remarks["growth"] = (
             f"{target.label}: no call is at fault, but the model amplifies rounding until "

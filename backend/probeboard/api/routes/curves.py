@@ -33,7 +33,7 @@ class CurrentHealth:
 
 
 @router.get("/runs/{id}/health")
-def get_health(app: App, id: Id, language: Language = "en") -> CurrentHealth:
+def get_current_health(app: App, id: Id, language: Language = "en") -> CurrentHealth:
     """The verdict on the steps that have arrived, for following a live run."""
     dump = _open(app, id)
     result = health.conclude(dump, _scan(tuple(dump.logs)))
@@ -48,7 +48,7 @@ def list_curves(app: App, id: Id, rank: Index = None) -> Catalogue:
 
 
 @router.get("/runs/{id}/curves/trend")
-def get_trend(
+def get_curve(
     app: App,
     id: Id,
     quantity: Quantity,

@@ -9,6 +9,7 @@ from probeboard.analysis.curves.pairs import is_monitored
 from probeboard.analysis.options import CompareOptions
 from probeboard.analysis.parallel.comparison import compare_snapshots
 from probeboard.analysis.parallel.rosters import pair_runs
+from probeboard.core.errors import InputError
 from probeboard.jobs.plans import curves
 from probeboard.jobs.tasks import Plan, Write
 from probeboard.store import Store, analyses
@@ -24,6 +25,10 @@ def plan(store: Store, job: int) -> Plan:
         inputs = analyses.of_job(connection, job)
     target, golden, known_good = open_dumps(store, inputs)
     if is_monitored(target, golden):
+        if known_good or any(inputs.options.values()):
+            raise InputError(
+                target.label, "monitored runs take no baseline, mapping, rules or layout"
+            )
         return curves.plan(inputs.id, target, golden)
     options = CompareOptions.from_json(inputs.options)
     paired = pair_runs(target, golden, known_good, join=options.layout_file is not None)
