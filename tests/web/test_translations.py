@@ -1,5 +1,6 @@
 """Every text that a page or the report shows has its Chinese, and none is left over."""
 
+import json
 import re
 from pathlib import Path
 
@@ -25,3 +26,9 @@ def test_every_text_is_translated_and_every_translation_used():
 def test_translations_keep_their_fields():
     for text, chinese in messages("zh").items():
         assert set(FIELD.findall(chinese)) == set(FIELD.findall(text)), text
+
+
+def test_no_catalogue_overrides_another():
+    merged = messages("zh")
+    for catalogue in WEB.glob("locales/zh/*.json"):
+        assert json.loads(catalogue.read_text("utf-8")).items() <= merged.items(), catalogue.name

@@ -25,7 +25,7 @@ export function operatorsCard(source, groups) {
 
 const headingTexts = () => [
   t("Operator"),
-  ...[t("All calls"), t("Failed"), t("Unchecked"), t("Error / bound"), t("msprobe fails")].map(
+  ...[t("Times run"), t("Failed"), t("Unchecked"), t("Error / bound"), t("msprobe fails")].map(
     (text) => `${text}#`,
   ),
 ];
