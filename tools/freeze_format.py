@@ -13,10 +13,14 @@ from typing import Any
 import torch
 
 from probeboard import migrations
+from probeboard.client.live import LiveUpload
 from probeboard.collector import Probe
+from probeboard.core.capture import CALLS_FILE
+from probeboard.core.paths import files_below
 from tests.support.corpus import Corpus
 from tests.support.frozen import FOLDER, answers_about
 from tests.support.server import Server, running_server
+from tools.make_samples import shorten_paths
 
 
 def main() -> None:
@@ -33,8 +37,11 @@ def main() -> None:
 def fill(server: Server, scratch: Path) -> dict[str, Any]:
     """A live capture, an uploaded one and a dump of msprobe's, with their analyses."""
     client = server.client
-    capture(scratch / "target", 1e38, server=server.url)
+    capture(scratch / "target", 1e38)
     capture(scratch / "golden", 1.0)
+    live = LiveUpload(scratch / "target", server.url)
+    live.publish(*files_below(scratch / "target"))
+    live.close()
     dump = Corpus(scratch)("pt26-dist-nan") / "target"
     runs = [client.upload(path) for path in (scratch / "target", scratch / "golden", dump)]
     made = {
@@ -49,16 +56,18 @@ def fill(server: Server, scratch: Path) -> dict[str, Any]:
     return answers
 
 
-def capture(folder: Path, scale: float, **options: Any) -> None:
+def capture(folder: Path, scale: float) -> None:
     torch.manual_seed(0)
     model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.GELU(), torch.nn.Linear(4, 2))
     model.get_parameter("2.weight").data *= scale
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-    with Probe(model, folder, tensors=True, **options) as probe:
+    with Probe(model, folder, tensors=True) as probe:
         for _ in range(2):
             with probe.step():
                 model(torch.randn(3, 4)).square().mean().backward()
                 optimizer.step()
+    for file in folder.rglob(CALLS_FILE):
+        shorten_paths(file)
 
 
 if __name__ == "__main__":
