@@ -22,7 +22,7 @@ settings = Settings()
 store = Store(settings.data)
 load_samples(store)
 client = TestClient(web.create_app(settings, store), "http://127.0.0.1")
-for path in ("/", "/comparisons/1", "/static/css/app.css", "/static/vendor/plotly.min.js"):
+for path in ("/", "/comparisons/1", "/static/css/base.css", "/static/vendor/plotly.min.js"):
     client.get(path).raise_for_status()
 assert "torch" not in sys.modules
 print(web.__file__, migrations.__file__)

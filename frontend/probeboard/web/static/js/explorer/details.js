@@ -99,10 +99,13 @@ function noteForm(source, call) {
     placeholder: t("A note for whoever looks next"),
     "aria-label": t("Note"),
   });
-  const save = async () => {
+  // A click on a mark also leaves the field. Sent together, the older save could land last.
+  let saving = Promise.resolve();
+  const send = async () => {
     await source.saveNote(call, mark, area.value);
     toast(t("Saved"));
   };
+  const save = () => (saving = saving.then(send, send));
   const showMark = () =>
     marks.forEach((element, place) => (element.ariaPressed = MARKS[place] === mark));
   const marks = MARKS.map((name) =>
