@@ -11,7 +11,7 @@ import pytest
 from tests.support.corpus import ROOT
 
 SERVE_EVERYTHING = """
-import sys
+import re, sys
 from fastapi.testclient import TestClient
 from probeboard import migrations, web
 from probeboard.api.settings import Settings
@@ -22,8 +22,11 @@ settings = Settings()
 store = Store(settings.data)
 load_samples(store)
 client = TestClient(web.create_app(settings, store), "http://127.0.0.1")
-for path in ("/", "/comparisons/1", "/static/css/base.css", "/static/vendor/plotly.min.js"):
-    client.get(path).raise_for_status()
+for page in ("/", "/comparisons/1"):
+    assets = re.findall(r'"(/static/[^"]+)"', client.get(page).raise_for_status().text)
+    assert {".css", ".js"} <= {asset[asset.rindex(".") :].partition("?")[0] for asset in assets}
+    for asset in [*assets, "/static/plotly.min.js"]:
+        client.get(asset).raise_for_status()
 assert "torch" not in sys.modules
 print(web.__file__, migrations.__file__)
 """
