@@ -5,6 +5,7 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.programs import find_program
+from tests.support.server import running_server
 
 expect.set_options(timeout=60_000)
 
@@ -25,8 +26,18 @@ def faults():
 
 
 @pytest.fixture
-def new_page(browser, faults):
-    """Opens a page in a browser profile of its own."""
+def own_server():
+    """Starts a server for one test."""
+    with ExitStack() as servers:
+        yield lambda *flags, **options: servers.enter_context(running_server(*flags, **options))
+
+
+@pytest.fixture
+def new_page(browser, faults, own_server):
+    """Opens a page in a browser profile of its own.
+
+    It asks for `own_server` so that pages close first: one that outlives its server logs errors.
+    """
 
     def note_error(message):
         if message.type == "error":

@@ -9,7 +9,6 @@ from playwright.sync_api import expect
 
 from tests.support.cli import run
 from tests.support.dumps import call, tensor, write_dump
-from tests.support.server import running_server
 from tests.support.tensor_dumps import BAD_ELEMENT, FAULTY_CALL, write_tensor_pair
 
 CAUSE = "Functional.linear.6"
@@ -40,45 +39,43 @@ def click_on(page, mark):
     page.mouse.up()
 
 
-def test_from_upload_to_cause_to_tensor_to_shared_link(new_page, audit, tmp_path):
+def test_from_upload_to_cause_to_tensor_to_shared_link(new_page, audit, own_server, tmp_path):
     target, golden = write_tensor_pair(tmp_path)
     archive = shutil.make_archive(tmp_path / "trusted", "zip", golden)
-    with running_server(tmp_path / "data", "--root-path", "/tools/pb", "--workers", 1) as server:
-        page = new_page(permissions=["clipboard-read", "clipboard-write"])
-        page.goto(f"{server.url}/")
-        expect(page.locator(".welcome")).to_contain_text("with Probe(model")
-        page.get_by_label("Upload an archive").set_input_files(archive)
-        expect(page.locator(".runs tbody tr")).to_contain_text("steps: 2")
-        page.get_by_label("Actions for trusted").click()
-        press(page, "Pin as")
-        expect(page.locator(".runs")).to_contain_text("pinned golden")
-        page.get_by_label("Upload a folder").set_input_files(target)
-        expect(page.locator(".analyses")).to_contain_text("diverged")
-        audit(page)
+    server = own_server(tmp_path / "data", "--root-path", "/tools/pb", "--workers", 1)
+    page = new_page(permissions=["clipboard-read", "clipboard-write"])
+    page.goto(f"{server.url}/")
+    expect(page.locator(".welcome")).to_contain_text("with Probe(model")
+    page.get_by_label("Upload an archive").set_input_files(archive)
+    expect(page.locator(".runs tbody tr")).to_contain_text("steps: 2")
+    page.get_by_label("Actions for trusted").click()
+    press(page, "Pin as")
+    expect(page.locator(".runs")).to_contain_text("pinned golden")
+    page.get_by_label("Upload a folder").set_input_files(target)
+    expect(page.locator(".analyses")).to_contain_text("diverged")
+    audit(page)
 
-        page.locator(".analyses a").click()
-        expect(page.locator(".suspects li").first).to_contain_text(FAULTY_CALL)
-        expect(selected(page)).to_contain_text("born here")
-        expect(page.locator(".values tbody.born")).to_contain_text("output 0")
-        press(page, "Inspect", exact=True)
-        worst = page.locator(".worst tbody tr")
-        expect(worst).to_have_count(1)
-        worst.get_by_role("button", name=str(list(BAD_ELEMENT))).click()
-        expect(page.locator(".inspector .heatmap-label").filter(has_text="50")).not_to_have_count(0)
-        audit(page)
-        with page.expect_download() as download:
-            page.get_by_role("link", name="target.npy").click()
-        assert np.load(download.value.path())[BAD_ELEMENT] == 50
-        page.locator(".inspector").get_by_role("button", name="Copy link").click()
+    page.locator(".analyses a").click()
+    expect(page.locator(".suspects li").first).to_contain_text(FAULTY_CALL)
+    expect(selected(page)).to_contain_text("born here")
+    expect(page.locator(".values tbody.born")).to_contain_text("output 0")
+    press(page, "Inspect", exact=True)
+    worst = page.locator(".worst tbody tr")
+    expect(worst).to_have_count(1)
+    worst.get_by_role("button", name=str(list(BAD_ELEMENT))).click()
+    expect(page.locator(".inspector .heatmap-label").filter(has_text="50")).not_to_have_count(0)
+    audit(page)
+    with page.expect_download() as download:
+        page.get_by_role("link", name="target.npy").click()
+    assert np.load(download.value.path())[BAD_ELEMENT] == 50
+    page.locator(".inspector").get_by_role("button", name="Copy link").click()
 
-        colleague = new_page()
-        colleague.goto(page.evaluate("navigator.clipboard.readText()"))
-        expect(colleague.locator(".inspector .hint")).to_contain_text("[1, 65:75, 194:206]")
-        colleague.keyboard.press("Escape")
-        expect(selected(colleague)).to_contain_text("Torch.tanh.1")
-        expect(colleague).not_to_have_url(re.compile("row="))
-        for visitor in (page, colleague):
-            visitor.close()  # before the server goes
+    colleague = new_page()
+    colleague.goto(page.evaluate("navigator.clipboard.readText()"))
+    expect(colleague.locator(".inspector .hint")).to_contain_text("[1, 65:75, 194:206]")
+    colleague.keyboard.press("Escape")
+    expect(selected(colleague)).to_contain_text("Torch.tanh.1")
+    expect(colleague).not_to_have_url(re.compile("row="))
 
 
 def test_the_tree_by_keyboard_and_the_table_by_address(page, audit, decoder):
@@ -238,20 +235,20 @@ def test_a_bad_mapping_file_is_named_in_the_form(page, faults, decoder):
     assert "422" in faults.pop()
 
 
-def test_the_demo_behind_a_sign_in(page, audit, tmp_path):
+def test_the_demo_behind_a_sign_in(page, audit, own_server, tmp_path):
     secret = run("token", "create", "ann", "--data", tmp_path).stdout.strip()
     tokens = {"PROBEBOARD_REQUIRE_TOKENS": "true"}
-    with running_server(tmp_path, command="demo", env=tokens) as demo:
-        page.goto(f"{demo.url}/docs")
-        audit(page)
-        page.get_by_label("Access token").fill(secret)
-        press(page, "Sign in")
-        expect(page.locator("main")).to_contain_text("POST /api/v1/comparisons")
-        page.get_by_role("link", name="Runs").click()
-        for verdict in ("diverged", "noise", "overflow"):
-            expect(page.locator(f".analyses .{verdict}").first).to_be_visible()
-        press(page, "Sign out")
-        expect(page).to_have_url(f"{demo.url}/sign-in")
+    demo = own_server(tmp_path, command="demo", env=tokens)
+    page.goto(f"{demo.url}/docs")
+    audit(page)
+    page.get_by_label("Access token").fill(secret)
+    press(page, "Sign in")
+    expect(page.locator("main")).to_contain_text("POST /api/v1/comparisons")
+    page.get_by_role("link", name="Runs").click()
+    for verdict in ("diverged", "noise", "overflow"):
+        expect(page.locator(f".analyses .{verdict}").first).to_be_visible()
+    press(page, "Sign out")
+    expect(page).to_have_url(f"{demo.url}/sign-in")
 
 
 def test_a_page_for_nothing_and_the_policy_of_every_page(server):
