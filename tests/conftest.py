@@ -1,3 +1,5 @@
+from contextlib import ExitStack
+
 import pytest
 from hypothesis import settings
 
@@ -20,3 +22,10 @@ def server(tmp_path_factory):
     allowed = tmp_path_factory.getbasetemp()
     with running_server(tmp_path_factory.mktemp("data"), "--allow-folder", allowed) as running:
         yield running
+
+
+@pytest.fixture
+def own_server():
+    """Starts a server for one test."""
+    with ExitStack() as servers:
+        yield lambda *flags, **options: servers.enter_context(running_server(*flags, **options))

@@ -5,7 +5,6 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.programs import find_program
-from tests.support.server import running_server
 
 expect.set_options(timeout=60_000)
 
@@ -23,13 +22,6 @@ def faults():
     found = []
     yield found
     assert found == []
-
-
-@pytest.fixture
-def own_server():
-    """Starts a server for one test."""
-    with ExitStack() as servers:
-        yield lambda *flags, **options: servers.enter_context(running_server(*flags, **options))
 
 
 @pytest.fixture
