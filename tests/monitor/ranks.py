@@ -5,6 +5,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
 from torch.distributed.fsdp import fully_shard
 from torch.multiprocessing import start_processes
 from torch.nn.parallel import DistributedDataParallel
@@ -50,6 +51,7 @@ def work(rank, folder):
     dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
     for name, (make, plant) in CASES.items():
         train(folder / name, model=make(), seed=rank, steps=14, plant=plant if rank else None)
+    dcp.save({"model": sharded().state_dict()}, checkpoint_id=folder / "checkpoint")
     dist.destroy_process_group()
 
 

@@ -7,10 +7,11 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 
 from probeboard.core.history import Quantity
 from probeboard.readers import find_dump
-from tests.monitor.runs import first_suspect, site
+from tests.monitor.runs import Decoder, first_suspect, site
 from tests.support.cli import result_of
 from tests.support.corpus import ROOT
 
@@ -62,3 +63,10 @@ def test_a_missing_rank_is_no_pass(runs, tmp_path):
     result = result_of("health", tmp_path / "part")
     assert result["verdict"] == "inconclusive"
     assert "such as rank 1" in result["warnings"][0]
+
+
+def test_the_shards_of_a_distributed_checkpoint_are_joined(runs, tmp_path):
+    weights = Decoder().state_dict()
+    torch.save(weights, tmp_path / "whole.pt")
+    result = result_of("compare", runs / "checkpoint", tmp_path / "whole.pt")
+    assert (result["verdict"], result["counts"]["matched"]) == ("identical", len(weights))

@@ -5,11 +5,13 @@ import json
 import os
 import pickle
 import shutil
+import warnings
 
 import mindspore
 import numpy as np
 import pytest
 import torch
+import torch.distributed.checkpoint as dcp
 from safetensors.torch import save_file
 
 from probeboard.core.errors import InputError
@@ -52,6 +54,11 @@ def save_training_state(weights, path):
     torch.save({"model": weights, "optimizer": {"m": torch.ones(3)}, **extras}, path)
 
 
+def save_distributed(state, path):
+    with warnings.catch_warnings(action="ignore"):  # that there is only one process
+        dcp.save(state, storage_writer=dcp.FileSystemWriter(path, thread_count=2))
+
+
 WRITERS = {
     "zip.pt": torch.save,
     "old.bin": lambda weights, path: torch.save(
@@ -61,6 +68,11 @@ WRITERS = {
     "model.safetensors": save_file,
     "shards": save_shards,
     "unindexed": lambda weights, path: save_shards(weights, path, index=False),
+    "distributed": save_distributed,
+    "tutorial": lambda weights, path: save_distributed(
+        {"app": {"model": weights, "optim": {"state": [torch.ones(3)], "lr": 0.1}}}, path
+    ),
+    "torchtitan": lambda w, path: save_distributed({**w, "optimizer": {"m": torch.ones(3)}}, path),
     "mindspore.ckpt": save_ckpt,
     "checked.ckpt": lambda w, path: save_ckpt(w, path, crc_check=True, append_dict={"note": "hi"}),
 }
@@ -159,6 +171,37 @@ def test_a_missing_shard_is_named(tmp_path, name):
     assert "model-00002-of-00003.safetensors: the file is missing" in result["warnings"][0]
 
 
+@pytest.mark.parametrize(
+    ("harm", "cause"),
+    [
+        (os.unlink, "__0_1.distcp: the file is missing"),
+        (lambda path: os.truncate(path, 2000), "__0_1.distcp is cut off"),
+        (lambda path: path.write_bytes(bytes(path.stat().st_size)), "__0_1.distcp is damaged"),
+    ],
+)
+def test_a_harmed_file_of_a_distributed_checkpoint_is_named(tmp_path, harm, cause):
+    harm(saved(tmp_path, "distributed") / "__0_1.distcp")
+    trace = trace_of(tmp_path / "distributed")
+    assert {}.items() < tensors_of(trace).items() < VALUES.items()
+    assert not trace.complete
+    assert cause in trace.warnings[0]
+
+
+def test_a_distributed_checkpoint_without_sound_metadata(tmp_path):
+    metadata, marker = saved(tmp_path, "distributed") / ".metadata", tmp_path / "ran"
+    for content, cause in [
+        (metadata.read_bytes()[:500], "cut off"),
+        (pickle.dumps(Calls(os.mkdir, str(marker))), "pickled code is never run"),
+        (pickle.dumps({}), "dcp_to_torch"),
+    ]:
+        metadata.write_bytes(content)
+        with pytest.raises(InputError, match=cause):
+            trace_of(metadata.parent)
+    assert not marker.exists()
+    metadata.unlink()
+    assert "only with its .metadata" in error_of("compare", metadata.parent, metadata.parent)
+
+
 @pytest.mark.parametrize("name", ["zip.pt", "checked.ckpt"])
 def test_a_flipped_bit_is_damage(tmp_path, name):
     path = saved(tmp_path, name)
@@ -215,7 +258,7 @@ def test_several_checkpoints_are_refused(tmp_path):
     assert tensors_of(trace_of(tmp_path)) == VALUES
 
 
-@pytest.mark.parametrize("name", ["training.ckpt", "shards", "mindspore.ckpt"])
+@pytest.mark.parametrize("name", ["training.ckpt", "shards", "distributed", "mindspore.ckpt"])
 def test_after_upload(tmp_path, server, name):
     target = saved(tmp_path, name, WEIGHTS | {"blocks.1.0.bias": torch.ones(8)})
     runs = [server.client.upload(path) for path in (target, saved(tmp_path, "model.safetensors"))]

@@ -16,6 +16,7 @@ from probeboard.readers.assembly import (
 from probeboard.readers.json_stream import CutOffError, stream_json
 from probeboard.readers.limits import MAX_TREE_DEPTH
 from probeboard.readers.places import Place
+from probeboard.readers.tensors import distcp
 from probeboard.readers.tensors.bundle import UNNAMED
 from probeboard.readers.tensors.catalogue import Catalogue, Summary
 from probeboard.readers.tensors.files import SUFFIXES, open_bundle
@@ -62,6 +63,11 @@ def recognise(place: Place) -> Dump | None:
 
 
 def _checkpoint_in(folder: Place, names: list[str]) -> _Checkpoint | None:
+    if chunk_files := [folder / name for name in names if name.endswith(distcp.SUFFIX)]:
+        if distcp.METADATA not in names:
+            cause = "is read only with its .metadata. Give the folder of a finished checkpoint"
+            raise InputError(chunk_files[0], f"this part of a distributed checkpoint {cause}")
+        return _Checkpoint(folder, [folder / distcp.METADATA])
     by_preference = sorted(names, key=lambda name: ".safetensors" not in name)
     if index := next((name for name in by_preference if name.endswith(_INDEX)), None):
         return _Checkpoint(folder / index, [folder / name for name in _shards(folder / index)])

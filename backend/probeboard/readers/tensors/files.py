@@ -1,9 +1,12 @@
 """Opens a tensor file. Its format is told from its content, since suffixes are shared."""
 
+from collections.abc import Callable
+from functools import partial
+
 from probeboard.core.errors import InputError
 from probeboard.readers.places import Place
-from probeboard.readers.tensors import ckpt, npy, pt, safetensors
-from probeboard.readers.tensors.buffers import map_file
+from probeboard.readers.tensors import ckpt, distcp, npy, pt, safetensors
+from probeboard.readers.tensors.buffers import Buffer, map_file
 from probeboard.readers.tensors.bundle import UNNAMED, Bundle
 from probeboard.trace.arrays import Array
 
@@ -18,7 +21,10 @@ def open_bundle(place: Place, *, verify: bool = False) -> Bundle:
     with place.reading() as path:
         buffer = map_file(path)
     start = buffer[:32]
-    if start.startswith(npy.MAGIC):
+    parse: Callable[[Buffer, bool], Bundle]
+    if place.path.name == distcp.METADATA:
+        parse = partial(distcp.parse, place.parent)
+    elif start.startswith(npy.MAGIC):
         parse = npy.parse
     elif safetensors.recognises(start):  # before the next two: its first bytes are a length
         parse = safetensors.parse

@@ -8,6 +8,7 @@ from probeboard.readers.tensors.torch_pickle import Inert, PickledTensor
 
 # Where training loops, Lightning, DeepSpeed and Megatron keep the weights.
 _WEIGHT_KEYS = ("state_dict", "model_state_dict", "model", "module", "model_state", "net")
+_TRAINING_KEYS = ("optimizer", "optim", "lr_scheduler", "dataloader", "train_state")
 _LISTED = 3
 
 
@@ -35,6 +36,9 @@ def _split_training_state(contents: object) -> tuple[object, list[str]]:
         for key in _WEIGHT_KEYS:
             if key in holders and not isinstance(contents[key], PickledTensor):
                 return contents[key], [str(other) for other in holders if other != key]
+        others = [key for key in _TRAINING_KEYS if key in holders]
+        if len(others) < len(holders):  # torchtitan keeps the weights beside them
+            return {key: value for key, value in contents.items() if key not in others}, others
     return contents, []
 
 
