@@ -1,6 +1,7 @@
 """How often the faulty module is named first, and how often a clean run raises an alarm.
 
-Recordings are kept between runs. Making them all takes tens of minutes.
+Recordings are kept between runs. Making them all takes about an hour. While changing a rule, pass
+`--tuning`, which leaves the held-out cases unscored: once seen, they are held out no longer.
 """
 
 import subprocess
@@ -11,8 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.harness import WORK, print_table
-from benchmarks.planted import cases
-from benchmarks.planted.record import runs_for
+from benchmarks.planted.architectures import HELD_OUT
+from benchmarks.planted.record import targets_for
 from benchmarks.planted.runs import Run
 from benchmarks.planted.truth import ABOVE_ROUNDING
 from probeboard.jobs.local import compare_dumps
@@ -26,10 +27,7 @@ class Answer(NamedTuple):
     module: str | None = None
 
 
-def main() -> None:
-    for tool in ("truth", "sketches", "tensors", "modules", "msprobe", "msprobe-compare"):
-        command = [sys.executable, "-m", "benchmarks.planted.record", tool, HOME]
-        subprocess.run(command, check=True)
+def main(is_tuning: bool = False) -> None:
     judges: dict[str, tuple[str, Callable[[Run], Answer]]] = {
         "Default capture": ("sketches", partial(_ours, "sketches")),
         "Capture with tensors": ("tensors", partial(_ours, "tensors")),
@@ -37,30 +35,33 @@ def main() -> None:
         "msprobe's statistics": ("msprobe", partial(_ours, "msprobe")),
         "msprobe's statistics, judged by msprobe": ("msprobe-compare", _msprobes),
     }
+    for tool in ("truth", *(tool for tool, _ in judges.values())):
+        command = [sys.executable, "-m", "benchmarks.planted.record", tool, HOME]
+        subprocess.run(command, check=True)
     rows, mistakes = [], []
     for label, (tool, judge) in judges.items():
-        recorded = {run.name for run in runs_for(tool)}
-        runs = [run for run in cases.faulty() if _is_above_rounding(run)] + cases.clean()
-        right = {run: _is_right(run, judge(run)) for run in runs if run.name in recorded}
+        runs = [run for run in targets_for(tool) if not run.fault or _is_above_rounding(run)]
+        runs = [run for run in runs if not (is_tuning and run.architecture in HELD_OUT)]
+        right = {run: _is_right(run, judge(run)) for run in runs}
         rows.append([label, *(_score(right, *part) for part in _PARTS)])
         if judge is not _msprobes:
             mistakes += [(label, run.name) for run, is_right in right.items() if not is_right]
-    headings = ["Faults named", "Held out", "Clean runs silent", "Held out"]
+    headings = ["Held out: faults named", "Clean runs silent", "Tuning: faults named", "Silent"]
     print_table(["Evidence", *headings], rows)
     print()
     print_table(["Evidence", "Wrong on"], mistakes)
 
 
-_PARTS = [(is_faulty, is_held_out) for is_faulty in (True, False) for is_held_out in (False, True)]
+_PARTS = [(is_held_out, is_faulty) for is_held_out in (True, False) for is_faulty in (True, False)]
 
 
-def _score(right: dict[Run, bool], is_faulty: bool, is_held_out: bool) -> str:
+def _score(right: dict[Run, bool], is_held_out: bool, is_faulty: bool) -> str:
     part = [
         is_right
         for run, is_right in right.items()
-        if (bool(run.fault), cases.is_held_out(run)) == (is_faulty, is_held_out)
+        if (run.architecture in HELD_OUT, bool(run.fault)) == (is_held_out, is_faulty)
     ]
-    return f"{sum(part)} of {len(part)} ({sum(part) / len(part):.1%})"
+    return f"{sum(part)} of {len(part)} ({sum(part) / len(part):.1%})" if part else ""
 
 
 def _is_above_rounding(run: Run) -> bool:
@@ -84,4 +85,4 @@ def _msprobes(run: Run) -> Answer:
 
 
 if __name__ == "__main__":
-    main()
+    main("--tuning" in sys.argv)

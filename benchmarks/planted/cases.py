@@ -1,4 +1,4 @@
-"""Every case: a target run, to be compared with the same run in float32 with nothing planted."""
+"""Chosen cases: target runs, each to be compared with itself in float32 with nothing planted."""
 
 import zlib
 from dataclasses import replace
@@ -10,8 +10,8 @@ import torch
 import torch.nn.functional as F
 
 from benchmarks.planted import faults as f
+from benchmarks.planted.architectures import CHOSEN, PRETRAINED
 from benchmarks.planted.faults import aten
-from benchmarks.planted.models import ARCHITECTURES, PRETRAINED
 from benchmarks.planted.runs import Change, Run
 
 _L0, _L1, _L2 = (f"model.layers.{number}" for number in range(3))
@@ -189,7 +189,7 @@ def faulty() -> list[Run]:
 
 
 def clean() -> list[Run]:
-    small = [name for name in ARCHITECTURES if name not in PRETRAINED and "_" not in name]
+    small = [name for name in CHOSEN if name not in PRETRAINED and "_" not in name]
     runs = [Run(*one) for one in product(small, ("bf16", "fp16", "autocast"), (0, 1))]
     runs += [Run(name, "bf16") for name in ("llama_blank", "gpt2_outlier")]
     runs += [one for name, how in _REWRITES for one in _in_precisions(Run(name, rewrite=how))]
@@ -198,10 +198,6 @@ def clean() -> list[Run]:
         runs.append(Run(name, "autocast", 1, optimizer, (20, 21)))
     for name, optimizer in product(("gpt2", "bert"), ("sgd", "adamw")):
         runs += [Run(name, "fp32", 0, optimizer, steps, _SDPA) for steps in ((0, 1, 2), (20, 21))]
-    runs += [Run(name, precision) for name in PRETRAINED for precision in ("bf16", "fp16")]
+    pretrained = [name for name in CHOSEN if name in PRETRAINED]
+    runs += [Run(*one) for one in product(pretrained, ("bf16", "fp16"))]
     return runs + [Run(name, rewrite=_SDPA) for name in ("distilgpt2", "minilm")]
-
-
-def is_held_out(run: Run) -> bool:
-    """A third of the cases. A fault is held out whole, in every model and at every precision."""
-    return zlib.crc32((run.fault.label if run.fault else run.name).encode()) % 3 == 0

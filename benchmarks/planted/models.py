@@ -1,4 +1,4 @@
-"""Each architecture, as a function from a seed to a float32 model and its loss on a batch."""
+"""Builds float32 models from a seed, each with its loss on a batch."""
 
 import math
 import zlib
@@ -10,7 +10,6 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from benchmarks.planted import networks
 from benchmarks.planted.networks import CLASSES, HEADS, HIDDEN, VOCABULARY
 
 BATCH, LENGTH = 2, 16
@@ -22,6 +21,18 @@ _TEXT = (
     "captain announced that a storm lay ahead, and that they would wait for it to pass behind an "
     "island where nobody had lived for sixty years."
 )
+_SMALL = {
+    **dict.fromkeys(("intermediate_size", "ffn_dim", "d_ff", "hidden_dim", "n_inner"), 64),
+    **dict.fromkeys(("encoder_ffn_dim", "decoder_ffn_dim", "max_position_embeddings"), 64),
+    **dict.fromkeys(("moe_intermediate_size", "shared_expert_intermediate_size"), 32),
+    **dict.fromkeys(("embedding_size", "word_embed_proj_dim", "pooler_hidden_size"), HIDDEN),
+    **dict.fromkeys(("num_hidden_layers", "decoder_layers", "num_decoder_layers"), 2),
+    **dict.fromkeys(("num_experts", "num_local_experts", "decoder_attention_heads"), HEADS),
+    **dict.fromkeys(("num_key_value_heads", "num_experts_per_tok"), 2),
+    **dict.fromkeys(("head_dim", "d_kv"), 8),
+    "rotary_dim": 4,
+    "decoder_start_token_id": 1,
+}
 
 
 class Built(NamedTuple):
@@ -51,7 +62,7 @@ def _initialised(model: nn.Module, seed: int) -> nn.Module:
     return model
 
 
-def _tokens(seed: int, step: int, length: int = LENGTH) -> torch.Tensor:
+def tokens_of(seed: int, step: int, length: int = LENGTH) -> torch.Tensor:
     return torch.randint(3, VOCABULARY, (BATCH, length), generator=generator(seed, step))
 
 
@@ -80,22 +91,29 @@ def _text_loss(model: Any, tokens: torch.Tensor) -> torch.Tensor:
     return F.cosine_similarity(first, second, dim=0)
 
 
-def _conv_net(seed: int) -> Built:
-    model = _initialised(networks.ConvNet(), seed)
-    return Built(model, partial(_image_loss, model, seed, 12))
+def classifier(network: Callable[[], nn.Module], size: int, seed: int) -> Built:
+    model = _without_dropout(_initialised(network(), seed))
+    return Built(model, partial(_image_loss, model, seed, size))
 
 
-def _tagger(network: Callable[[], nn.Module], length: int, seed: int) -> Built:
-    model = _initialised(network(), seed)
+def _without_dropout(model: nn.Module) -> nn.Module:
+    for module in model.modules():
+        if isinstance(module, nn.Dropout):
+            module.eval()
+    return model
+
+
+def tagger(network: Callable[[], nn.Module], length: int, seed: int) -> Built:
+    model = _without_dropout(_initialised(network(), seed))
 
     def loss(step: int) -> torch.Tensor:
-        tokens = _tokens(seed, step, length)
+        tokens = tokens_of(seed, step, length)
         return _next_token_loss(model(tokens), tokens)
 
     return Built(model, loss)
 
 
-def _transformer(family: str, head: str, seed: int, **sizes: object) -> Built:
+def transformer(family: str, head: str, seed: int, **sizes: object) -> Built:
     import transformers
 
     sizes = {"hidden_size": HIDDEN, "num_attention_heads": HEADS, "num_hidden_layers": 3} | sizes
@@ -105,25 +123,19 @@ def _transformer(family: str, head: str, seed: int, **sizes: object) -> Built:
     model = _initialised(factory.from_config(config, attn_implementation="eager"), seed).eval()
     if head == "ImageClassification":
         return Built(model, partial(_image_loss, model, seed, 16))
-    return Built(model, lambda step: _text_loss(model, _tokens(seed, step)))
+    return Built(model, lambda step: _text_loss(model, tokens_of(seed, step)))
 
 
-def _llama_with_blank_token(seed: int) -> Built:
-    built = ARCHITECTURES["llama"](seed)
-    built.model.get_submodule("model.embed_tokens").weight.data[_tokens(seed, 0)[0, 5]] = 0
-    return built
+def shrunk(family: str, head: str, seed: int, **sizes: object) -> Built:
+    """Any of transformers' families, with those of the small sizes that it has a name for."""
+    import transformers
+
+    usual = transformers.AutoConfig.for_model(family)
+    known = {name: size for name, size in _SMALL.items() if name in vars(usual)}
+    return transformer(family, head, seed, **known | sizes)
 
 
-def _gpt2_with_outlier(seed: int) -> Built:
-    """One channel is beyond the range of float16."""
-    built = ARCHITECTURES["gpt2"](seed)
-    mlp = built.model.get_submodule("transformer.h.1.mlp")
-    mlp.c_fc.weight.data[:, 7] *= 2**16
-    mlp.c_proj.weight.data[7] /= 2**16
-    return built
-
-
-def _pretrained(name: str, head: str, seed: int) -> Built:
+def pretrained(name: str, head: str, seed: int) -> Built:
     import transformers
 
     factory = getattr(transformers, f"AutoModel{head}")
@@ -134,37 +146,3 @@ def _pretrained(name: str, head: str, seed: int) -> Built:
     text = transformers.AutoTokenizer.from_pretrained(name)(_TEXT, return_tensors="pt").input_ids[0]
     batches = text.unfold(0, BATCH * LENGTH, 7).reshape(-1, BATCH, LENGTH)
     return Built(model, lambda step: _text_loss(model, batches[(seed + step) % len(batches)]))
-
-
-_DECODER = {"intermediate_size": 2 * HIDDEN, "num_key_value_heads": HEADS // 2, "head_dim": 8}
-_ENCODER = {"intermediate_size": 2 * HIDDEN}
-_BART = {"decoder_layers": 2, "decoder_attention_heads": HEADS, "num_hidden_layers": 2}
-_BART |= {"encoder_ffn_dim": 64, "decoder_ffn_dim": 64, "max_position_embeddings": 32}
-
-PRETRAINED: dict[str, Architecture] = {
-    "distilgpt2": partial(_pretrained, "distilbert/distilgpt2", "ForCausalLM"),
-    "minilm": partial(_pretrained, "sentence-transformers/all-MiniLM-L6-v2", ""),
-    "t5_small": partial(_pretrained, "google-t5/t5-small", "ForSeq2SeqLM"),
-    "resnet50": partial(_pretrained, "microsoft/resnet-50", "ForImageClassification"),
-    "smollm2": partial(_pretrained, "HuggingFaceTB/SmolLM2-135M-Instruct", "ForCausalLM"),
-}
-ARCHITECTURES: dict[str, Architecture] = {
-    "conv": _conv_net,
-    "rnn": partial(_tagger, networks.Recurrent, 8),
-    "switch": partial(_tagger, networks.SwitchNet, 32),
-    "llama": partial(_transformer, "llama", "CausalLM", **_DECODER),
-    "llama_blank": _llama_with_blank_token,
-    "gpt2": partial(_transformer, "gpt2", "CausalLM", n_positions=32, tie_word_embeddings=False),
-    "gpt2_outlier": _gpt2_with_outlier,
-    "bert": partial(_transformer, "bert", "MaskedLM", **_ENCODER),
-    "mixtral": partial(_transformer, "mixtral", "CausalLM", num_local_experts=4, **_DECODER),
-    "bart": partial(_transformer, "bart", "Seq2SeqLM", **_BART),
-    "t5": partial(_transformer, "t5", "Seq2SeqLM", d_ff=64, d_kv=8, num_decoder_layers=2),
-    "gemma2": partial(_transformer, "gemma2", "CausalLM", **_DECODER),
-    "bloom": partial(_transformer, "bloom", "CausalLM"),
-    "vit": partial(
-        _transformer, "vit", "ImageClassification",
-        image_size=16, patch_size=4, num_labels=CLASSES, **_ENCODER,
-    ),
-    **PRETRAINED,
-}  # fmt: skip

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.planted import cases, rival, truth
-from benchmarks.planted.models import PRETRAINED
+from benchmarks.planted import cases, drawn, rival, truth
+from benchmarks.planted.architectures import HELD_OUT, PRETRAINED
 from benchmarks.planted.runs import Run, Training
 from probeboard.collector import Probe
 
@@ -41,14 +41,21 @@ TOOLS: dict[str, Callable[[Run, Path], None]] = {
 _OF_MSPROBE = {"msprobe": "msprobe.pytorch", "msprobe-compare": "msprobe.msprobe"}
 
 
-def runs_for(tool: str) -> list[Run]:
+def targets_for(tool: str) -> list[Run]:
+    targets = [*cases.faulty(), *drawn.faulty(), *cases.clean(), *drawn.clean()]
     if tool == "truth":
-        return cases.faulty()
-    targets = cases.faulty() + cases.clean()
-    if tool == "msprobe-compare":
-        return targets
+        return [run for run in targets if run.fault]
+    if tool in ("tensors", "msprobe-compare"):  # these are slow
+        targets = [run for run in targets if run.architecture in HELD_OUT]
     if tool == "tensors":  # those of a pretrained model take gigabytes
         targets = [run for run in targets if run.architecture not in PRETRAINED]
+    return targets
+
+
+def _runs_for(tool: str) -> list[Run]:
+    targets = targets_for(tool)
+    if tool in ("truth", "msprobe-compare"):
+        return targets
     return list({one.name: one for run in targets for one in (run.golden, run)}.values())
 
 
@@ -64,7 +71,7 @@ def main(tool: str, root: str, pattern: str = "") -> None:
     torch.set_num_threads(1)
     home = Path(root, tool)
     home.mkdir(parents=True, exist_ok=True)
-    runs = [run for run in runs_for(tool) if re.search(pattern, run.name)]
+    runs = [run for run in _runs_for(tool) if re.search(pattern, run.name)]
     runs = [run for run in runs if not (home / run.name).exists()]
     if tool in _OF_MSPROBE:
         rival.load(_OF_MSPROBE[tool])

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from benchmarks.planted.architectures import ARCHITECTURES
 from benchmarks.planted.faults import Fault, Place
-from benchmarks.planted.models import ARCHITECTURES
 
 _STORAGE = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _AUTOCAST = {"autocast": torch.bfloat16, "scaled": torch.float16}  # the latter scales its loss

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from benchmarks.planted.models import ARCHITECTURES
+from benchmarks.planted.architectures import ARCHITECTURES
 from probeboard.collector import OpCheck
 from probeboard.readers import find_dump
 from tests.support.cli import result_of
