@@ -1,8 +1,9 @@
 """`python -m benchmarks.planted.record TOOL FOLDER [PATTERN]` records the runs that it lacks.
 
-Each run gets a forked process: msprobe patches torch for good, and importing again is slow.
+msprobe patches torch for good, so each of its runs gets a process: a fork, as importing is slow.
 """
 
+import gc
 import multiprocessing
 import re
 import shutil
@@ -73,10 +74,14 @@ def main(tool: str, root: str, pattern: str = "") -> None:
     home.mkdir(parents=True, exist_ok=True)
     runs = [run for run in _runs_for(tool) if re.search(pattern, run.name)]
     runs = [run for run in runs if not (home / run.name).exists()]
-    if tool in _OF_MSPROBE:
-        rival.load(_OF_MSPROBE[tool])
+    if tool not in _OF_MSPROBE:
+        for run in runs:
+            _record(tool, run, home / run.name)
+        return
+    rival.load(_OF_MSPROBE[tool])
     for architecture in {run.architecture for run in runs} - set(PRETRAINED):
-        Training(Run(architecture, optimizer="sgd"))  # imports all that the children need
+        Training(Run(architecture, optimizer="sgd")).train()  # imports what the children need
+    gc.freeze()  # or each child's collector would copy every page
     for run in runs:
         child = multiprocessing.get_context("fork").Process(
             target=_record, args=(tool, run, home / run.name)
