@@ -1,13 +1,14 @@
 """A backup is a data folder with its SQLite database, whichever database it was taken from."""
 
 import shutil
+from itertools import chain
 from pathlib import Path
 
 from sqlalchemy import JSON, Connection, MetaData, Table, Text, cast, func, select
 
 from probeboard.core.errors import InputError, ProbeboardError
 from probeboard.store import schema
-from probeboard.store.database import BATCH_ROWS, insert_rows
+from probeboard.store.database import BATCH_ROWS, insert_cells
 from probeboard.store.files import BACKUP_LOCK, DataFolder
 from probeboard.store.store import DATABASE_FILE, Store, installation_of
 
@@ -48,7 +49,7 @@ def copy_tables(source: Connection, destination: Connection) -> None:
         columns = [cast(one, Text) if isinstance(one.type, JSON) else one for one in table.c]
         query = select(*columns).order_by(*table.primary_key)
         for rows in source.execute(query.execution_options(yield_per=BATCH_ROWS)).partitions():
-            insert_rows(destination, table.name, table.c.keys(), [*map(tuple, rows)])
+            insert_cells(destination, table.name, table.c.keys(), [*chain.from_iterable(rows)])
         _continue_ids(destination, table)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from itertools import islice, repeat
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from probeboard.trace.arrays import Array
 
 BATCH_ROWS = 50_000
 
+_SQLITE_VARIABLES = 999  # in one statement; the least that any build allows
 _BUSY_SECONDS = 300  # a worker holds SQLite's one write lock while it stores a whole step
 _KEPT_CONNECTIONS = 16
 _WRITERS_LOCK = 0x50524F42  # any number, as long as every process uses the same one
@@ -124,32 +125,30 @@ def insert_columns(
     """
     owner_key, index_key = (column.name for column in table.primary_key)
     count = len(next(iter(columns.values())))
-    columns = {index_key: np.arange(count), **columns}
+    columns = {owner_key: np.broadcast_to(owner, count), index_key: np.arange(count), **columns}
     for start in range(0, count, BATCH_ROWS):
-        batch = [_plain(column[start : start + BATCH_ROWS]) for column in columns.values()]
-        rows = list(zip(islice(repeat(owner), len(batch[0])), *batch, strict=True))
-        insert_rows(connection, table.name, [owner_key, *columns], rows)
+        cells = np.empty((min(BATCH_ROWS, count - start), len(columns)), object)
+        for place, column in enumerate(columns.values()):
+            cells[:, place] = batch = column[start : start + BATCH_ROWS]
+            if isinstance(batch, np.ndarray) and batch.dtype.kind == "f":
+                cells[np.isnan(batch), place] = None
+        insert_cells(connection, table.name, list(columns), cells.ravel().tolist())
 
 
-def insert_rows(
-    connection: Connection, table: str, names: list[str], rows: list[tuple[Any, ...]]
-) -> None:
-    """By the driver's quickest way, which is five times quicker than through dicts."""
-    target = f'"{table}" (' + ", ".join(f'"{name}"' for name in names) + ")"
+def insert_cells(connection: Connection, table: str, names: list[str], cells: list[Any]) -> None:
+    """Rows, one after another, by the driver's quickest way: ten times quicker than dicts."""
+    target, width = f'"{table}" (' + ", ".join(f'"{name}"' for name in names) + ")", len(names)
     if connection.dialect.name == "sqlite":
-        marks = ", ".join("?" * len(names))
-        connection.exec_driver_sql(f"INSERT INTO {target} VALUES ({marks})", rows)
+        row = f"({', '.join('?' * width)})"
+        for size, statements in groupby(_in_pieces(cells, _SQLITE_VARIABLES // width * width), len):
+            rows = ", ".join([row] * (size // width))
+            connection.exec_driver_sql(f"INSERT INTO {target} VALUES {rows}", list(statements))
         return
     driver: Any = connection.connection.driver_connection
     with driver.cursor() as cursor, cursor.copy(f"COPY {target} FROM STDIN") as copy:
-        for row in rows:
-            copy.write_row(row)
+        for piece in _in_pieces(cells, width):
+            copy.write_row(piece)
 
 
-def _plain(column: Array | list[Any]) -> list[Any]:
-    if isinstance(column, list):
-        return column
-    if column.dtype.kind == "f":
-        column = np.where(np.isnan(column), np.array(None), column)
-    cells: list[Any] = column.tolist()
-    return cells
+def _in_pieces(cells: list[Any], size: int) -> Iterator[tuple[Any, ...]]:
+    return (tuple(cells[start : start + size]) for start in range(0, len(cells), size))

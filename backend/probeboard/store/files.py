@@ -18,6 +18,7 @@ from filelock import FileLock, Timeout
 from probeboard.core.errors import InputError
 from probeboard.core.paths import files_below
 from probeboard.readers import archives
+from probeboard.store.parsed import ParsedTraces
 from probeboard.store.scratch import Scratch
 
 BACKUP_LOCK = "backup"
@@ -32,6 +33,7 @@ class DataFolder:
         for folder in (self.uploads, self._runs, self._locks, scratch):
             folder.mkdir(parents=True, exist_ok=True)
         self.scratch = Scratch(scratch)
+        self.parsed = ParsedTraces(self.scratch.ours / "parsed")
 
     def pair_with(self, installation: str, *, forced: bool = False) -> None:
         """With another database's runs in it, every one of them would be swept as a stray."""
@@ -102,6 +104,7 @@ class DataFolder:
 
     def remove(self, run: int) -> None:
         """During a backup this does nothing, and the files are swept afterwards."""
+        self.parsed.forget(run)
         try:
             with self.lock(BACKUP_LOCK, timeout=0.2):
                 pass  # a backup that begins after this no longer finds the run's row

@@ -16,6 +16,7 @@ _log = logging.getLogger(__name__)
 
 def sweep(store: Store) -> None:
     store.files.scratch.sweep()
+    store.files.parsed.sweep()
     store.intake.uploads.sweep()
     with store.database.reading() as connection:
         suspects = store.files.runs() - _runs_with_files(connection)

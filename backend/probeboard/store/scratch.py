@@ -15,22 +15,22 @@ class Scratch:
 
     def __init__(self, root: Path) -> None:
         self._root = root
-        self._ours = root / uuid.uuid4().hex
-        self._lock = FileLock(self._ours.with_suffix(".lock"), thread_local=False)
+        self.ours = root / uuid.uuid4().hex
+        self._lock = FileLock(self.ours.with_suffix(".lock"), thread_local=False)
         self._lock.acquire()
 
     @contextmanager
     def __call__(self) -> Iterator[Path]:
         """A folder that is removed afterwards, unless it was moved."""
-        self._ours.mkdir(exist_ok=True)
-        folder = Path(tempfile.mkdtemp(dir=self._ours))
+        self.ours.mkdir(exist_ok=True)
+        folder = Path(tempfile.mkdtemp(dir=self.ours))
         try:
             yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
     def sweep(self) -> None:
-        for owner in {path.with_suffix("") for path in self._root.iterdir()} - {self._ours}:
+        for owner in {path.with_suffix("") for path in self._root.iterdir()} - {self.ours}:
             with suppress(Timeout), FileLock(owner.with_suffix(".lock"), timeout=0):
                 shutil.rmtree(owner, ignore_errors=True)
                 owner.with_suffix(".lock").unlink(missing_ok=True)

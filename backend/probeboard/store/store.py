@@ -56,15 +56,13 @@ class Store:
     def open_dump(self, run: int) -> Dump:
         """The run's dump. Of a growing run, it lists only the snapshots that are imported."""
         dump = self.open_arrived(run)
-        if not self.files.growing(run).is_dir():
-            return dump
-        with self.database.reading() as connection:
-            query = (
-                select(*schema.snapshots.c["step", "rank"]).filter_by(run_id=run).where(is_recorded)
-            )
-            imported = {(row.step, row.rank) for row in connection.execute(query)}
-        listed = [one for one in dump.snapshots if (one.step, one.rank) in imported]
-        return replace(dump, snapshots=listed)
+        listed = dump.snapshots
+        if self.files.growing(run).is_dir():
+            query = select(*schema.snapshots.c["step", "rank"]).filter_by(run_id=run)
+            with self.database.reading() as connection:
+                imported = set(map(tuple, connection.execute(query.where(is_recorded))))
+            listed = [one for one in listed if (one.step, one.rank) in imported]
+        return replace(dump, snapshots=[self.files.parsed.recalling(run, one) for one in listed])
 
     def open_arrived(self, run: int) -> Dump:
         """The run's dump, with all that has arrived of it."""

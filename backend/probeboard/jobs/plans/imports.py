@@ -24,7 +24,8 @@ def plan(store: Store, job: int) -> Plan:
         found = [text for summary in summaries for text in _WARNINGS.validate_json(summary)]
         return partial(_describe, run, dump, abridge(dump.warnings + found), store.files.size(run))
 
-    work: list[Work] = [partial(_import, run, snapshot) for snapshot in dump.snapshots]
+    keeping = partial(store.files.parsed.keeping, run)
+    work: list[Work] = [partial(_import, run, keeping(snapshot)) for snapshot in dump.snapshots]
     return Plan(work, reduce, [f"{one.step} {one.rank} {one.size}" for one in dump.snapshots])
 
 
