@@ -16,12 +16,14 @@ from probeboard.analysis.results import (
     Verdict,
     json_number,
 )
+from probeboard.core.pages import release_pages
 from probeboard.trace import Trace
 from probeboard.trace.arrays import Array
 
 Element: TypeAlias = JsonNumber | str  # a complex number is text
 
-_BLOCK = 1 << 16
+_BLOCK = 1 << 14  # its float64 temporaries stay in the cache
+_BLOCKS_RESIDENT = 256
 _WORST = 10
 
 
@@ -98,18 +100,22 @@ def tensor_at(trace: Trace, slot: int) -> Array:
 def compare_elements(target: Array, golden: Array, tolerances: Tolerances) -> Elements:
     """As `numpy.isclose` has it, with a NaN equal to a NaN in the same place."""
     misses, largest, start = 0, 0.0, 0
+    are_integers = target.dtype.kind == golden.dtype.kind and target.dtype.kind in "iu"
     products = np.zeros(3)
     worst: list[tuple[float, int, float]] = []
     for ours, theirs in zip(_blocks(target), _blocks(golden), strict=True):
-        gap = _gaps(ours, theirs)
         t, g = _widened(ours), _widened(theirs)
-        finite = np.isfinite(t) & np.isfinite(g)
-        excess = gap - tolerances.atol - tolerances.rtol * np.where(finite, np.abs(g), 0)
-        misses += int((excess > 0).sum())
-        largest = max(largest, float(gap[finite].max(initial=0)))
-        t, g = t[finite], g[finite]
+        gap = finite_gap = _integer_gaps(ours, theirs) if are_integers else np.abs(t - g)
+        if not np.isfinite(gap.max()):
+            finite = np.isfinite(t) & np.isfinite(g)
+            gap = _nonfinite_gaps(t, g)
+            t, g, finite_gap = (np.where(finite, values, 0) for values in (t, g, gap))
+        excess = gap - tolerances.atol - tolerances.rtol * np.abs(g)
+        misses += int(np.count_nonzero(excess > 0))
+        largest = max(largest, float(finite_gap.max()))
         products += [np.vdot(t, g).real, np.vdot(t, t).real, np.vdot(g, g).real]
-        differing = np.flatnonzero(gap)
+        to_beat = -worst[-1][0] if len(worst) == _WORST else -math.inf
+        differing = np.flatnonzero((gap > 0) & (excess > to_beat))
         if len(differing) > _WORST:
             differing = differing[np.argpartition(-excess[differing], _WORST)[:_WORST]]
         found = [(-float(excess[at]), start + at, float(gap[at])) for at in differing.tolist()]
@@ -152,21 +158,24 @@ def element(value: Array) -> Element:
 
 def _blocks(array: Array) -> Iterator[Array]:
     flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
-    return (flat[start : start + _BLOCK] for start in range(0, array.size, _BLOCK))
+    for number, start in enumerate(range(0, array.size, _BLOCK), 1):
+        yield flat[start : start + _BLOCK]
+        if not number % _BLOCKS_RESIDENT:
+            release_pages(array)
 
 
 def _widened(block: Array) -> Array:
     return block.astype(np.complex128 if block.dtype.kind == "c" else np.float64)
 
 
-def _gaps(ours: Array, theirs: Array) -> Array:
+def _integer_gaps(ours: Array, theirs: Array) -> Array:
+    """Without going through float64, which would round."""
+    larger, smaller = (pick(ours, theirs).astype(np.uint64) for pick in (np.maximum, np.minimum))
+    return _widened(larger - smaller)
+
+
+def _nonfinite_gaps(t: Array, g: Array) -> Array:
     """Infinite where only one side is NaN or Inf."""
-    if ours.dtype.kind == theirs.dtype.kind and ours.dtype.kind in "iu":  # float64 would round
-        larger, smaller = (
-            pick(ours, theirs).astype(np.uint64) for pick in (np.maximum, np.minimum)
-        )
-        return _widened(larger - smaller)
-    t, g = _widened(ours), _widened(theirs)
     same = (t == g) | (np.isnan(t) & np.isnan(g))
     return np.where(same, 0.0, np.nan_to_num(np.abs(t - g), nan=np.inf, posinf=np.inf))
 

@@ -1,5 +1,6 @@
 """`sum_block` as one fused, vectorised pass. Importing this module takes a second or so."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -22,7 +23,7 @@ _CARRIERS = {
 
 
 def supports(array: Array) -> bool:
-    return array.dtype.name in _CARRIERS and array.dtype.isnative
+    return array.dtype.type.__name__ in _CARRIERS and array.dtype.isnative
 
 
 def fused_sums(target: Array, golden: Array, epsilon: float) -> Sums | None:
@@ -30,7 +31,7 @@ def fused_sums(target: Array, golden: Array, epsilon: float) -> Sums | None:
     product, t_squares, g_squares, d_squares, absolute, relative, near, fairly_near = _sum(
         _carry(target), _carry(golden), epsilon
     )
-    if not np.isfinite(t_squares + g_squares):
+    if not math.isfinite(t_squares + g_squares):
         return None
     largest = np.array([absolute, relative], np.int64).view(np.float64).tolist()
     sums = Sums(product, t_squares, g_squares, d_squares, largest[0], largest[1], near, fairly_near)
@@ -39,7 +40,9 @@ def fused_sums(target: Array, golden: Array, epsilon: float) -> Sums | None:
 
 
 def _carry(block: Array) -> Array:
-    carried: Array = np.require(block, requirements=["C", "A"]).view(_CARRIERS[block.dtype.name])
+    if not (block.flags.c_contiguous and block.flags.aligned):
+        block = block.copy()
+    carried: Array = block.view(_CARRIERS[block.dtype.type.__name__])  # `dtype.name` is slow
     carried.flags.writeable = False  # numba would compile writable arrays separately
     return carried
 

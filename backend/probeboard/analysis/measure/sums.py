@@ -32,10 +32,11 @@ class Sums:
     misplaced: int = 0  # pairs where only one is NaN, or only one is infinite
     conflicts: int = 0  # pairs, masks aside, where only one is finite or the infinities are opposed
 
-    def add(self, other: "Sums") -> None:
+    def add(self, other: "Sums") -> "Sums":
         for name in _NAMES:
             ours, theirs = getattr(self, name), getattr(other, name)
             setattr(self, name, max(ours, theirs) if name.startswith("max_") else ours + theirs)
+        return self
 
 
 _NAMES = [field.name for field in fields(Sums)]

@@ -1,9 +1,8 @@
 """Element-wise metrics of a pair of tensors."""
 
 import math
+from functools import reduce
 from typing import NamedTuple
-
-import numpy as np
 
 from probeboard.analysis.measure.blocks import paired_blocks
 from probeboard.analysis.measure.sums import NO_MASKS, Sums, sum_block
@@ -37,19 +36,16 @@ def compare_arrays(
     target: Array, golden: Array, masks: tuple[float, float] = NO_MASKS, *, fused: bool = False
 ) -> TensorMetrics:
     """Compare two non-empty arrays of one shape. Values at or below `masks` are masks."""
-    is_double = any(array.dtype.name in ("float64", "complex128") for array in (target, golden))
-    epsilon = float(np.finfo(np.float64 if is_double else np.float32).eps)
+    epsilon = 2.0**-52 if {target.dtype.char, golden.dtype.char} & {"d", "D"} else 2.0**-23
     if fused and masks == NO_MASKS:
         from probeboard.analysis.measure import kernel
 
         if kernel.supports(target) and kernel.supports(golden):
-            sums = Sums()
-            for ours, theirs in paired_blocks(target, golden, _FUSED_BLOCK):
-                sums.add(
-                    kernel.fused_sums(ours, theirs, epsilon)
-                    or _numpy_sums(ours, theirs, epsilon, masks)
-                )
-            return _metrics(sums, target.size)
+            blocks = (
+                kernel.fused_sums(*pair, epsilon) or _numpy_sums(*pair, epsilon, masks)
+                for pair in paired_blocks(target, golden, _FUSED_BLOCK)
+            )
+            return _metrics(reduce(Sums.add, blocks), target.size)
     if "c" in (target.dtype.kind, golden.dtype.kind):
         sums = _numpy_sums(target.real, golden.real, epsilon, masks)
         sums.add(_numpy_sums(target.imag, golden.imag, epsilon, masks))
@@ -72,7 +68,7 @@ def _numpy_sums(target: Array, golden: Array, epsilon: float, masks: tuple[float
 def _metrics(sums: Sums, size: int) -> TensorMetrics:
     target_norm, golden_norm = math.sqrt(sums.target_squares), math.sqrt(sums.golden_squares)
     if min(target_norm, golden_norm) > _ZERO_NORM:
-        cosine = float(np.clip(sums.product / target_norm / golden_norm, -1, 1))
+        cosine = min(max(sums.product / target_norm / golden_norm, -1.0), 1.0)
     else:
         cosine = 1.0 if max(target_norm, golden_norm) <= _ZERO_NORM else math.nan
     if sums.unmasked_golden_squares:

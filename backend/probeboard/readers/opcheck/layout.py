@@ -11,7 +11,7 @@ from probeboard.core.opcheck.records import CHECKS_FILE, KIND
 from probeboard.readers.assembly import Position, position_of, refuse_several, split_numbered
 from probeboard.readers.capture.records import read_header
 from probeboard.readers.limits import MAX_SEARCH_DEPTH
-from probeboard.readers.opcheck import own, pairs, reports
+from probeboard.readers.opcheck import pairs, reports
 from probeboard.readers.places import Place
 from probeboard.readers.text import printable
 from probeboard.trace import Content, Dump, Snapshot
@@ -64,6 +64,8 @@ def _is_empty_dump(folder: Place) -> bool:
 
 
 def _own_dump(place: Place, files: list[Place]) -> Dump:
+    from probeboard.readers.opcheck import own  # pydantic is too slow to import for every dump
+
     refuse_several(place, list({split_numbered(f.parent)[0]: f for f in files}.values()), "checks")
     headers = [own.checked_header(file) for file in files]
     snapshots = []
