@@ -35,13 +35,16 @@ class Training:
         )
         self.model = LlamaForCausalLM(config)
         self._tokens = torch.randint(4 * hidden, batch)
-        self._optimizer = torch.optim.AdamW(self.model.parameters())
+        self.optimizer = torch.optim.AdamW(self.model.parameters())
 
-    def step(self, recording: Recording = nullcontext) -> None:
+    def step(self, recording: Recording = nullcontext) -> torch.Tensor:
+        """Returns the loss."""
         with recording():
-            self.model(self._tokens, labels=self._tokens).loss.backward()
-            self._optimizer.step()
-            self._optimizer.zero_grad()
+            loss: torch.Tensor = self.model(self._tokens, labels=self._tokens).loss
+            loss.backward()
+            self.optimizer.step()
+            self.optimizer.zero_grad()
+        return loss.detach()
 
 
 def plain(model: torch.nn.Module, folder: Path) -> Recording:

@@ -1,16 +1,15 @@
 """What the monitor adds to a training step, and how long a run of 100,000 steps takes to judge."""
 
+import math
 import shutil
 import statistics
 import time
-from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import torch
-from transformers import LlamaConfig, LlamaForCausalLM
-
 from benchmarks.harness import PROBEBOARD, WORK, measure, print_table
+from benchmarks.llamas import Training
 from probeboard.analysis.curves import overview
 from probeboard.collector import Monitor
 from probeboard.core import capture, history
@@ -19,7 +18,7 @@ from probeboard.readers import find_dump
 from probeboard.trace.history import MonitoredDump
 
 FOLDER = WORK / "monitor"
-ROUNDS, STEPS, LONG_STEPS = 8, 10, 100_000
+ROUNDS, STEPS, LONG_STEPS = 12, 10, 100_000
 SETTINGS: dict[str, dict[str, Any]] = {
     "Defaults": {},
     '`modules="*"`': {"modules": "*"},
@@ -27,43 +26,46 @@ SETTINGS: dict[str, dict[str, Any]] = {
 
 
 def main() -> None:
-    torch.set_num_threads(1)
     _print_overhead()
     _print_long_run(_lengthened(FOLDER / "0"))
 
 
 def _print_overhead() -> None:
-    """The settings take turns on one model, so that the machine's pace touches all alike."""
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 256, "intermediate_size": 688, "vocab_size": 1000}
-    model = LlamaForCausalLM(LlamaConfig(num_hidden_layers=4, num_attention_heads=4, **sizes))
-    optimizer, tokens = torch.optim.AdamW(model.parameters(), 1e-4), torch.randint(1000, (4, 128))
-
-    def seconds_per_step(monitor: Monitor | None) -> float:
-        """The first step is left out, as it also describes the run."""
-        marks = []
-        for _ in range(STEPS + 1):
-            optimizer.zero_grad()
-            loss = model(tokens, labels=tokens).loss
-            loss.backward()
-            optimizer.step()
-            if monitor:
-                monitor.log(loss=loss)
-            marks.append(time.process_time())
-        return (marks[-1] - marks[0]) / STEPS
-
-    plain, ratios = [seconds_per_step(None)], defaultdict(list)
-    for _ in range(ROUNDS):
-        for number, (name, options) in enumerate(SETTINGS.items()):
+    twins = [Training(256, (4, 128)) for _ in range(2)]
+    rows = []
+    for number, (name, options) in enumerate(SETTINGS.items()):
+        pairs = []
+        for turn in range(ROUNDS):  # the twins swap roles, as their memory is not equally quick
             shutil.rmtree(FOLDER / str(number), ignore_errors=True)
-            with Monitor(model, optimizer, FOLDER / str(number), **options) as monitor:
-                seconds = seconds_per_step(monitor)
-            plain.append(seconds_per_step(None))
-            ratios[name].append(seconds / statistics.mean(plain[-2:]))
-    print_table(
-        ("Monitor", f"Added to a step of {statistics.median(plain) * 1000:.0f} ms"),
-        [(name, f"{statistics.median(found) - 1:.1%}") for name, found in ratios.items()],
-    )
+            pairs.append(
+                _paired(twins[turn % 2], twins[1 - turn % 2], FOLDER / str(number), options)
+            )
+        added = [watched / plain - 1 for watched, plain in pairs]
+        error = statistics.stdev(added) / math.sqrt(ROUNDS)
+        step = statistics.mean(plain for _, plain in pairs) / STEPS
+        rows.append((name, f"{step * 1000:.0f} ms", f"{statistics.mean(added):+.1%} ± {error:.1%}"))
+    print_table(("Monitor", "Plain step", "Added CPU time, with its standard error"), rows)
+
+
+def _paired(
+    watched: Training, twin: Training, folder: Path, options: dict[str, Any]
+) -> tuple[float, float]:
+    """The CPU seconds of each, in all threads.
+
+    They take turns, so that the machine's pace touches both alike. Sums are compared, not medians,
+    since the monitor does more in some steps. Only the first, which describes the run, is left out.
+    """
+    with Monitor(watched.model, watched.optimizer, folder, **options) as monitor:
+        turns = [lambda: monitor.log(loss=watched.step()), twin.step]
+        seconds = [[_cpu_seconds(turn) for turn in turns] for _ in range(1 + STEPS)]
+    ours, plain = zip(*seconds[1:], strict=True)
+    return sum(ours), sum(plain)
+
+
+def _cpu_seconds(action: Callable[[], object]) -> float:
+    started = time.process_time()
+    action()
+    return time.process_time() - started
 
 
 def _lengthened(folder: Path) -> Path:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import time
 from itertools import groupby
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from probeboard.collector.files import AppendFile
 from probeboard.collector.monitor.reading import Cell, Row
@@ -29,6 +29,9 @@ class HistoryFile:
         self._signs = AppendFile(run.folder / history.signs_file(rank), run.notices)
         self._columns: dict[Cell, int] = {}
         self._is_integer = np.zeros(0, bool)
+        self._keys: list[Cell] = []  # of the latest row, and mostly of the next
+        self._places = np.zeros(0, np.intp)  # their columns
+        self._is_finite = True
         self._sizes: dict[str, tuple[int, int]] = {}  # of each gradient and of its signs
         self._rows: list[tuple[int, bytes]] = []
         self._sign_rows: list[tuple[int, bytes]] = []
@@ -42,12 +45,13 @@ class HistoryFile:
 
     def add(self, row: Row) -> None:
         cells = row.whole()
-        values = np.fromiter(cells.values(), np.float64, len(cells))
-        self._hold(self._rows, row.step, self._encode(cells, values))
+        self._hold(self._rows, row.step, self._encode(cells))
         if row.signs:
             self._hold(self._sign_rows, row.step, self._encode_signs(row))
+        was_finite, self._is_finite = self._is_finite, math.isfinite(sum(cells.values()))
+        has_broken = was_finite and not self._is_finite  # the job may be killed for it at once
         is_due = time.monotonic() - self._flushed_at >= _FLUSH_SECONDS
-        if is_due or self._held_bytes > _MAX_HELD_BYTES:
+        if has_broken or is_due or self._held_bytes > _MAX_HELD_BYTES:
             self.flush()
 
     def flush(self) -> None:
@@ -65,15 +69,17 @@ class HistoryFile:
         rows.append((step, data))
         self._held_bytes += len(data)
 
-    def _encode(self, cells: dict[Cell, float], values: NDArray[np.float64]) -> bytes:
-        if new := [cell for cell in cells if cell not in self._columns]:
-            self._add_columns(new)
-        places = np.fromiter(map(self._columns.__getitem__, cells), np.intp, len(cells))
+    def _encode(self, cells: dict[Cell, float]) -> bytes:
+        if (keys := list(cells)) != self._keys:
+            if new := [cell for cell in keys if cell not in self._columns]:
+                self._add_columns(new)
+            self._keys, self._places = keys, np.array([self._columns[key] for key in keys], np.intp)
+        values = np.fromiter(cells.values(), np.float64, len(cells))
         with np.errstate(all="ignore"):
             floats = np.where(np.isnan(values), np.nan, values).astype("<f4").view("<u4")
-            words = np.where(self._is_integer[places], values.astype("<u4"), floats)
+            words = np.where(self._is_integer[self._places], values.astype("<u4"), floats)
         row = np.full(len(self._columns), history.BLANK, "<u4")
-        row[places] = words
+        row[self._places] = words
         return row.tobytes()
 
     def _add_columns(self, new: list[Cell]) -> None:

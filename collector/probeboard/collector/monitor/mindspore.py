@@ -113,6 +113,9 @@ class Training:
         samples = [_flat(tensor)[sample_of(tensor.size)].copy() for tensor in tensors]
         return [ops.cat(samples)] if samples else []
 
+    def norms_and_samples(self, tensors: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+        return self.norms(tensors), self.samples(tensors)
+
     def fetch(self, parts: Sequence[Any]) -> NDArray[np.float32]:
         return np.array(ops.cat(list(parts)).asnumpy() if parts else (), np.float32)
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import accumulate, chain
 from typing import Any
 
@@ -67,22 +68,34 @@ class Reading:
         self._norms.append(self._training.norm(tensor))
         self._measured.append((quantity, name, self._training.size(tensor)))
 
-    def measure_all(self, quantity: Quantity, tensors: Tensors) -> None:
-        self._norms += self._training.norms(list(tensors.values()))
-        self._measured += [(quantity, key, self._training.size(t)) for key, t in tensors.items()]
+    def measure_all(self, quantity: Quantity, tensors: Tensors, *, sample: bool = False) -> None:
+        sizes = {name: self._training.size(one) for name, one in tensors.items()}
+        if sample:
+            norms, samples = self._training.norms_and_samples(list(tensors.values()))
+            self._samples[quantity], self._sampled[quantity] = samples, sizes
+        else:
+            norms = self._training.norms(list(tensors.values()))
+        self._norms += norms
+        self._measured += [(quantity, name, size) for name, size in sizes.items()]
 
-    def sample(self, quantity: Quantity, tensors: Tensors) -> None:
-        """A sample of UPDATE is of the weights after it."""
-        self._samples[quantity] = self._training.samples(list(tensors.values()))
-        self._sampled[quantity] = {name: self._training.size(one) for name, one in tensors.items()}
+    def sample_updated(self, weights: Tensors) -> None:
+        if Quantity.WEIGHT in self._sampled:
+            self._samples[Quantity.UPDATE] = self._training.samples(list(weights.values()))
+            self._sampled[Quantity.UPDATE] = self._sampled[Quantity.WEIGHT]
 
     def finish(self, row: Row, scales: dict[Quantity, float]) -> None:
         """`scales` are what loss scaling has multiplied some quantities by."""
         fetched = self._training.fetch([*self._norms, *chain(*self._samples.values())])
         count = len(self._norms)
         self._add_norms(row, fetched[:count].tolist(), scales)
+        if not (samples := self._by_quantity(fetched[count:])):
+            return
+        weights, gradients = samples[Quantity.WEIGHT], samples[Quantity.GRADIENT]
+        _add_fingerprints(row, weights)
         with np.errstate(all="ignore"):
-            _add_samples(row, self._by_quantity(fetched[count:]))
+            _add_signs(row, gradients)
+            if Quantity.UPDATE in samples:
+                _add_updates(row, weights, gradients, samples[Quantity.UPDATE])
 
     def _add_norms(self, row: Row, norms: Sequence[float], scales: dict[Quantity, float]) -> None:
         """A module's calls count as one tensor. A later gradient holds the earlier ones."""
@@ -91,9 +104,9 @@ class Reading:
             cell, norm = (quantity, "norm", name), scaled / scales.get(quantity, 1.0)
             if quantity in _OF_MODULES:
                 norm = math.sqrt(norm**2 + row.cells.get(cell, 0.0) ** 2)
-            if quantity is Quantity.ACTIVATION:
-                sizes[name] = sizes.get(name, 0) + size
-                row.cells[quantity, "rms", name] = norm / math.sqrt(sizes[name] or 1)
+                if quantity is Quantity.ACTIVATION:
+                    sizes[name] = sizes.get(name, 0) + size
+                    row.cells[quantity, "rms", name] = norm / math.sqrt(sizes[name] or 1)
             row.cells[cell] = norm
 
     def _by_quantity(self, values: Sample) -> dict[Quantity, _Samples]:
@@ -109,39 +122,47 @@ class _Samples:
 
     def __init__(self, sizes: dict[str, int], values: Sample) -> None:
         self.sizes = sizes
-        self.edges = [0, *accumulate(map(history.sample_size, sizes.values()))]
+        self.edges, self.spans = _laid_out(tuple(sizes.values()))
         self.values = values[: self.edges[-1]]
 
-    def spans(self) -> Iterator[tuple[str, int, slice]]:
-        return zip(self.sizes, self.sizes.values(), map(slice, self.edges, self.edges[1:]))
-
     def norms(self, values: Sample) -> list[float]:
-        squares = np.square(np.append(values, 0), dtype=np.float64)
+        squares = np.zeros(len(values) + 1)  # the last edge needs an element too
+        np.square(values, out=squares[:-1], dtype=np.float64)
         norms: list[float] = np.sqrt(np.add.reduceat(squares, self.edges)).tolist()
         return norms
 
 
-def _add_samples(row: Row, samples: dict[Quantity, _Samples]) -> None:
-    if Quantity.WEIGHT not in samples:
-        return
-    before, gradients, cells = samples[Quantity.WEIGHT], samples[Quantity.GRADIENT], row.cells
-    for name, _, span in before.spans():
-        cells[Quantity.WEIGHT, "fingerprint", name] = zlib.crc32(before.values[span].data)
-    positive, missed = gradients.values > 0, set()
-    for (name, size, span), norm in zip(gradients.spans(), gradients.norms(gradients.values)):
+@lru_cache(maxsize=4)
+def _laid_out(sizes: tuple[int, ...]) -> tuple[NDArray[np.intp], list[slice]]:
+    edges = [0, *accumulate(map(history.sample_size, sizes))]
+    return np.array(edges, np.intp), list(map(slice, edges, edges[1:]))
+
+
+def _add_fingerprints(row: Row, weights: _Samples) -> None:
+    weight, data = Quantity.WEIGHT, weights.values.data
+    for name, span in zip(weights.sizes, weights.spans):
+        row.cells[weight, "fingerprint", name] = zlib.crc32(data[span])
+
+
+def _add_signs(row: Row, gradients: _Samples) -> None:
+    positive = gradients.values > 0
+    for (name, size), span in zip(gradients.sizes.items(), gradients.spans):
         if name not in row.signs:
             row.signs[name] = Signs(size, np.packbits(positive[span]).tobytes())
-        # An embedding's gradient is in a few rows, which a sample or a shard may not hold.
-        if not norm and any(cells.get((quantity, "norm", name)) for quantity in _GRADIENTS):
-            missed.add(name)
-    if Quantity.UPDATE in samples:
-        moves = before.norms(samples[Quantity.UPDATE].values - before.values)
-        for (name, size, _), moved, weight in zip(
-            before.spans(), moves, before.norms(before.values)
-        ):
-            if size and name not in missed:
-                cells[Quantity.UPDATE, "norm", name] = moved * math.sqrt(
-                    size / history.sample_size(size)
-                )
-                if weight:
-                    cells[Quantity.UPDATE, "ratio", name] = moved / weight
+
+
+def _add_updates(row: Row, before: _Samples, gradients: _Samples, after: _Samples) -> None:
+    # An embedding's gradient is in a few rows, which a sample or a shard may not hold.
+    missed = {
+        name
+        for name, norm in zip(gradients.sizes, gradients.norms(gradients.values))
+        if not norm and any(row.cells.get((quantity, "norm", name)) for quantity in _GRADIENTS)
+    }
+    update, moves = Quantity.UPDATE, before.norms(after.values - before.values)
+    for (name, size), span, moved, weight in zip(
+        before.sizes.items(), before.spans, moves, before.norms(before.values)
+    ):
+        if size and name not in missed:
+            row.cells[update, "norm", name] = moved * math.sqrt(size / (span.stop - span.start))
+            if weight:
+                row.cells[update, "ratio", name] = moved / weight

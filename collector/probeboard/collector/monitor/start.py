@@ -29,6 +29,6 @@ def starting_facts(training: Training, reader: TensorReader, batch: object) -> d
 
 def _describe_weights(training: Training) -> str:
     weights = list(training.weights(frozen=True).values())
-    norm = math.hypot(*training.fetch(training.norms(weights)).tolist())
-    checksum = zlib.crc32(training.fetch(training.samples(weights)).tobytes())
+    norms, samples = map(training.fetch, training.norms_and_samples(weights))
+    norm, checksum = math.hypot(*norms.tolist()), zlib.crc32(samples.tobytes())
     return f"{sum(map(training.size, weights)):,} values, norm {norm:.4g}, CRC {checksum:08x}"

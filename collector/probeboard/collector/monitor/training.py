@@ -56,6 +56,8 @@ class Training(Protocol):
     def samples(self, tensors: Sequence[Any]) -> list[Any]:
         """Copies of what `sample_of` picks from each."""
 
+    def norms_and_samples(self, tensors: Sequence[Any]) -> tuple[list[Any], list[Any]]: ...
+
     def fetch(self, parts: Sequence[Any]) -> NDArray[np.float32]:
         """The elements of all the parts, end to end."""
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
@@ -55,7 +54,6 @@ class Watch:
         self._exports: list[Export] = []
         self._notes: dict[str, Any] = {}
         self._ended: Row | None = None
-        self._was_finite = True
         self._updates = count()
         self._pid = os.getpid()
         self._open_step()
@@ -78,9 +76,9 @@ class Watch:
             if self._options.statistics:
                 self._details.summarise(quantity, {name: tensor})
 
-    def measure_all(self, quantity: Quantity, tensors: Tensors) -> None:
-        if self.is_recording and len(self._reading) < _MAX_MEASUREMENTS:
-            self._reading.measure_all(quantity, tensors)
+    def measure_all(self, quantity: Quantity, tensors: Tensors, *, sample: bool = False) -> None:
+        if self.is_recording and (sample or len(self._reading) < _MAX_MEASUREMENTS):
+            self._reading.measure_all(quantity, tensors, sample=sample)
             if self._options.statistics:
                 self._details.summarise(quantity, tensors)
 
@@ -100,9 +98,8 @@ class Watch:
         if not self.is_recording:
             return
         self._gradient_scale, self._weights = scale, self._training.weights()
-        for quantity, tensors in ((Quantity.WEIGHT, self._weights), (Quantity.GRADIENT, gradients)):
-            self.measure_all(quantity, tensors)
-            self._reading.sample(quantity, tensors)
+        self.measure_all(Quantity.GRADIENT, gradients, sample=True)  # first, while they are cached
+        self.measure_all(Quantity.WEIGHT, self._weights, sample=True)
         self._details.probe(self._row, gradients, scale)
         for group, rate in enumerate(self._training.learning_rates()):
             self._row.logged[history.learning_rate_name(group)] = [float(rate)]
@@ -180,7 +177,7 @@ class Watch:
 
     def _finish_row(self, is_updated: bool) -> None:
         if is_updated:
-            self._reading.sample(Quantity.UPDATE, self._weights)
+            self._reading.sample_updated(self._weights)
         if is_updated and (self._options.statistics or next(self._updates) % _MOMENTS_EVERY == 0):
             moments = (Quantity.FIRST_MOMENT, Quantity.SECOND_MOMENT)
             for quantity, tensors in zip(moments, self._training.moments()):
@@ -198,10 +195,6 @@ class Watch:
         self._file.add(row)
         for export in self._exports:
             export.add(row)
-        is_finite = math.isfinite(sum(row.whole().values()))
-        if self._was_finite and not is_finite:  # the job may be killed for it at any moment
-            self._file.flush()
-        self._was_finite = is_finite
 
     def _write_the_rest(self) -> None:
         """A script that stops at a bad loss leaves a step unfinished, and that one matters most."""

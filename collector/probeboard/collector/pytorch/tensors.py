@@ -82,6 +82,21 @@ class TorchReader:
         return None
 
 
+def flat_floats(tensor: torch.Tensor) -> NDArray[np.float32] | None:
+    """A view of a plain, dense float32 tensor on the host. None for any other."""
+    is_plain = type(tensor) in _PLAIN_TYPES and tensor.is_cpu and tensor.dtype is torch.float32
+    if not (is_plain and tensor.layout is torch.strided and tensor.is_contiguous()):
+        return None
+    if (
+        tensor.is_neg()
+        or tensor.untyped_storage().nbytes() < tensor.nbytes
+        or not tensor.data_ptr()
+    ):
+        return None
+    memory: Any = _Memory.from_address(tensor.data_ptr())
+    return np.ndarray(tensor.numel(), np.float32, memory)
+
+
 @cache
 def _name(constant: object) -> str:
     return str(constant).rpartition(".")[2]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any
@@ -11,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from probeboard.collector.pytorch import shards
+from probeboard.collector.pytorch.tensors import flat_floats
 from probeboard.core.history import sample_of, sample_size
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
@@ -19,29 +21,57 @@ _vector_norm: Callable[..., torch.Tensor] = torch.linalg.vector_norm
 
 
 class Arithmetic:
-    """Use it with gradients and `__torch_function__` turned off."""
+    """Use it with gradients and `__torch_function__` turned off.
+
+    NumPy takes what it can reach in place: on the host, torch's calls cost several times as much.
+    """
 
     def size(self, tensor: torch.Tensor) -> int:
         return _local(tensor).numel()
 
-    def norm(self, tensor: torch.Tensor) -> torch.Tensor:
+    def norm(self, tensor: torch.Tensor) -> torch.Tensor | float:
+        if (flat := flat_floats(tensor)) is not None:
+            return _host_norm(flat)
         values = _values(tensor)
         is_narrow = values.dtype in _NARROW_TYPES  # a float16 norm overflows at 65,504
         return _vector_norm(values, dtype=torch.float32 if is_narrow else None)
 
-    def norms(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        norms: list[torch.Tensor] = []
+    def norms(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor | float]:
+        if all(tensor.is_cpu for tensor in tensors):
+            return list(map(self.norm, tensors))
+        norms: list[torch.Tensor | float] = []
         for dtype, group in groupby(map(_values, tensors), key=lambda tensor: tensor.dtype):
             alike = list(group)
             norms += map(self.norm, alike) if dtype in _NARROW_TYPES else torch._foreach_norm(alike)
         return norms
 
     def samples(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        if flats := _all_on_host(tensors):
+            return [torch.from_numpy(np.concatenate([one[sample_of(one.size)] for one in flats]))]
         return _joined([_sample(_local(tensor)) for tensor in tensors])
 
-    def fetch(self, parts: Sequence[torch.Tensor]) -> NDArray[np.float32]:
-        on_host = [part.cpu().numpy() for part in _joined(parts)]
-        return np.concatenate([np.zeros(0, np.float32), *on_host])
+    def norms_and_samples(self, tensors: Sequence[torch.Tensor]) -> tuple[list[Any], list[Any]]:
+        if not (flats := _all_on_host(tensors)):
+            return self.norms(tensors), self.samples(tensors)
+        # Each sample is copied while its tensor is still in the cache.
+        norms, samples = zip(*((_host_norm(one), one[sample_of(one.size)].copy()) for one in flats))
+        return list(norms), [torch.from_numpy(np.concatenate(samples))]
+
+    def fetch(self, parts: Sequence[torch.Tensor | float]) -> NDArray[np.float32]:
+        on_host = [np.zeros(0, np.float32)]
+        for is_number, group in groupby(parts, key=lambda part: type(part) is float):
+            alike: list[Any] = list(group)
+            on_host += [alike] if is_number else [one.cpu().numpy() for one in _joined(alike)]
+        return np.concatenate(on_host, dtype=np.float32)
+
+
+def _all_on_host(tensors: Sequence[torch.Tensor]) -> list[NDArray[np.float32]]:
+    flats = [flat for flat in map(flat_floats, tensors) if flat is not None]
+    return flats if len(flats) == len(tensors) else []
+
+
+def _host_norm(flat: NDArray[np.float32]) -> float:
+    return math.sqrt(np.vdot(flat, flat))  # unlike `dot`, it does not warn of an overflow
 
 
 def _joined(parts: Sequence[torch.Tensor]) -> list[torch.Tensor]:
