@@ -66,7 +66,7 @@ def _opening(server: Server, path: str) -> Iterator[tuple[str, ...]]:
                 page.wait_for_function(f"() => {found} && performance.now()").json_value() / 1000
                 for found in (
                     "document.querySelector('.values') && document.querySelector('.grid-body > *')",
-                    "document.querySelector('.chart .point')",
+                    "document.querySelector('.plot .dots')",
                 )
             )
             yield (

@@ -10,7 +10,7 @@ from tests.support.apps import bearer, browser_of, new_token, store_of
 from tests.support.cli import error_of, run
 
 TEAM = "http://board.example:8000"
-OPEN = {"/healthz", "/sign-in", "/api/v1/session", "/static", "/static/plotly.min.js"}
+OPEN = {"/healthz", "/sign-in", "/api/v1/session", "/static/{name}"}
 COMPARE = {"url": "/api/v1/comparisons", "json": {"target": 1, "golden": 1}}
 
 

@@ -43,7 +43,7 @@ class Guard:
                 self._check_site(request)
             if self._settings.needs_tokens and not _OPEN.fullmatch(path):
                 token = await run_in_threadpool(token_of, request, self._database)
-                if token is None and _is_opening_a_page(request):
+                if token is None and is_opening_a_page(request):
                     query = request.scope["query_string"].decode("latin-1")
                     back = quote(f"{root}{path}?{query}".rstrip("?"))
                     return RedirectResponse(f"{root}{SIGN_IN_PAGE}?next={back}", 303)
@@ -106,7 +106,7 @@ def _check_scope(token: Token | None, method: str, path: str) -> None:
         )
 
 
-def _is_opening_a_page(request: Request) -> bool:
+def is_opening_a_page(request: Request) -> bool:
     return request.method == "GET" and "text/html" in request.headers.get("accept", "")
 
 

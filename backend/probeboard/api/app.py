@@ -1,12 +1,13 @@
 """Puts the API together."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from importlib.metadata import version
 
 from fastapi import FastAPI
 from starlette.concurrency import run_in_threadpool
+from starlette.routing import NoMatchFound
 
 from probeboard.api import problems
 from probeboard.api.access import Guard
@@ -31,7 +32,10 @@ def create_api(settings: Settings, store: Store) -> FastAPI:
     janitor = Janitor(store, settings.retention_days)
 
     @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        # FastAPI prepares a route when it is first tried, which would cost the first visitor 0.5 s.
+        with suppress(NoMatchFound):
+            app.url_path_for("")
         runner.start()
         janitor.start()
         yield

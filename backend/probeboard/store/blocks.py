@@ -14,12 +14,13 @@ import uuid
 import zlib
 from collections.abc import Mapping
 from dataclasses import fields
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import orjson
 import pandas as pd
-from cachetools import LRUCache
+from cachetools import LRUCache, cached
 from sqlalchemy import Connection, insert, select
 
 from probeboard.store.schema import blocks
@@ -36,33 +37,39 @@ class _Unpacked(NamedTuple):
 
 
 _recent: LRUCache[str, _Unpacked] = LRUCache(_CACHED_BYTES, lambda entry: entry.packed_bytes)
-_lock = threading.Lock()
 
 
 def pack(view: Any) -> bytes:
     """`view` is a dataclass of arrays."""
+    columns = {field.name: getattr(view, field.name) for field in fields(view)}
     table, data = [], []
-    for field in fields(view):
-        column, labels = getattr(view, field.name), b""
+    for name in sorted(columns, key=lambda name: _place(columns[name])):
+        column, labels = columns[name], b""
         if column.dtype == object:
             codes, distinct = pd.factorize(column)
             column, labels = codes.astype("<i4"), zlib.compress(orjson.dumps(list(distinct)), 1)
-        table.append((field.name, column.dtype.str, column.shape, column.nbytes, len(labels)))
+        table.append((name, column.dtype.str, column.shape, column.nbytes, len(labels)))
         data += [column.tobytes(), labels]
     header = orjson.dumps(table)
+    header += b" " * ((4 - len(header)) % 8)
     return b"".join([len(header).to_bytes(4, "little"), header, *data])
 
 
+def _place(column: Array) -> int:
+    """With the widest numbers first and strings last, all are aligned, and none need be copied."""
+    return 0 if column.dtype == object else -column.itemsize
+
+
 def unpack(kind: type[_T], packed: bytes) -> _T:
-    at = 4 + int.from_bytes(packed[:4], "little")
+    at, data = 4 + int.from_bytes(packed[:4], "little"), memoryview(packed)
     columns: dict[str, Array] = {}
-    for name, dtype, shape, size, label_bytes in orjson.loads(packed[4:at]):
-        column = np.frombuffer(packed[at : at + size], dtype).reshape(shape)
+    for name, dtype, shape, size, label_bytes in orjson.loads(data[4:at]):
+        column = np.frombuffer(data[at : at + size], dtype).reshape(shape)
         at += size + label_bytes
         if label_bytes:  # the code of None is -1
-            labels = orjson.loads(zlib.decompress(packed[at - label_bytes : at]))
-            column = objects([*labels, None])[column]
-        columns[name] = column
+            labels = orjson.loads(zlib.decompress(data[at - label_bytes : at]))
+            column = objects(chain(labels, [None]))[column]
+        columns[name] = np.require(column, requirements="A")
     return kind(**columns)
 
 
@@ -76,12 +83,12 @@ def write_blocks(connection: Connection, packed: Mapping[str, bytes], **owner: i
 
 def read_block(connection: Connection, block: str, kind: type[_T]) -> _T:
     """A block never changes, so it is unpacked once for as long as it is in use."""
-    with _lock:  # held while reading: a page asks for one block in several requests at once
-        entry = _recent.get(block)
-        if entry is None:
-            packed = connection.execute(select(blocks.c.data).filter_by(id=block)).scalar_one()
-            entry = _recent[block] = _Unpacked(
-                unpack(kind, packed), min(len(packed), _CACHED_BYTES // 2)
-            )
-    view: _T = entry.view
+    view: _T = _unpacked(connection, block, kind).view
     return view
+
+
+# With a condition, requests that want one block at once wait for the first of them to read it.
+@cached(_recent, lambda connection, block, kind: block, condition=threading.Condition())
+def _unpacked(connection: Connection, block: str, kind: type[Any]) -> _Unpacked:
+    packed = connection.execute(select(blocks.c.data).filter_by(id=block)).scalar_one()
+    return _Unpacked(unpack(kind, packed), min(len(packed), _CACHED_BYTES // 2))

@@ -88,6 +88,10 @@ class Sheet:
         )
         return {"target": target, "golden": golden}
 
+    def read_ahead(self) -> None:
+        """Unpack what the tree and a call's details need."""
+        _ = self.rows, self.outline
+
     def check(self, noun: str, index: int, count: int) -> None:
         if index >= count:
             place = f"step {self.record.step} rank {self.record.rank}"

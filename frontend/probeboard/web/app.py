@@ -1,40 +1,36 @@
 """Adds the pages and their assets to the API."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import FastAPI, Header, Response
-from fastapi.staticfiles import StaticFiles
 from starlette.middleware.gzip import GZipMiddleware
 
 from probeboard.api import problems
 from probeboard.api.app import create_api
 from probeboard.api.settings import Settings
 from probeboard.store import Store
-from probeboard.web import pages, plotly_bundle, report_route
-from probeboard.web.rendering import STATIC
+from probeboard.store.errors import NotFoundError
+from probeboard.web import assets, pages, report_route
 
 
 def create_app(settings: Settings, store: Store) -> FastAPI:
     app = create_api(settings, store)
     app.add_middleware(GZipMiddleware, compresslevel=1)
-    app.include_router(pages.router, include_in_schema=False)
     app.include_router(report_route.router, prefix="/api/v1", responses=problems.DOCUMENTED)
-    app.add_api_route("/static/plotly.min.js", _plotly, include_in_schema=False)
-    app.mount("/static", _Assets(directory=STATIC))
+    app.add_api_route("/static/{name}", get_asset, include_in_schema=False)
+    app.include_router(pages.router, include_in_schema=False)
+    for absence in (404, NotFoundError):
+        app.add_exception_handler(absence, pages.missing_page)
     return app
 
 
-def _plotly(accept_encoding: Annotated[str, Header()] = "") -> Response:
-    is_gzipped = "gzip" in accept_encoding
-    content = plotly_bundle.compressed() if is_gzipped else plotly_bundle.script()
-    headers = {"Cache-Control": "max-age=86400", "Vary": "Accept-Encoding"}
-    headers |= {"Content-Encoding": "gzip"} if is_gzipped else {}
-    return Response(content, headers=headers, media_type="text/javascript")
-
-
-class _Assets(StaticFiles):
-    def file_response(self, *arguments: Any, **keywords: Any) -> Response:
-        """Browsers must ask each time, or after an upgrade they would mix old scripts with new."""
-        response = super().file_response(*arguments, **keywords)
-        response.headers["Cache-Control"] = "no-cache"
-        return response
+def get_asset(name: str, v: str = "", accept_encoding: Annotated[str, Header()] = "") -> Response:
+    try:
+        asset = assets.asset(name)
+    except KeyError:
+        raise NotFoundError(f"There is no file {name}.") from None
+    keeping = "max-age=31536000, immutable" if v == asset.version else "no-cache"
+    headers = {"Cache-Control": keeping, "Vary": "Accept-Encoding"}
+    if "gzip" not in accept_encoding:
+        return Response(asset.content, 200, headers, asset.media_type)
+    return Response(asset.compressed, 200, headers | {"Content-Encoding": "gzip"}, asset.media_type)

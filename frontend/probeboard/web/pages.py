@@ -2,19 +2,24 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, BackgroundTasks, Request, Response
 from fastapi.responses import HTMLResponse
 
 from probeboard.analysis.reasons import Language
+from probeboard.analysis.results import Suspect
 from probeboard.analysis.run_analyses import RUN_ANALYSES
-from probeboard.api.dependencies import Id, Reader
+from probeboard.api import problems
+from probeboard.api.access import is_opening_a_page
+from probeboard.api.dependencies import App, Id, Reader, Services
 from probeboard.store import analyses, runs
 from probeboard.store.errors import NotFoundError
+from probeboard.store.sheets import Book, Position
+from probeboard.web import assets
 from probeboard.web.plotly_bundle import STYLE_HASH, map_style_ids
-from probeboard.web.rendering import STATIC, messages, render, translate
+from probeboard.web.rendering import messages, render, translate
 
 
 class AnalysisPage(NamedTuple):
@@ -31,7 +36,6 @@ ANALYSIS_PAGES = {
     "opcheck": AnalysisPage("Operator check", "Judge the operators"),
 }
 
-_STYLESHEETS = ("tokens.css", "base.css", "controls.css", "explorer.css")
 _HEADERS = {
     "Content-Security-Policy": (
         f"default-src 'none'; script-src 'self'; style-src 'self' '{STYLE_HASH}'; "
@@ -48,26 +52,33 @@ router = APIRouter()
 
 @router.get("/")
 def runs_page(request: Request) -> HTMLResponse:
-    return _page(request, translate(_language(request), "Runs"), script="runs")
+    return _page(request, "runs", translate(_language(request), "Runs"))
 
 
 @router.get("/sign-in")
 def sign_in_page(request: Request) -> HTMLResponse:
-    return _page(request, translate(_language(request), "Sign in"), script="sign-in")
+    return _page(request, "sign-in", translate(_language(request), "Sign in"))
 
 
 @router.get("/runs/{id}")
-def run_page(request: Request, connection: Reader, id: Id) -> HTMLResponse:
-    return _page_of(request, "run", f"/runs/{id}", lambda: runs.get(connection, id).name)
+def run_page(
+    request: Request, app: App, connection: Reader, id: Id, afterwards: BackgroundTasks
+) -> HTMLResponse:
+    name = runs.get(connection, id).name
+    afterwards.add_task(_read_ahead, app, Book.of_run(id), _opening_place(request))
+    return _page(request, "run", name, path=f"/runs/{id}")
 
 
 @router.get("/comparisons/{id}")
-def comparison_page(request: Request, connection: Reader, id: Id) -> HTMLResponse:
-    def title() -> str:
-        comparison = analyses.get(connection, analyses.COMPARISON, id)
-        return f"{comparison.target_name} ↔ {comparison.golden_name}"
-
-    return _page_of(request, "comparison", f"/comparisons/{id}", title)
+def comparison_page(
+    request: Request, app: App, connection: Reader, id: Id, afterwards: BackgroundTasks
+) -> HTMLResponse:
+    comparison = analyses.get(connection, analyses.COMPARISON, id)
+    if comparison.result:
+        at = _opening_place(request, *comparison.result.suspects[:1])
+        afterwards.add_task(_read_ahead, app, Book.of_comparison(id), at)
+    title = f"{comparison.target_name} ↔ {comparison.golden_name}"
+    return _page(request, "comparison", title, path=f"/comparisons/{id}")
 
 
 @router.get("/docs")
@@ -76,7 +87,7 @@ def api_page(request: Request) -> HTMLResponse:
     for path, methods in request.app.openapi()["paths"].items():
         for method, operation in methods.items():
             by_tag[operation["tags"][0]].append({**operation, "path": path, "method": method})
-    return _page(request, "API", "api.html", by_tag=by_tag)
+    return _page(request, "api", "REST API", "api.html", by_tag=by_tag)
 
 
 def _add_analysis_page(kind: str) -> None:
@@ -84,48 +95,71 @@ def _add_analysis_page(kind: str) -> None:
 
     @router.get(f"/{collection}/{{id}}", name=f"{kind}_page")
     def analysis_page(request: Request, connection: Reader, id: Id) -> HTMLResponse:
-        path = f"/{collection}/{id}"
-        return _page_of(request, kind, path, lambda: analyses.get(connection, kind, id).run_name)
+        name = analyses.get(connection, kind, id).run_name
+        title = f"{translate(_language(request), ANALYSIS_PAGES[kind].title)} · {name}"
+        return _page(request, kind, title, path=f"/{collection}/{id}")
 
 
 for _kind in RUN_ANALYSES:
     _add_analysis_page(_kind)
 
 
-def _page_of(request: Request, script: str, path: str, title: Callable[[], str]) -> HTMLResponse:
-    try:
-        return _page(request, title(), script=script, path=path)
-    except NotFoundError as error:
-        heading = translate(_language(request), "Not found")
-        return _page(request, heading, "missing.html", status=404, message=str(error))
+def missing_page(request: Request, error: Exception) -> Response:
+    """A person who asks for what is not there gets a page, and a program a problem document."""
+    if not is_opening_a_page(request):
+        return problems.respond(request, error)
+    title = translate(_language(request), "Not found")
+    cause = str(error) if isinstance(error, NotFoundError) else None
+    return _page(request, "missing", title, "missing.html", status=404, cause=cause)
+
+
+def _opening_place(request: Request, suspect: Suspect | None = None) -> Position:
+    step, rank = (request.query_params.get(name, "")[:9] for name in ("step", "rank"))
+    if step.isdecimal() and rank.isdecimal():
+        return Position(int(step), int(rank))
+    if suspect:
+        return Position(suspect.step, None if suspect.joined_call else suspect.rank)
+    return Position()
+
+
+def _read_ahead(app: Services, book: Book, at: Position) -> None:
+    """A large sheet takes about as long to unpack as the browser takes to start its script."""
+    with suppress(NotFoundError), app.store.database.reading() as connection:
+        book.open(connection, at).read_ahead()
 
 
 def _page(
-    request: Request, title: str, template: str = "base.html", status: int = 200, **values: Any
+    request: Request,
+    page: str,
+    title: str,
+    template: str = "base.html",
+    status: int = 200,
+    path: str | None = None,  # of the page's subject, below /api/v1
+    **values: Any,
 ) -> HTMLResponse:
     language, root = _language(request), request.scope.get("root_path", "")
     kinds = {
         kind: {
             "collection": RUN_ANALYSES[kind].collection,
-            **{part: translate(language, text) for part, text in page._asdict().items()},
+            **{part: translate(language, text) for part, text in texts._asdict().items()},
         }
-        for kind, page in ANALYSIS_PAGES.items()
+        for kind, texts in ANALYSIS_PAGES.items()
     }
     context = {
         "root": root,
         "language": language,
         "messages": messages(language),
         "analyses": kinds,
-        "kind": values.get("script"),
-        "path": values.get("path"),  # of the page's subject, below /api/v1
+        "kind": page,
+        "path": path,
+        "plotly": root + assets.address("plotly.min.js"),
     }
-    own_style = f"{values.get('script', template.removesuffix('.html'))}.css"
-    has_own_style = own_style not in _STYLESHEETS and (STATIC / "css" / own_style).is_file()
     theme = request.cookies.get("probeboard-theme")
     frame = {
+        "page": page,
         "title": title,
         "root": root,
-        "stylesheets": (*_STYLESHEETS, own_style) if has_own_style else _STYLESHEETS,
+        "asset": lambda name: root + assets.address(name),
         "theme": theme if theme in ("light", "dark") else None,
         "signed_in": hasattr(request.state, "token"),
         "unwanted_styles": map_style_ids(),

@@ -1,6 +1,5 @@
 """The plotly package's own script, so that charts need no other host and no build step."""
 
-import gzip
 import re
 from functools import cache
 from importlib.util import find_spec
@@ -10,17 +9,12 @@ from pathlib import Path
 STYLE_HASH = "sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU="
 
 
+@cache
 def script() -> bytes:
     """Found without the second that importing the package takes."""
     package = find_spec("plotly")
     assert package and package.origin
     return (Path(package.origin).parent / "package_data" / "plotly.min.js").read_bytes()
-
-
-@cache
-def compressed() -> bytes:
-    """Once, and off the event loop, which 5 MB would hold up for every new browser."""
-    return gzip.compress(script(), 1)
 
 
 @cache

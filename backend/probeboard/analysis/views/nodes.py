@@ -93,11 +93,18 @@ def has_status(status: Ints, wanted: Sequence[StatusName]) -> Bools:
 
 
 def tree_listing(
-    outline: Outline, wanted: NodeFilter, toggled: Sequence[int], *, expanded: bool
+    outline: Outline,
+    wanted: NodeFilter,
+    toggled: Sequence[int],
+    revealed: int | None = None,
+    *,
+    expanded: bool,
 ) -> Ints:
     """The matches and their ancestors. Nodes are closed, or `expanded`, except the `toggled`."""
     is_open = np.full(len(outline), expanded)
     is_open[[node for node in toggled if 0 <= node < len(outline)]] = not expanded
+    if revealed is not None and 0 <= revealed < len(outline):
+        is_open[outline.ancestors(revealed)] = True
     return outline.listing(outline.holds(wanted.matches(outline)), is_open)
 
 

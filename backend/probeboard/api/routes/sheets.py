@@ -73,12 +73,15 @@ def list_tree(
     toggled: Annotated[list[int] | None, Query()] = None,
     expanded: bool = False,
     around: Index = None,
+    reveal: bool = False,
 ) -> Slice[NodeView]:
     """The lines of the tree: the calls that match, and their ancestors.
 
-    Nodes are closed, or `expanded`, except those `toggled`. `around` centres the page on a node.
+    Nodes are closed, or `expanded`, except those `toggled`. `around` centres the page on a node,
+    and `reveal` opens that node's ancestors.
     """
-    listing = nodes.tree_listing(sheet.outline, wanted, toggled or (), expanded=expanded)
+    revealed = around if reveal else None
+    listing = nodes.tree_listing(sheet.outline, wanted, toggled or (), revealed, expanded=expanded)
     return _slice_of_nodes(sheet, listing, span, around)
 
 

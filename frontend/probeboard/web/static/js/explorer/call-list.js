@@ -38,23 +38,23 @@ export class CallList {
 
   /** Starts at the selected call, at the top, or with `stay` where the list is scrolled to. */
   #load({ reveal = false, stay = false }) {
+    const makeView = () => (state.view === "table" ? this.#tableView() : this.#treeView());
     const fetch = async () => {
-      const detail = reveal && (await this.#source.detail().catch(() => null));
-      for (const outer of detail?.ancestors ?? [])
-        this.#toggled[isNarrowed() ? "delete" : "add"](outer);
-      const view = state.view === "table" ? this.#tableView() : this.#treeView();
       const { offset, limit } = this.#grid.inSight;
-      return [
-        view,
-        await view.fetch({ limit, offset: stay ? offset : 0, around: detail?.node?.index }),
-      ];
+      const around = reveal ? state.node : null;
+      const [first, detail] = await Promise.all([
+        makeView().fetch({ limit, offset: stay ? offset : 0, around, reveal }),
+        reveal && this.#source.detail().catch(() => null),
+      ]);
+      return { first, opened: detail?.ancestors ?? [] };
     };
-    return this.#panel.load(fetch, ([view, first]) => {
+    return this.#panel.load(fetch, ({ first, opened }) => {
+      for (const outer of opened) this.#toggled[isNarrowed() ? "delete" : "add"](outer);
       this.tally.textContent =
         state.view === "table" ? t("{count} calls", { count: count(first.total) }) : "";
       if (!first.total) return empty(t("No call matches."));
       if (!stay) this.#grid.element.scrollTop = 0;
-      this.#grid.show(view, first);
+      this.#grid.show(makeView(), first);
       this.#grid.select(state.node ? Number(state.node) : null, { scroll: reveal });
       return this.#grid.element;
     });

@@ -1,10 +1,10 @@
 // The run or comparison that a page browses, at the step, rank and call that the address names.
 
 import { everyItem, get, request } from "../shared/api.js";
-import { state, update } from "../shared/state.js";
+import { state, update, watch } from "../shared/state.js";
 
 /** Ranks that were joined have one sheet for each step, as rank 0. */
-export const onSheet = (site) =>
+const onSheet = (site) =>
   site.joined_call ? { ...site, rank: 0, call: site.joined_call } : site;
 
 export class Source extends EventTarget {
@@ -19,20 +19,15 @@ export class Source extends EventTarget {
 
   /** Settles where the page starts: the address's own place, or else the first suspect. */
   async open() {
-    const [suspect] = this.suspects;
-    const start = state.call
-      ? this.goTo(state)
-      : !state.step && !state.node && suspect && this.goTo(suspect);
     [this.snapshots] = await Promise.all([
       everyItem(`${this.path}/snapshots`),
       this.#loadNotes(),
-      start,
+      this.#selectFirst(),
     ]);
     const fits = ({ step, rank }) =>
       [state.step ?? step, state.rank ?? rank].join() === [step, rank].join();
     const first = this.snapshots.find(fits);
     if (first) update({ step: first.step, rank: first.rank });
-    if (first && !state.node) await this.#selectLikeliest();
     return this;
   }
 
@@ -53,6 +48,21 @@ export class Source extends EventTarget {
       this.#detail = { key, answer };
     }
     return this.#detail.answer;
+  }
+
+  /** Whether a suspect, or any other site, is the call of that name on this sheet. */
+  isAt(site, name) {
+    const { step, rank, call } = onSheet(site);
+    return [step, rank, call].join() === [state.step, state.rank, name].join();
+  }
+
+  /** Whenever the selection moves, `draw` is given a test of whether a site is the selected call. */
+  watchCall(draw) {
+    watch(["step", "rank", "node"], async () => {
+      const asked = this.detail();
+      const name = (await asked.catch(() => null))?.node.name;
+      if (asked === this.#detail.answer) draw((site) => this.isAt(site, name));
+    });
   }
 
   /** Selects a call by its name. Both sides may have one of that name, and a suspect comes first. */
@@ -85,13 +95,15 @@ export class Source extends EventTarget {
     this.dispatchEvent(new Event("notes"));
   }
 
-  /** With no suspect to start from: the largest error, or a run's first call. */
-  async #selectLikeliest() {
-    const { items } = await this.get("/nodes", {
-      sort: this.isComparison ? "error" : "position",
-      limit: 1,
-    });
-    update({ node: items[0]?.index });
+  /** With no suspect to start from, it is the largest error, or a run's first call. */
+  async #selectFirst() {
+    if (state.call) await this.goTo(state);
+    else if (!state.step && !state.node && this.suspects.length) await this.goTo(this.suspects[0]);
+    if (state.node) return;
+    const query = { sort: this.isComparison ? "error" : "position", limit: 1 };
+    // The panels say so themselves if there is no such step or rank.
+    const found = await this.get("/nodes", query).catch(() => null);
+    update({ node: found?.items[0]?.index });
   }
 
   async #loadNotes() {

@@ -2,10 +2,8 @@
 
 import { t } from "../shared/context.js";
 import { button, icon } from "../shared/dom.js";
-import { state, watch } from "../shared/state.js";
 import { verdictCard } from "../shared/verdict.js";
 import { noteChip } from "./call-list.js";
-import { onSheet } from "./source.js";
 
 export const scrollToCalls = () =>
   document.querySelector(".split").scrollIntoView({ block: "nearest" });
@@ -31,12 +29,6 @@ export function linkedVerdict(source, result, aside) {
   };
   const card = verdictCard(result, { onSelect, actions, aside });
   source.addEventListener("notes", card.redrawActions);
-  watch(["step", "rank", "node"], async () => {
-    const name = (await source.detail().catch(() => null))?.node.name;
-    card.highlight((suspect) => {
-      const { step, rank, call } = onSheet(suspect);
-      return [step, rank, call].join() === [state.step, state.rank, name].join();
-    });
-  });
+  source.watchCall(card.highlight);
   return card;
 }

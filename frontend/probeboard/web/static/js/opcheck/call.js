@@ -4,24 +4,13 @@ import { t } from "../shared/context.js";
 import { fill, h, muted, table } from "../shared/dom.js";
 import { figure, percent } from "../shared/format.js";
 import { badge } from "../shared/labels.js";
-import { state, watch } from "../shared/state.js";
 
 export const statusBadge = (status) =>
   status === "passed" ? badge("clean", t("passed")) : badge(status);
 
-/** `draw` is given a test of whether a call is the selected one. */
-export function watchCall(source, draw) {
-  watch(["step", "rank", "node"], async () => {
-    const name = (await source.detail().catch(() => null))?.node.name;
-    draw(
-      ({ step, rank, call }) => [step, rank, call].join() === [state.step, state.rank, name].join(),
-    );
-  });
-}
-
 export function verdictOfCall(source, calls) {
   const element = h("section.card.judged", { tabIndex: 0, ariaLabel: t("Outputs") });
-  watchCall(source, (isSelected) => {
+  source.watchCall((isSelected) => {
     const call = calls.find(isSelected);
     element.hidden = !call;
     if (call) fill(element, h("header", statusBadge(call.status), reason(call)), outputs(call));

@@ -4,14 +4,14 @@ import { t } from "../shared/context.js";
 import { button, card, fill, h, muted, table } from "../shared/dom.js";
 import { count, figure } from "../shared/format.js";
 import { label, place } from "../shared/labels.js";
-import { statusBadge, watchCall } from "./call.js";
+import { statusBadge } from "./call.js";
 
 export function operatorsCard(source, groups) {
   const element = card(t("Operators"), muted(t("Worst first")));
   const body = h(".scrolling");
   element.classList.add("operators", "pane");
   element.append(body);
-  watchCall(source, (isSelected) => {
+  source.watchCall((isSelected) => {
     const focused = document.activeElement?.dataset.key;
     const open = groups.find((group) => group.worst.some(isSelected));
     const rows = groups.map((group) => groupCells(source, group, group === open));

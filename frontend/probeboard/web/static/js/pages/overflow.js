@@ -29,7 +29,7 @@ analysisPage({
     );
     return [
       linkedVerdict(source, result),
-      profileCard(source, { height: 170 }),
+      profileCard(source),
       h(".split", left, detailsPanel(source, inTree)),
     ];
   },

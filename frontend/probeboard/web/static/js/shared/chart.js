@@ -1,6 +1,6 @@
 // Plotly in the page's colours. It is fetched when a chart first shows, so nothing waits for it.
 
-import { url } from "./context.js";
+import { context, t } from "./context.js";
 import { fill, h } from "./dom.js";
 
 const CONFIG = {
@@ -16,10 +16,13 @@ let library;
 
 function loadPlotly() {
   library ??= new Promise((resolve, reject) => {
-    const onerror = () => reject(new Error("Plotly could not be loaded."));
+    const onerror = () => {
+      library = null; // so that the next chart tries again
+      reject(new Error(t("The server cannot be reached.")));
+    };
     document.head.append(
       h("script", {
-        src: url("/static/plotly.min.js"),
+        src: context.plotly,
         onload: () => resolve(window.Plotly),
         onerror,
       }),
@@ -41,7 +44,7 @@ addEventListener("themechange", () => shown.forEach((chart) => chart.redraw()));
 
 export class Chart {
   #plot = h("");
-  #tip = h(".tip", { hidden: true });
+  #tip = new Tooltip();
   #figure;
   #handlers;
 
@@ -51,7 +54,7 @@ export class Chart {
    */
   constructor(description, height, handlers = {}) {
     const properties = { role: "img", "aria-label": description, style: { height: `${height}px` } };
-    this.element = h(".chart", properties, this.#plot, this.#tip);
+    this.element = h(".chart", properties, this.#plot, this.#tip.element);
     this.#handlers = handlers;
     new ResizeObserver(() => this.redraw()).observe(this.element);
   }
@@ -67,7 +70,7 @@ export class Chart {
     if (!this.element.clientWidth && !shown.has(this)) return;
     const plotly = await loadPlotly();
     const { clientWidth: width, clientHeight: height } = this.element;
-    this.#tip.hidden = true;
+    this.#tip.hide();
     if (!width || !this.#figure) return shown.delete(this) && plotly.purge(this.#plot);
     const { data, layout } = this.#figure();
     const frame = {
@@ -100,20 +103,29 @@ export class Chart {
     this.#plot.on("plotly_click", ({ points }) => onClick?.(points[0]));
     this.#plot.on(
       "plotly_hover",
-      ({ points, event }) => describe && this.#showTip(describe(points[0]), event),
+      ({ points, event }) => describe && this.#tip.show(describe(points[0]), event),
     );
-    this.#plot.on("plotly_unhover", () => (this.#tip.hidden = true));
+    this.#plot.on("plotly_unhover", () => this.#tip.hide());
     this.#plot.on("plotly_relayout", () =>
       onZoom?.({ x: this.#plot.layout.xaxis.range, y: this.#plot.layout.yaxis.range }),
     );
   }
+}
 
-  /** Ours rather than Plotly's, which would read names from a dump as markup. */
-  #showTip(content, { clientX, clientY }) {
-    fill(this.#tip, content).hidden = false;
-    const { offsetWidth, offsetHeight, style } = this.#tip;
-    style.left = `${clientX + offsetWidth + 30 < innerWidth ? clientX + 14 : clientX - offsetWidth - 14}px`;
+/** Ours rather than Plotly's, which would read names from a dump as markup. */
+export class Tooltip {
+  element = h(".tip", { hidden: true });
+
+  show(content, { clientX, clientY }) {
+    fill(this.element, content).hidden = false;
+    const { offsetWidth, offsetHeight, style } = this.element;
+    const fitsRight = clientX + offsetWidth + 30 < innerWidth;
+    style.left = `${fitsRight ? clientX + 14 : clientX - offsetWidth - 14}px`;
     style.top = `${Math.min(clientY + 14, innerHeight - offsetHeight - 8)}px`;
+  }
+
+  hide() {
+    this.element.hidden = true;
   }
 }
 
