@@ -141,17 +141,19 @@ def test_a_rewritten_file_is_not_spliced_onto_the_old_one(server, folder, paddin
         server.client.upload(folder)
 
 
-def test_a_bad_step_fails_the_import_and_loses_nothing(server, folder):
+def test_a_bad_step_is_named_and_holds_back_no_other(server, folder):
     live = LiveUpload(folder, server.url)
     publish(live, folder, [0])
-    run = run_with(server, folder, 1)
     path = write_steps(folder, [1]) / "step1/rank0/dump.json"
     path.write_text(json.dumps({"data": {"Torch.add.0.forward": 3}}))
     live.publish(path)
+    publish(live, folder, [2])
     live.close()
-    failed = server.settled(f"/runs/{run['id']}")
-    assert (failed["status"], failed["values"]) == ("failed", 2)
-    assert "step1/rank0/dump.json" in failed["error"]
+    run = run_with(server, folder, 2)
+    assert (run["status"], run["values"]) == ("done", 4)
+    assert "step1/rank0/dump.json" in run["warnings"][0]
+    result = server.client.compare(run, run)["result"]
+    assert (result["verdict"], result["warnings"]) == ("inconclusive", run["warnings"])
 
 
 def test_an_analysis_resumes_rightly_after_its_run_has_grown(server, faults, folder, tmp_path):

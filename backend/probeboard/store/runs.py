@@ -17,6 +17,7 @@ from probeboard.store.schema.trace_tables import is_recorded
 from probeboard.trace import Content, Dump
 
 DEFAULT_PROJECT = "default"
+LEFT_OUT = "Its step is left out."  # ends the warning on a live run's file that cannot be read
 
 _TAG_SEPARATOR = "\n"  # no tag holds one
 

@@ -62,6 +62,8 @@ class Store:
             with self.database.reading() as connection:
                 imported = set(map(tuple, connection.execute(query.where(is_recorded))))
             listed = [one for one in listed if (one.step, one.rank) in imported]
+            if lost := [text for text in warnings if text.endswith(runs.LEFT_OUT)]:
+                dump = replace(dump, warnings=lost + dump.warnings, complete=False)
         return replace(dump, snapshots=[self.files.parsed.recalling(run, one) for one in listed])
 
     def open_arrived(self, run: int) -> Dump:

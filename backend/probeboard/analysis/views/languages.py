@@ -5,12 +5,13 @@ from typing import Any, TypeVar
 
 from probeboard.analysis.reasons import Language
 from probeboard.analysis.results import Statement, Suspect
+from probeboard.analysis.views.warnings import in_chinese
 
 _T = TypeVar("_T")
 
 
 def translated(subject: _T, language: Language) -> _T:
-    """A copy with every suspect and statement inside it said again. They are stored in English."""
+    """A copy with every suspect, statement and warning in it said again. All are in English."""
     copy: _T = subject if language == "en" else _translated(subject, language)
     return copy
 
@@ -23,4 +24,6 @@ def _translated(subject: Any, language: Language) -> Any:
     if not is_dataclass(subject) or isinstance(subject, type):
         return subject
     parts = {one.name: _translated(getattr(subject, one.name), language) for one in fields(subject)}
+    if "warnings" in parts:
+        parts["warnings"] = [*map(in_chinese, parts["warnings"])]
     return replace(subject, **parts)

@@ -6,6 +6,8 @@ from typing import Annotated
 from fastapi import APIRouter, Form, HTTPException, Response, UploadFile
 from pydantic import BaseModel, Field
 
+from probeboard.analysis.reasons import Language
+from probeboard.analysis.views.languages import translated
 from probeboard.api.dependencies import App, At, Id, Name, Paged, Reader, Services, Text
 from probeboard.core.errors import ProbeboardError
 from probeboard.readers import archives, name_to_keep
@@ -39,10 +41,15 @@ class Registration(BaseModel):
 
 @router.get("")
 def list_runs(
-    connection: Reader, window: Paged, search: Text = None, project: Text = None, tag: Text = None
+    connection: Reader,
+    window: Paged,
+    search: Text = None,
+    project: Text = None,
+    tag: Text = None,
+    language: Language = "en",
 ) -> Page[Run]:
     """Runs, newest first. `search` looks in names, projects and tags."""
-    return runs.page(connection, window, RunFilter(search, project, tag))
+    return translated(runs.page(connection, window, RunFilter(search, project, tag)), language)
 
 
 @router.post("", status_code=201, responses={202: {"model": Run}})
@@ -105,9 +112,9 @@ def _current(app: Services, run: int) -> Run:
 
 
 @router.get("/{id}")
-def get_run(connection: Reader, id: Id) -> Run:
+def get_run(connection: Reader, id: Id, language: Language = "en") -> Run:
     """One run, with the state of its import."""
-    return runs.get(connection, id)
+    return translated(runs.get(connection, id), language)
 
 
 @router.patch("/{id}")

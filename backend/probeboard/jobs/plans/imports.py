@@ -6,8 +6,10 @@ from pydantic import TypeAdapter
 from sqlalchemy import Connection
 
 from probeboard.analysis.results import abridge
+from probeboard.core.errors import InputError
 from probeboard.jobs.tasks import Plan, Work, Write
-from probeboard.store import Store, projects, runs
+from probeboard.readers.text import printable
+from probeboard.store import Store, jobs, projects, runs
 from probeboard.store.jobs import JobStatus
 from probeboard.store.traces import prepare_trace
 from probeboard.trace import Dump, Snapshot
@@ -17,15 +19,16 @@ _WARNINGS = TypeAdapter(list[str])
 
 def plan(store: Store, job: int) -> Plan:
     with store.database.reading() as connection:
-        run = runs.of_job(connection, job)
+        run, is_growing = runs.of_job(connection, job), jobs.is_growing(connection, job)
     dump = store.open_arrived(run)
 
     def reduce(summaries: list[str]) -> Write:
         found = [text for summary in summaries for text in _WARNINGS.validate_json(summary)]
-        return partial(_describe, run, dump, abridge(dump.warnings + found), store.files.size(run))
+        found.sort(key=lambda text: not text.endswith(runs.LEFT_OUT))  # these must outlast the cut
+        return partial(_describe, run, dump, abridge(found + dump.warnings), store.files.size(run))
 
     keeping = partial(store.files.parsed.keeping, run)
-    work: list[Work] = [partial(_import, run, keeping(snapshot)) for snapshot in dump.snapshots]
+    work: list[Work] = [partial(_import, run, keeping(one), is_growing) for one in dump.snapshots]
     return Plan(work, reduce, [f"{one.step} {one.rank} {one.size}" for one in dump.snapshots])
 
 
@@ -36,6 +39,11 @@ def _describe(run: int, dump: Dump, warnings: list[str], size: int, connection: 
         projects.compare_with_pinned(connection, run)
 
 
-def _import(run: int, snapshot: Snapshot) -> tuple[bytes, Write]:
-    trace = snapshot.read()
+def _import(run: int, snapshot: Snapshot, is_growing: bool) -> tuple[bytes, Write | None]:
+    try:
+        trace = snapshot.read()
+    except InputError as error:
+        if not is_growing:  # one bad step of a live run must not hold back all that follow
+            raise
+        return _WARNINGS.dump_json([printable(f"{error}. {runs.LEFT_OUT}")]), None
     return _WARNINGS.dump_json(trace.warnings), prepare_trace(run, trace)

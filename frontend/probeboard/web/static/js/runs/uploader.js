@@ -85,19 +85,21 @@ function acceptDrops(onDropped) {
   const overlay = document.body.appendChild(
     h(".drop-overlay", { hidden: true }, h("p", t("Drop a dump's folder or archive"))),
   );
+  const isWelcome = ({ dataTransfer }) =>
+    dataTransfer.types.includes("Files") && !document.querySelector("dialog[open]");
   addEventListener("dragover", (event) => {
-    if (!event.dataTransfer.types.includes("Files") || document.querySelector("dialog[open]"))
-      return;
+    if (!isWelcome(event)) return;
     event.preventDefault();
     overlay.hidden = false;
   });
   overlay.ondragleave = () => (overlay.hidden = true);
-  overlay.ondrop = (event) => {
+  addEventListener("drop", (event) => {
+    if (!isWelcome(event)) return;
     event.preventDefault();
     overlay.hidden = true;
     for (const item of event.dataTransfer.items)
       if (item.kind === "file") onDropped(item.webkitGetAsEntry(), item.getAsFile());
-  };
+  });
 }
 
 async function filesBelow(folder, prefix = "") {

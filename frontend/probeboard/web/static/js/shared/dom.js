@@ -112,7 +112,10 @@ export function toast(message, style = "") {
     h("span", message),
     style && iconButton("close", t("Close"), dismiss),
   );
-  document.getElementById("toasts").append(element);
+  const toasts = document.getElementById("toasts");
+  toasts.append(element);
+  toasts.togglePopover(false); // shown anew, it rises above a dialog that has opened since
+  toasts.showPopover();
   if (!style) setTimeout(dismiss, 2500);
 }
 

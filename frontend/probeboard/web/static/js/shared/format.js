@@ -52,7 +52,7 @@ export function errorFigure({ error, evidence }) {
   const [sign, meaning] =
     {
       sketch: ["≈", t("estimated from sketches")],
-      statistics: ["≳", t("a lower estimate, from statistics")],
+      statistics: ["≥", t("a lower estimate, from statistics")],
     }[evidence] ?? [];
   if (!sign || !error || isNonfinite(error)) return figure(error, percent);
   return h("span.figure", { title: `${error}: ${meaning}` }, h("span.muted", sign), percent(error));

@@ -16,7 +16,7 @@ export class Grid {
   #lines = new Map();
   #total = 0;
   #view;
-  #loading;
+  #isLoading = false;
   #selected;
   #onSelect;
 
@@ -42,7 +42,7 @@ export class Grid {
    * `isOpen(item)` and `toggle(item)`. `first` is a slice that was already fetched.
    */
   show(view, first) {
-    [this.#view, this.#lines, this.#loading] = [view, new Map(), null];
+    [this.#view, this.#lines] = [view, new Map()];
     this.element.role = view.toggle ? "treegrid" : "grid";
     this.element.style.setProperty("--columns", view.columns.map(({ width }) => width).join(" "));
     const hadFocus = this.#head.contains(document.activeElement);
@@ -68,7 +68,7 @@ export class Grid {
   }
 
   redraw() {
-    if (!this.#view) return;
+    if (!this.#view || !this.element.clientHeight) return;
     const first = Math.max(0, Math.floor(this.element.scrollTop / LINE) - MARGIN);
     const end = Math.min(
       this.#total,
@@ -82,20 +82,18 @@ export class Grid {
     const active = this.#body.querySelector("[aria-selected=true]");
     if (active) this.element.setAttribute("aria-activedescendant", active.id);
     else this.element.removeAttribute("aria-activedescendant");
-    if (wanted.some((line) => !this.#lines.has(line)))
-      this.#fetch(this.inSight.offset).then((isNew) => isNew && this.redraw());
+    if (!this.#isLoading && wanted.some((line) => !this.#lines.has(line))) {
+      this.#isLoading = true;
+      this.#fetch(this.inSight.offset)
+        .finally(() => (this.#isLoading = false))
+        .then(() => this.redraw());
+    }
   }
 
   async #fetch(offset) {
-    if (this.#loading) return false;
-    const view = (this.#loading = this.#view);
-    try {
-      const slice = await view.fetch({ offset, limit: FETCHED });
-      if (view === this.#view) this.#keep(slice);
-      return true;
-    } finally {
-      if (view === this.#view) this.#loading = null;
-    }
+    const view = this.#view;
+    const slice = await view.fetch({ offset, limit: FETCHED });
+    if (view === this.#view) this.#keep(slice);
   }
 
   #keep({ items, offset, total }) {
