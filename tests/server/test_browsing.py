@@ -106,6 +106,12 @@ def test_options_mean_what_they_do_on_the_command_line(server, dumps, compared, 
     assert result == result_of("compare", *dumps, *flags) != compared["result"]
     assert again["baseline"] == compared["golden"]
 
+    exported = server.http.get(f"/api/v1/comparisons/{again['id']}/mapping.yaml")
+    assert "attachment" in exported.headers["content-disposition"]
+    (tmp_path / "mapping").write_text(exported.text)
+    assert result_of("compare", *dumps, *flags)["counts"] == result["counts"]
+    assert result["counts"]["target_only"] > 0
+
 
 def test_a_project_compares_newcomers_with_its_one_pinned_run(server, tmp_path):
     def upload(value):

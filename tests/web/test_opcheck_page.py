@@ -1,5 +1,7 @@
 """An operator check, from its live upload to its page."""
 
+import re
+
 import pytest
 import torch
 from playwright.sync_api import expect
@@ -55,6 +57,13 @@ def test_from_the_operator_to_the_wrong_element(server, check, page, new_page, a
     audit(page)
     page.get_by_role("button", name="aten.addmm", exact=True).click()
     expect(page.locator(".judged")).to_contain_text("Within its bound")
+    expect(page.locator(".details")).to_contain_text("aten.addmm")
+    page.locator(".values").get_by_role("button", name="Inspect").last.click()
+    expect(page.get_by_role("dialog")).to_contain_text(
+        'OpCheck("checks/tensors", save=["aten.addmm"]'
+    )
+    page.keyboard.press("Escape")
+    expect(page).not_to_have_url(re.compile("row="))
     page.locator(".suspects").get_by_role("button", name="Inspect").click()
     expect(page.get_by_role("dialog")).to_contain_text("Largest difference")
     expect(page.get_by_role("dialog")).to_contain_text("[0, 0, 0]")

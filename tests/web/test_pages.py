@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from probeboard.client import LiveUpload
 from tests.support.cli import run
 from tests.support.dumps import call, tensor, write_dump
+from tests.support.faults import HELD_STEP, Faults, write_steps
+from tests.support.server import wait_for
 from tests.support.tensor_dumps import BAD_ELEMENT, FAULTY_CALL, write_tensor_pair
 
 CAUSE = "Functional.linear.6"
@@ -25,30 +28,55 @@ def selected(page):
     return page.locator("[role=row][aria-selected=true]")
 
 
+def settle(page):
+    """A click on something that is just being drawn again would be lost."""
+    expect(page.locator("[aria-busy=true]")).to_have_count(0)
+
+
 def press(page, name, **options):
+    settle(page)
     page.get_by_role("button", name=name, **options).first.click()
 
 
-def click_on(page, mark):
-    """Plotly listens on a layer above its marks, so the mouse goes where the mark is."""
+def open_actions(page, name):
+    """A run's row is drawn again until its import is done."""
+    expect(page.locator(".runs .progress")).to_have_count(0)
+    page.get_by_label(f"Actions for {name}").click()
+
+
+def centre_of(mark):
     mark.scroll_into_view_if_needed()
     box = mark.bounding_box()
-    page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+
+def click_on(page, mark):
+    """Charts listen above their marks, so the mouse goes where the mark is."""
+    settle(page)
+    page.mouse.move(*centre_of(mark))
     expect(page.locator(".tip:visible")).to_have_count(1)
     page.mouse.down()
     page.mouse.up()
 
 
+def excuse(page, faults, text):
+    """The browser logs a refused request as an error, in its own time."""
+    wait_for(lambda: page.evaluate("true") and any(text in str(fault) for fault in faults))
+    faults.remove(next(fault for fault in faults if text in str(fault)))
+
+
 def test_from_upload_to_cause_to_tensor_to_shared_link(new_page, audit, own_server, tmp_path):
     target, golden = write_tensor_pair(tmp_path)
     archive = shutil.make_archive(tmp_path / "trusted", "zip", golden)
-    server = own_server(tmp_path / "data", "--root-path", "/tools/pb", "--workers", 1)
+    workers = Faults(tmp_path)
+    flags = "--root-path", "/tools/pb", "--workers", 1
+    server = own_server(tmp_path / "data", *flags, env=workers.environment)
     page = new_page(permissions=["clipboard-read", "clipboard-write"])
     page.goto(f"{server.url}/")
     expect(page.locator(".welcome")).to_contain_text("with Probe(model")
     page.get_by_label("Upload an archive").set_input_files(archive)
-    expect(page.locator(".runs tbody tr")).to_contain_text("steps: 2")
-    page.get_by_label("Actions for trusted").click()
+    expect(page.locator(".runs tbody tr")).to_contain_text("2 steps · 1 rank ·")
+    open_actions(page, "trusted")
     press(page, "Pin as")
     expect(page.locator(".runs")).to_contain_text("pinned golden")
     page.get_by_label("Upload a folder").set_input_files(target)
@@ -71,11 +99,22 @@ def test_from_upload_to_cause_to_tensor_to_shared_link(new_page, audit, own_serv
     page.locator(".inspector").get_by_role("button", name="Copy link").click()
 
     colleague = new_page()
-    colleague.goto(page.evaluate("navigator.clipboard.readText()"))
+    colleague.goto(wait_for(lambda: page.evaluate("navigator.clipboard.readText()")))
     expect(colleague.locator(".inspector .hint")).to_contain_text("[1, 65:75, 194:206]")
     colleague.keyboard.press("Escape")
     expect(selected(colleague)).to_contain_text("Torch.tanh.1")
     expect(colleague).not_to_have_url(re.compile("row="))
+
+    with workers.holding() as held:
+        slow = server.client.upload(write_steps(tmp_path / "slow", [HELD_STEP]), wait=False)
+        held()
+        page.goto(f"{server.url}/runs/{slow['id']}")
+        expect(page.locator(".about-run")).to_contain_text(re.compile("running.*0 / 1"))
+        waiting = server.client.compare(slow, slow, wait=False)
+        colleague.goto(f"{server.url}/comparisons/{waiting['id']}")
+        for job in (colleague, page):
+            job.get_by_role("button", name="Cancel").click()
+            expect(job.get_by_role("alert")).to_contain_text("It was cancelled.")
 
 
 def test_the_tree_by_keyboard_and_the_table_by_address(page, audit, decoder):
@@ -88,10 +127,12 @@ def test_the_tree_by_keyboard_and_the_table_by_address(page, audit, decoder):
     page.keyboard.press("ArrowLeft")
     expect(selected(page)).to_have_attribute("aria-expanded", "false")
     page.keyboard.press("p")
+    settle(page)
     expect(selected(page)).to_contain_text(CAUSE)
-    page.locator(".values").get_by_role("button", name="Functional.gelu.1.forward").click()
+    press(page, "Functional.gelu.1.forward")
     expect(selected(page)).to_contain_text("inherited")
     page.go_back()
+    expect(selected(page)).to_contain_text(CAUSE)
 
     page.get_by_label("Step", exact=True).select_option("1")
     expect(page).to_have_url(re.compile("step=1"))
@@ -99,6 +140,7 @@ def test_the_tree_by_keyboard_and_the_table_by_address(page, audit, decoder):
     press(page, "Table")
     page.keyboard.press("/")
     page.keyboard.type("FC2")
+    expect(page).to_have_url(re.compile("search=FC2"))
     page.get_by_label("Phase").first.select_option("forward")
     press(page, "error")
     expect(page.locator(".calls footer")).to_contain_text("4 calls")
@@ -113,8 +155,16 @@ def test_charts_drill_in(page, decoder):
     expect(page.locator(".heatmap")).to_contain_text("blocks.*.mlp.fc1")
     click_on(page, page.locator(".heatmap-label").filter(has_text="◆"))
     expect(page.locator(".details")).to_contain_text(f"{CAUSE}.forward")
-    page.goto(f"{decoder}?step=0&rank=0&node=0")
-    click_on(page, page.locator(".scatterlayer .point").last)
+    press(page, "Tree")
+    page.get_by_role("treegrid").press("Home")
+    expect(selected(page)).not_to_contain_text(CAUSE)
+    x, y = centre_of(page.locator(".dots.born"))
+    page.mouse.move(x - 60, y)
+    page.mouse.down()
+    page.mouse.move(x + 60, y)
+    page.mouse.up()
+    expect(page).to_have_url(re.compile(r"from=\d+&to=\d+"))
+    click_on(page, page.locator(".dots.born"))
     expect(selected(page)).to_contain_text(CAUSE)
     press(page, "Inspect", exact=True)
     expect(page.locator(".inspector")).to_contain_text('tensors=["blocks.1.mlp.fc1"]')
@@ -140,6 +190,9 @@ def test_notes_reach_the_report_and_pairs_reach_a_new_comparison(
         expect(offline.locator("main")).to_contain_text(text)
     expect(offline.locator("svg path.born")).to_have_count(1)
     audit(offline)
+    links = page.locator(".menu a").evaluate_all("links => links.map((link) => link.href)")
+    files = [page.request.get(link).body() for link in links[1:]]
+    assert [b"NPU Name" in files[0], files[1][:2], b'"verdict"' in files[3]] == [True, b"PK", True]
 
     unmatched = page.locator(".grid-body [role=row]").filter(has_text=re.compile(f"{CAUSE}.*only"))
     press(page, "Unpair")
@@ -147,6 +200,7 @@ def test_notes_reach_the_report_and_pairs_reach_a_new_comparison(
     expect(page).not_to_have_url(re.compile(re.escape(decoder) + r"\b"))
     page.get_by_label("Show").select_option("unmatched")
     expect(unmatched).to_have_count(4)  # forward and backward, on each side
+    settle(page)
     unmatched.first.click()
     press(page, "Pair with…")
     unmatched.nth(1).click()
@@ -190,6 +244,7 @@ def test_a_long_list_is_drawn_a_screen_at_a_time_and_names_stay_text(page, serve
     page.goto(f"{server.url}/comparisons/{server.client.compare(target, golden)['id']}")
     for part in ("h1", ".suspects", "[aria-selected=true]", ".details"):
         expect(page.locator(part)).to_contain_text(markup)
+    settle(page)
     page.get_by_role("treegrid").press("Home")
     expect(selected(page)).to_contain_text("Torch.add.0")
     page.get_by_role("treegrid").evaluate("grid => grid.scrollTop = grid.scrollHeight / 2")
@@ -204,21 +259,24 @@ def test_a_dropped_folder_resumes_and_can_be_tagged_and_deleted(page, faults, se
     folder = write_dump(tmp_path / "dropped", {"Torch.add.0.forward": call([tensor([7])])})
     page.goto(f"{server.url}/?search=dropped")
     expect(page.locator(".title-bar")).to_be_visible()
-    page.route("**/packs", lambda route: route.abort(), times=1)
+    mishaps = iter([lambda route: route.abort(), lambda route: route.fulfill(status=500)])
+    page.route("**/packs", lambda route: next(mishaps)(route), times=2)
     drag = {"items": [], "files": [str(folder)], "dragOperationsMask": 1}
     devtools = page.context.new_cdp_session(page)
     for kind in ("dragEnter", "dragOver", "dragOver", "drop"):
         devtools.send("Input.dispatchDragEvent", {"type": kind, "x": 600, "y": 400, "data": drag})
+    press(page, "Resume")  # after the lost connection, it tried again by itself
     row = page.locator(".runs tbody tr")
-    expect(row).to_contain_text("values: 1")
-    faults.remove("Failed to load resource: net::ERR_FAILED")
+    expect(row).to_contain_text("1 value")
+    for refusal in ("ERR_FAILED", "500"):
+        excuse(page, faults, refusal)
 
-    page.get_by_label("Actions for dropped").click()
+    open_actions(page, "dropped")
     press(page, "Edit…")
     page.get_by_label("Tags", exact=False).last.fill("npu, nightly")
     press(page, "Save")
     expect(row.locator(".chip")).to_have_text(["nightly", "npu"])
-    page.get_by_label("Actions for dropped").click()
+    open_actions(page, "dropped")
     press(page, "Delete…")
     press(page, "Delete", exact=True)
     expect(page.locator("main")).to_contain_text("No run matches")
@@ -232,7 +290,27 @@ def test_a_bad_mapping_file_is_named_in_the_form(page, faults, decoder):
     expect(page.locator("dialog .chip")).to_contain_text("名字.yaml")
     press(page, "Compare", exact=True)
     expect(page.locator("dialog .problem")).to_contain_text("名字.yaml")
-    assert "422" in faults.pop()
+    excuse(page, faults, "422")
+
+
+def test_a_live_run_gains_steps_and_names_the_one_it_cannot_read(new_page, server, tmp_path):
+    folder = write_steps(tmp_path / "growing", [0, 1, 2])
+    first, broken, last = sorted(folder.glob("*/*/dump.json"))
+    broken.write_text('{"data": {"Torch.add.0.forward": 3}}')
+    live = LiveUpload(folder, server.url)
+    live.publish(first)
+    (run,) = wait_for(lambda: list(server.client.items("/runs", search="growing")))
+    page = new_page(locale="zh-CN")
+    page.goto(f"{server.url}/runs/{run['id']}")
+    expect(page.locator(".badge.live")).to_have_text("实时")
+    expect(selected(page)).to_contain_text("Torch.relu.0")
+    live.publish(broken, last)
+    live.close()
+    expect(page.get_by_label("Step", exact=True).locator("option")).to_have_text(
+        ["Step 0", "Step 2"]
+    )
+    expect(page.locator(".warnings")).to_contain_text(re.compile("step1/rank0/dump.json.*已略去"))
+    expect(page.locator(".about-run .badge")).to_have_count(0)
 
 
 def test_the_demo_behind_a_sign_in(page, audit, own_server, tmp_path):
@@ -247,13 +325,26 @@ def test_the_demo_behind_a_sign_in(page, audit, own_server, tmp_path):
     page.get_by_role("link", name="Runs").click()
     for verdict in ("diverged", "noise", "overflow"):
         expect(page.locator(f".analyses .{verdict}").first).to_be_visible()
+    page.get_by_role("link", name="API").click()  # the runs page polls, and would be refused
+    page.wait_for_url("**/docs")
     press(page, "Sign out")
     expect(page).to_have_url(f"{demo.url}/sign-in")
 
 
 def test_a_page_for_nothing_and_the_policy_of_every_page(server):
-    answer = server.http.get("/comparisons/99999")
-    assert answer.status_code == 404
-    assert "There is no comparison 99999" in answer.text
-    policy = answer.headers["content-security-policy"]
-    assert policy.startswith("default-src 'none'") and "unsafe" not in policy
+    for path, text in {
+        "/comparisons/99999": "no comparison 99999",
+        "/runs/1/x": "Not found",
+    }.items():
+        answer = server.http.get(path, headers={"Accept": "text/html"})
+        assert (answer.status_code, text in answer.text) == (404, True)
+        policy = answer.headers["content-security-policy"]
+        assert policy.startswith("default-src 'none'") and "unsafe" not in policy
+        assert server.http.get(path).json()["status"] == 404
+
+
+def test_a_browser_keeps_a_script_only_under_the_address_of_its_content(server):
+    (script,) = re.findall(r'<script type="module" src="(.*?)"', server.http.get("/").text)
+    assert "immutable" in server.http.get(script).headers["cache-control"]
+    assert server.http.get(f"{script}0").headers["cache-control"] == "no-cache"
+    assert server.http.get("/static/absent.js").status_code == 404

@@ -61,6 +61,7 @@ class Store:
             query = select(*schema.snapshots.c["step", "rank"]).filter_by(run_id=run)
             with self.database.reading() as connection:
                 imported = set(map(tuple, connection.execute(query.where(is_recorded))))
+                warnings = runs.get(connection, run).warnings
             listed = [one for one in listed if (one.step, one.rank) in imported]
             if lost := [text for text in warnings if text.endswith(runs.LEFT_OUT)]:
                 dump = replace(dump, warnings=lost + dump.warnings, complete=False)

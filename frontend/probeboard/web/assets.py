@@ -2,7 +2,7 @@
 
 Fetched one by one, forty small modules took half of the time to a usable page. They are joined as
 the server first needs them, so there is still nothing to build. That takes two forms only:
-`import { names } from "./path.js";` and `export` before a declaration. Imports must not form a cycle.
+`import { names } from "./path.js";` and `export` before a declaration. Imports form no cycle.
 """
 
 import gzip
@@ -41,7 +41,7 @@ def address(name: str) -> str:
 
 @cache
 def asset(name: str) -> Asset:
-    """`<page>.js` and `<page>.css` are all that a page needs. Raises KeyError for what is not one."""
+    """`<page>.js` and `<page>.css` are all that a page needs. Raises KeyError for other names."""
     if name == "plotly.min.js":
         return Asset(plotly_bundle.script(), "text/javascript")
     if name == "icon.svg":

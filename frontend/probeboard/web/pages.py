@@ -84,10 +84,23 @@ def comparison_page(
 @router.get("/docs")
 def api_page(request: Request) -> HTMLResponse:
     by_tag: dict[str, list[dict[str, Any]]] = defaultdict(list)
-    for path, methods in request.app.openapi()["paths"].items():
+    document = request.app.openapi()
+    for path, methods in document["paths"].items():
         for method, operation in methods.items():
-            by_tag[operation["tags"][0]].append({**operation, "path": path, "method": method})
+            takes = _takes(operation, document["components"]["schemas"])
+            described = {**operation, "path": path, "method": method, "takes": takes}
+            by_tag[operation["tags"][0]].append(described)
     return _page(request, "api", "REST API", "api.html", by_tag=by_tag)
+
+
+def _takes(operation: dict[str, Any], schemas: dict[str, Any]) -> dict[str, list[str]]:
+    """The names in an operation's query, and in its body."""
+    query = [one["name"] for one in operation.get("parameters", []) if one["in"] == "query"]
+    takes = {"query": query}
+    for media_type, body in operation.get("requestBody", {}).get("content", {}).items():
+        schema = schemas.get(body.get("schema", {}).get("$ref", "").rpartition("/")[2], {})
+        takes["JSON" if "json" in media_type else "form"] = list(schema.get("properties", ()))
+    return takes
 
 
 def _add_analysis_page(kind: str) -> None:

@@ -5,10 +5,13 @@ from functools import cache
 
 # What follows a warning's file or run. One that is not listed stays in English.
 CHINESE = {
+    "{0}. Its step is left out": "{0}。该 step 已略去",
     "the file is missing": "文件缺失",
     "it holds no records": "其中没有任何记录",
     "it holds no step": "其中没有任何 step",
-    "the file is cut off. Its {0} complete records were used": ("文件被截断，已使用其中 {0} 条完整记录"),
+    "the file is cut off. Its {0} complete records were used": (
+        "文件被截断，已使用其中 {0} 条完整记录"
+    ),
     "the file is cut off. Its complete entries were used": "文件被截断，已使用其中完整的条目",
     "the file is cut off. Its complete lines were used": "文件被截断，已使用其中完整的行",
     "the file is cut off at line {0}": "文件在第 {0} 行被截断",
@@ -25,7 +28,9 @@ CHINESE = {
         "记录按名称排序，执行顺序已丢失，首个疑点未必是根因。请使用 msprobe 写出的原始文件"
     ),
     "the overflow_check task keeps only its first few non-finite calls, so the rest of the step is "
-    "not in the dump": ("overflow_check 任务只保留最先出现的几个非有限值调用，该 step 的其余部分不在 dump 中"),
+    "not in the dump": (
+        "overflow_check 任务只保留最先出现的几个非有限值调用，该 step 的其余部分不在 dump 中"
+    ),
     "{0} processes without a rank wrote here. They are numbered as ranks, in the order of their "
     "process ids": "有 {0} 个没有 rank 的进程写入此处，已按进程号顺序编为 rank",
     "neither dump holds values, so only the structure was compared": (
@@ -33,7 +38,9 @@ CHINESE = {
     ),
     "only {0} of {1} values have a counterpart": "{1} 个值中只有 {0} 个完成配对",
     "only {0} of {1} tensors could be checked; the dumps share no readable tensor, statistics or "
-    "checksum for the rest": ("{1} 个张量中只有 {0} 个可以检查；其余没有两侧都可读的张量、统计量或校验和"),
+    "checksum for the rest": (
+        "{1} 个张量中只有 {0} 个可以检查；其余没有两侧都可读的张量、统计量或校验和"
+    ),
     "only {0} of {1} tensors have the statistics that show NaN and Inf": (
         "{1} 个张量中只有 {0} 个带有能反映 NaN 与 Inf 的统计量"
     ),
@@ -42,7 +49,9 @@ CHINESE = {
     "it lacks {0}, so these are judged with no baseline": "缺少 {0}，这些在没有基线的情况下判定",
     "its {0} {1} is compared with {2} {3} of {4}": "它的 {0} {1} 与 {4} 的 {2} {3} 比对",
     "weights are renamed in {0}: {1}": "权重在 {0} 中改了名：{1}",
-    "`{0}` matches nothing, since the {1} run has no {2}": ("`{0}` 没有匹配项，因为 {1} 运行中没有 {2}"),
+    "`{0}` matches nothing, since the {1} run has no {2}": (
+        "`{0}` 没有匹配项，因为 {1} 运行中没有 {2}"
+    ),
     "its gradients are {0} times the golden run's, as under loss scaling. They are compared with "
     "that factor divided out": "它的梯度是标杆的 {0} 倍，符合 loss 缩放的特征。比对时已除去该倍数",
     "{0} weights were rounded to 16 bits on one side": "{0} 个权重在一侧被舍入到 16 位",

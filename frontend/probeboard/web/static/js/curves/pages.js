@@ -2,10 +2,8 @@
 
 import { get, getTranslated, isActive, pause } from "../shared/api.js";
 import { context, t } from "../shared/context.js";
-import { button, fill, h, muted, select } from "../shared/dom.js";
-import { count } from "../shared/format.js";
-import { badge, labelled } from "../shared/labels.js";
-import { settingsCard } from "../shared/settings.js";
+import { button, captioned, fill, h, muted, select } from "../shared/dom.js";
+import { badge, extent, labelled } from "../shared/labels.js";
 import { state, update } from "../shared/state.js";
 import { verdictCard } from "../shared/verdict.js";
 import { agreementCard, rankMapCard, stepMapCard } from "./maps.js";
@@ -38,15 +36,9 @@ export async function healthContent(id, result, getRun = () => get(`/runs/${id}`
   }
 
   function showVerdict(isLive) {
-    const extent = muted(
-      t("steps: {steps} · ranks: {ranks}", {
-        steps: count(result.steps),
-        ranks: count(result.ranks),
-      }),
-    );
     const card = verdictCard(result, {
       onSelect: (suspect) => view.goTo(suspect, { push: true }),
-      aside: [isLive && badge("live"), extent],
+      aside: [isLive && badge("live"), muted(extent(result))],
     });
     card.append(...result.notes.map(({ text }) => h("p.hint", text)));
     fill(verdict, card);
@@ -67,7 +59,7 @@ export async function comparisonContent({ target, golden, result }) {
   const verdict = verdictCard(result, {
     onSelect: (suspect) => view.goTo(suspect, { push: true }),
   });
-  return [verdict, settingsCard(result), ...curves(view), agreementCard(view, context.path)];
+  return [verdict, ...curves(view), agreementCard(view, context.path)];
 }
 
 function curves(view) {
@@ -86,9 +78,13 @@ function curves(view) {
     controls.dataset.shown = shown;
     fill(
       controls,
-      select(t("Quantity"), view.quantities, view.quantity, (quantity) => update({ quantity })),
-      select(t("Statistic"), labelled(view.statistics), view.statistic, (statistic) =>
-        update({ statistic }),
+      captioned(
+        select(t("Quantity"), view.quantities, view.quantity, (quantity) => update({ quantity })),
+      ),
+      captioned(
+        select(t("Statistic"), labelled(view.statistics), view.statistic, (statistic) =>
+          update({ statistic }),
+        ),
       ),
       ranks.length > 1 &&
         select(
@@ -105,18 +101,5 @@ function curves(view) {
     view.scalars.length > 0 && scalarCard(view),
     view.quantity && layerCard(view),
   ].filter(Boolean);
-  return [
-    controls,
-    h(
-      "",
-      {
-        style: {
-          display: "grid",
-          gap: "10px",
-          gridTemplateColumns: "repeat(auto-fit, minmax(420px, 1fr))",
-        },
-      },
-      cards,
-    ),
-  ];
+  return [controls, h(cards.length > 1 ? ".halves" : "", cards)];
 }

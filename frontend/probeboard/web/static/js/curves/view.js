@@ -113,7 +113,7 @@ export class View {
   }
 
   get title() {
-    return `${QUANTITIES[this.quantity]}: ${label(this.statistic)}`;
+    return `${QUANTITIES[this.quantity]} · ${label(this.statistic)}`;
   }
 }
 

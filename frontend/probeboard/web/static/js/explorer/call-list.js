@@ -51,7 +51,7 @@ export class CallList {
     return this.#panel.load(fetch, ({ first, opened }) => {
       for (const outer of opened) this.#toggled[isNarrowed() ? "delete" : "add"](outer);
       this.tally.textContent =
-        state.view === "table" ? t("{count} calls", { count: count(first.total) }) : "";
+        state.view === "table" ? t("{count} call(s)", { count: count(first.total) }) : "";
       if (!first.total) return empty(t("No call matches."));
       if (!stay) this.#grid.element.scrollTop = 0;
       this.#grid.show(makeView(), first);

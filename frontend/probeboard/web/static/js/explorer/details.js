@@ -2,7 +2,7 @@
 
 import { t } from "../shared/context.js";
 import { button, copy, h, iconButton, muted, toast } from "../shared/dom.js";
-import { badge, chip, label, moduleName } from "../shared/labels.js";
+import { badge, chip, label, moduleName, place } from "../shared/labels.js";
 import { Panel, empty } from "../shared/panel.js";
 import { watch } from "../shared/state.js";
 import { valuesTable } from "./values.js";
@@ -39,7 +39,11 @@ function content(source, detail, actions) {
       chip(label(node.phase)),
       h(".actions", actions?.(detail)),
     ),
-    h("p.subtitle", node.name, partner),
+    h(
+      "p.spread.byline",
+      h("span.subtitle", node.name, partner),
+      !source.isComparison && h("span.muted.last", place(target ?? golden)),
+    ),
     rows.length
       ? valuesTable(rows, source.isComparison)
       : h("p.hint", t("No values were recorded for this call.")),
@@ -106,8 +110,7 @@ function noteForm(source, call) {
     toast(t("Saved"));
   };
   const save = () => (saving = saving.then(send, send));
-  const showMark = () =>
-    marks.forEach((element, place) => (element.ariaPressed = MARKS[place] === mark));
+  const showMark = () => marks.forEach((element, n) => (element.ariaPressed = MARKS[n] === mark));
   const marks = MARKS.map((name) =>
     button(label(name), () => {
       mark = mark === name ? null : name;

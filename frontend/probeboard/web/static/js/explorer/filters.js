@@ -62,11 +62,11 @@ export function placeControls(source) {
       n,
       t("Micro step {n}", { n }),
     ]);
+    micro.hidden = options.length < 2;
     const choose = (value) => update({ micro_step: value });
     fill(
       micro,
-      options.length > 1 &&
-        select(t("Micro step"), [["", t("All micro steps")], ...options], state.micro_step, choose),
+      select(t("Micro step"), [["", t("All micro steps")], ...options], state.micro_step, choose),
     );
   };
   watch(["step", "rank"], draw);

@@ -3,7 +3,7 @@
 import { tip } from "../shared/chart.js";
 import { t } from "../shared/context.js";
 import { boundSelect, chosen } from "../shared/controls.js";
-import { h } from "../shared/dom.js";
+import { captioned, h } from "../shared/dom.js";
 import { number, percent } from "../shared/format.js";
 import { heatmap } from "../shared/heatmap.js";
 import { label, labelled } from "../shared/labels.js";
@@ -12,9 +12,9 @@ import { state, update, watch } from "../shared/state.js";
 import { PHASES } from "./filters.js";
 
 const AXES = [
-  ["layer", t("By layer"), t("Layer")],
-  ["step", t("By step"), t("Step")],
-  ["rank", t("By rank"), t("Rank")],
+  ["layer", t("Layer")],
+  ["step", t("Step")],
+  ["rank", t("Rank")],
 ];
 
 export function moduleHeatmap(source) {
@@ -39,7 +39,7 @@ export function moduleHeatmap(source) {
     boundSelect("axis", t("Columns"), AXES),
     boundSelect("measure", t("Colour"), measures),
     boundSelect("phase", t("Phase"), PHASES),
-  ];
+  ].map(captioned);
   return { controls, element: panel.element };
 }
 
@@ -47,7 +47,7 @@ function draw({ rows, columns, values, statuses, nodes, truncated }, { axis, mea
   if (!values.flat().some((value) => value !== null))
     return empty(t("There are no values to draw."));
   const format = measure === "error" ? percent : number;
-  const [, , axisName] = AXES.find(([key]) => key === axis);
+  const [, axisName] = AXES.find(([key]) => key === axis);
   const map = heatmap({
     title: t("Heatmap"),
     rows,

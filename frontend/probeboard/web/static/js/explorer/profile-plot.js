@@ -1,17 +1,17 @@
 // Draws a profile. It is on the first screen, where Plotly's start would stall the page for seconds.
 
-import { Tooltip, decades } from "../shared/chart.js";
+import { Tooltip } from "../shared/chart.js";
 import { fill, h, svg } from "../shared/dom.js";
-import { isNonfinite } from "../shared/format.js";
 import { label } from "../shared/labels.js";
 
 const MARGIN = { left: 66, right: 18, top: 18, bottom: 22 }; // pixels, as are the next three
 const CHARACTER = 6.4;
 const REACH = 24; // of the pointer
 const LEAST_DRAG = 6;
-const MAX_DECADES = 10;
+const CIRCLE = "m-2.2 0a2.2 2.2 0 104.4 0a2.2 2.2 0 10-4.4 0";
 const SHAPES = {
-  plain: "m-2.2 0a2.2 2.2 0 104.4 0a2.2 2.2 0 10-4.4 0",
+  wide: CIRCLE,
+  plain: CIRCLE,
   inherited: "m0-3l3.3 5.5h-6.6z",
   nonfinite: "m-2.5-2.5h5v5h-5z",
   born: "m0-7.5l7.5 7.5l-7.5 7.5l-7.5-7.5z",
@@ -45,12 +45,10 @@ export class ProfilePlot {
     new ResizeObserver(() => this.#draw()).observe(this.element);
   }
 
-  /** Each point has a `look` among the shapes. Tells whether any bound is in sight. */
-  show(points) {
-    this.#points = points;
-    this.#scale = logScale(points, this.#options.hasBand);
+  /** Each point has a `look` among the shapes. */
+  show(points, scale) {
+    [this.#points, this.#scale] = [points, scale];
     this.#draw();
-    return points.some(this.#scale.showsBound);
   }
 
   select(node) {
@@ -81,10 +79,12 @@ export class ProfilePlot {
     this.#frame = { ...MARGIN, right, bottom };
     for (const point of this.#points)
       [point.x, point.y] = [this.#x(point.node), this.#y(this.#scale.level(point.value))];
-    const grid = this.#scale.ticks(this.#options.format).map(([level, text]) => [
-      svg("path.gridline", { d: `M${MARGIN.left} ${this.#y(level)}H${right}` }),
-      svg("text.end", { x: MARGIN.left - 6, y: this.#y(level) + 4 }, text),
-    ]);
+    const grid = this.#scale
+      .ticks(this.#options.format)
+      .map(([level, text]) => [
+        svg("path.gridline", { d: `M${MARGIN.left} ${this.#y(level)}H${right}` }),
+        svg("text.end", { x: MARGIN.left - 6, y: this.#y(level) + 4 }, text),
+      ]);
     const phases = starts(this.#points, ({ phase }) => `${label(phase)} →`, width).map(
       ([x, text]) => [
         svg("path.edge", { d: this.#rule(x) }),
@@ -136,7 +136,9 @@ export class ProfilePlot {
   /** The ends of the stretch that is being dragged out, if one is. */
   #dragged(event) {
     const [x] = this.#pointer(event);
-    return Math.abs(x - this.#dragStart) >= LEAST_DRAG && [x, this.#dragStart].sort((a, b) => a - b);
+    return (
+      Math.abs(x - this.#dragStart) >= LEAST_DRAG && [x, this.#dragStart].sort((a, b) => a - b)
+    );
   }
 
   #press(event) {
@@ -169,48 +171,19 @@ export class ProfilePlot {
   }
 }
 
-/** Levels run from 0 to 1. Zero sits on the lowest line, and NaN and Inf on one above all numbers. */
-function logScale(points, hasBand) {
-  const values = points.map(({ value }) => value);
-  const sizes = decades(values);
-  // A float32 limit of 3e38 would flatten everything else, so a limit is drawn only when in reach.
-  const showsBound = ({ bound }) =>
-    typeof bound === "number" && (hasBand || bound < 10 ** (sizes.most + 6));
-  const bounds = decades(points.filter(showsBound).map(({ bound }) => bound));
-  const exponents = [sizes.most, bounds.most].filter(Number.isFinite);
-  const top = exponents.length ? Math.ceil(Math.max(...exponents)) : 0;
-  const least = Math.floor(sizes.least ?? bounds.least ?? 0);
-  const span = Math.max(1, top - Math.max(least, Math.min(top, 0) - MAX_DECADES));
-  const every = Math.ceil(span / 5);
-  const lowest = top - every * (Math.ceil(span / every) + 1);
-  const highest = top + (values.some(isNonfinite) ? every : 0);
-  const levelOf = (exponent) => (exponent - lowest) / (highest - lowest);
-  const name = (exponent, format) =>
-    exponent === lowest ? "0" : exponent > top ? "NaN, Inf" : format(10 ** exponent);
-  return {
-    showsBound,
-    level: (value) =>
-      isNonfinite(value) ? 1 : value ? levelOf(Math.max(Math.log10(value), lowest + every / 2)) : 0,
-    ticks: (format) =>
-      Array.from({ length: (highest - lowest) / every + 1 }, (_, n) => lowest + n * every).map(
-        (exponent) => [levelOf(exponent), name(exponent, format)],
-      ),
-  };
-}
-
 /** Names a point by its layer, or by its own module where few layers are in sight. */
 function placeNames(points) {
   const layer = ({ module }) => module?.match(/(?:^|[^.]+\.)\d+(?=\.|$)/)?.[0];
   if (new Set(points.map(layer).filter(Boolean)).size > 2) return layer;
-  return ({ module, name }) =>
-    (module || name.replace(/\.(forward|backward)$/, "")).split(".").slice(-3).join(".");
+  return ({ module }) => module?.match(/(?:[^.]+\.(?:\d+\.)?)?[^.]+$/)?.[0];
 }
 
 /** Where each name begins, as far as there is room for its text. */
 function starts(points, nameOf, width) {
   const found = [];
-  let [free, previous] = [0];
+  let [free, previous, phase] = [0];
   for (const point of points) {
+    if (phase !== (phase = point.phase)) previous = undefined;
     const name = nameOf(point) ?? previous;
     const end = point.x + (name?.length ?? 0) * CHARACTER;
     if (name !== previous && point.x >= free && end <= width) {

@@ -7,6 +7,7 @@ import { isNonfinite, number, percent } from "../shared/format.js";
 import { label, moduleName } from "../shared/labels.js";
 import { Panel, empty } from "../shared/panel.js";
 import { state, update, watch } from "../shared/state.js";
+import { logScale } from "./log-scale.js";
 import { ProfilePlot } from "./profile-plot.js";
 
 /** The error of a comparison, or the magnitudes of a run. */
@@ -28,18 +29,27 @@ export function profileCard(source) {
     onClick: ({ node }) => update({ node }),
     onZoom: (from, to) => update({ from, to }, { push: true }),
   });
-  const [panel, key, hint] = [new Panel(".profile"), h(""), h("span.legend")];
+  const [panel, key, hint] = [new Panel(".profile"), h(""), h("span.legend.zoom-hint")];
 
   function draw({ points }) {
     if (!points.length) return empty(t("There are no values to draw."));
-    const marked = points.map((point) => ({ ...point, look: lookOf(source, point) }));
+    const scale = logScale(points, isComparison);
+    const hasBound = points.some(scale.showsBound);
+    // What float32 holds may lie above a drawn float16 limit, and must not seem to break it.
+    const plain = (point) =>
+      isComparison || !hasBound || scale.showsBound(point) ? "plain" : "wide";
+    const marked = points.map((point) => ({
+      ...point,
+      look: lookOf(source, point) ?? plain(point),
+    }));
     const has = (look) => marked.some((point) => point.look === look);
-    const hasBound = plot.show(marked);
+    plot.show(marked, scale);
     fill(
       key,
       legend([
         ...["born", "inherited", "nonfinite"].filter(has).map((look) => [look, label(look)]),
         isComparison && ["plain", t("within rounding")],
+        has("wide") && ["wide", t("a wider dtype")],
         hasBound && [isComparison ? "band" : "limit", bound],
       ]),
     );
@@ -58,7 +68,7 @@ export function profileCard(source) {
 }
 
 function lookOf(source, { status, value, name }) {
-  if (source.isComparison) return ["born", "inherited"].includes(status) ? status : "plain";
+  if (source.isComparison) return ["born", "inherited"].includes(status) ? status : null;
   if (source.suspects.some((suspect) => source.isAt(suspect, name))) return "born";
-  return isNonfinite(value) ? "nonfinite" : "plain";
+  return isNonfinite(value) ? "nonfinite" : null;
 }

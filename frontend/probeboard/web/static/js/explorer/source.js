@@ -4,12 +4,13 @@ import { everyItem, get, request } from "../shared/api.js";
 import { state, update, watch } from "../shared/state.js";
 
 /** Ranks that were joined have one sheet for each step, as rank 0. */
-const onSheet = (site) =>
-  site.joined_call ? { ...site, rank: 0, call: site.joined_call } : site;
+const onSheet = (site) => (site.joined_call ? { ...site, rank: 0, call: site.joined_call } : site);
 
 export class Source extends EventTarget {
   #detail = {};
   #notes = new Map();
+
+  isOperatorCheck = false;
 
   /** `runs` has the id of the `target`, and in a comparison that of the `golden` run. */
   constructor(path, runs, suspects = []) {
@@ -19,16 +20,17 @@ export class Source extends EventTarget {
 
   /** Settles where the page starts: the address's own place, or else the first suspect. */
   async open() {
-    [this.snapshots] = await Promise.all([
-      everyItem(`${this.path}/snapshots`),
-      this.#loadNotes(),
-      this.#selectFirst(),
-    ]);
+    await Promise.all([this.refreshSnapshots(), this.#loadNotes(), this.#selectFirst()]);
     const fits = ({ step, rank }) =>
       [state.step ?? step, state.rank ?? rank].join() === [step, rank].join();
     const first = this.snapshots.find(fits);
     if (first) update({ step: first.step, rank: first.rank });
     return this;
+  }
+
+  async refreshSnapshots() {
+    this.snapshots = await everyItem(`${this.path}/snapshots`);
+    this.dispatchEvent(new Event("snapshots"));
   }
 
   get at() {

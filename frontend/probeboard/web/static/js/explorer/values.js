@@ -12,6 +12,11 @@ const WIDTH = STATISTICS.length + 2; // columns
 export const valueName = (slot) => `${label(slot.role)} ${slot.key}`;
 
 export function valuesTable(rows, isComparison) {
+  // Plain arguments that agree share a line, or they would push the outputs out of sight.
+  const isQuiet = (row) => !isTensor(row) && (!isComparison || row.status === "equal");
+  const quiet = rows
+    .filter(isQuiet)
+    .map(({ target }) => h("span.setting", valueName(target), h("code", textOf(target))));
   const headings = [
     h("td"),
     h("th", { scope: "col" }, t("Type and shape")),
@@ -20,23 +25,27 @@ export function valuesTable(rows, isComparison) {
   return h(
     "table.values",
     h("thead", h("tr", headings)),
-    rows.map((row) => valueGroup(row, isComparison)),
+    rows.filter((row) => !isQuiet(row)).map((row) => valueGroup(row, isComparison)),
+    quiet.length > 0 && h("tbody", wide("td.notes", quiet)),
   );
 }
+
+const isTensor = (row) => [row.target, row.golden].some((side) => side?.kind === "tensor");
+
+const textOf = (slot) => `${slot?.value ?? slot?.max ?? slot?.dtype ?? "–"}`;
+
+const wide = (tag, ...content) => h("tr", h(tag, { colSpan: WIDTH }, h(".spread", content)));
 
 function valueGroup(row, isComparison) {
   const slot = row.target ?? row.golden;
   const sides = isComparison ? ["target", "golden"] : ["target"];
-  const wide = (tag, ...content) => h("tr", h(tag, { colSpan: WIDTH }, h(".spread", content)));
   const title = [h("strong", valueName(slot)), isComparison && badge(row.status)];
-  if (![row.target, row.golden].some((side) => side?.kind === "tensor")) {
-    const texts = sides.map(
-      (side) => row[side]?.value ?? row[side]?.max ?? row[side]?.dtype ?? "–",
-    );
+  if (!isTensor(row)) {
+    const texts = sides.map((side) => textOf(row[side]));
     const shown =
       new Set(texts).size > 1
-        ? sides.map((side, n) => [sideName(side), h("code", `${texts[n]}`)])
-        : h("code", `${texts[0]}`);
+        ? sides.map((side, n) => [sideName(side), h("code", texts[n])])
+        : h("code", texts[0]);
     return h(`tbody.${row.status}`, wide("td", title, h("span.setting", shown)));
   }
   const inspect = button(

@@ -63,8 +63,7 @@ function content(source, detail, row, map) {
   const body = h(".stack", facts);
   const trend = trendCard(source, path);
   const lacksOne = saved.length < (row.target && row.golden ? 2 : 1);
-  if (!saved.length)
-    return fill(body, facts, h(".halves", captureCard(detail, source.isComparison), trend));
+  if (!saved.length) return fill(body, facts, h(".halves", captureCard(detail, source), trend));
 
   const [places, rest] = [new Panel(".stack"), h(".thirds")];
   const summary = () => source.get(`${path}/tensor`);
@@ -77,30 +76,31 @@ function content(source, detail, row, map) {
     fill(rest, histogram, along, trend);
     return [flaws, h(".two-to-one", map.element, worst), rest];
   });
-  return fill(body, facts, places.element, lacksOne && captureCard(detail, source.isComparison));
+  return fill(body, facts, places.element, lacksOne && captureCard(detail, source));
 }
 
-function captureCard({ node, target, golden }, isComparison) {
+function captureCard({ node, target, golden }, { isComparison, isOperatorCheck }) {
   const { step, rank } = target ?? golden;
-  const pattern = JSON.stringify(node.module || node.name);
-  return card(
-    t("This tensor was not saved"),
-    null,
-    h(
-      ".padded.stack",
-      h(
-        "p",
-        isComparison
-          ? t("To save only this module's tensors, capture both runs again with:")
-          : t("To save only this module's tensors, capture the run again with:"),
-      ),
-      snippet(
-        `Probe(model, "dumps/tensors", tensors=[${pattern}],\n      steps=[${step}], ranks=[${rank}])`,
-      ),
-      h("p.muted", t("With msprobe, in config.json:")),
-      snippet(
-        `"task": "tensor", "step": [${step}], "rank": [${rank}],\n"tensor": {"list": [${JSON.stringify(node.name)}]}`,
-      ),
-    ),
-  );
+  const [quoted, where] = [JSON.stringify, `steps=[${step}], ranks=[${rank}]`];
+  const advice = isOperatorCheck
+    ? [
+        h("p", t("To save this operator's tensors, check the run again with:")),
+        snippet(`OpCheck("checks/tensors", save=[${quoted(node.operator)}],\n        ${where})`),
+      ]
+    : [
+        h(
+          "p",
+          isComparison
+            ? t("To save only this module's tensors, capture both runs again with:")
+            : t("To save only this module's tensors, capture the run again with:"),
+        ),
+        snippet(
+          `Probe(model, "dumps/tensors", tensors=[${quoted(node.module || node.name)}],\n      ${where})`,
+        ),
+        h("p.muted", t("With msprobe, in config.json:")),
+        snippet(
+          `"task": "tensor", "step": [${step}], "rank": [${rank}],\n"tensor": {"list": [${quoted(node.name)}]}`,
+        ),
+      ];
+  return card(t("This tensor was not saved"), null, h(".padded.stack", advice));
 }

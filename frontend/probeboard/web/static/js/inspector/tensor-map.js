@@ -2,7 +2,7 @@
 
 import { tip } from "../shared/chart.js";
 import { t } from "../shared/context.js";
-import { button, card, fill, h, select } from "../shared/dom.js";
+import { button, captioned, card, fill, h, select } from "../shared/dom.js";
 import { number, shape } from "../shared/format.js";
 import { heatmap } from "../shared/heatmap.js";
 import { label, labelled } from "../shared/labels.js";
@@ -69,22 +69,18 @@ export class TensorMap {
       axis,
       t("axis {axis} ({length})", { axis, length }),
     ]);
-    const focused = [...this.#controls.children].indexOf(document.activeElement);
+    const focused = document.activeElement.ariaLabel;
     this.element.querySelector("h2").textContent =
       shown.length > 1 ? t("Largest difference") : t("Largest magnitude");
-    fill(
-      this.#controls,
+    const subjects = [["", t("difference")], ...labelled(sides)];
+    const selects = [
       select(t("Rows"), axes, y, (axis) => update({ y: axis, x: Number(axis) === x ? y : x })),
       select(t("Columns"), axes, x, (axis) => update({ x: axis, y: Number(axis) === y ? x : y })),
-      sides.length > 1 &&
-        select(t("Show"), [["", t("difference")], ...labelled(sides)], state.side, (side) =>
-          update({ side }),
-        ),
-      state.window
-        ? button(t("Reset zoom"), () => update({ window: null }), "link")
-        : h("span.muted", t("Click or drag to zoom")),
-    );
-    this.#controls.children[focused]?.focus();
+      sides.length > 1 && select(t("Show"), subjects, state.side, (side) => update({ side })),
+    ].filter(Boolean);
+    const reset = state.window && button(t("Reset zoom"), () => update({ window: null }), "link");
+    fill(this.#controls, reset, selects.map(captioned));
+    selects.find(({ ariaLabel }) => ariaLabel === focused)?.focus();
     const query = { y, x, window: state.window, side: state.side };
     this.#panel.load(
       () => this.#source.get(`${path}/tensor/grid`, query),
@@ -144,7 +140,7 @@ export class TensorMap {
         "p.hint",
         h("code", shape(spans.map(spanText))),
         " ",
-        values || t("Each cell is the largest of the elements behind it."),
+        values || t("Each cell is the largest of the elements behind it. Click or drag to zoom."),
       ),
     ];
   }

@@ -13,7 +13,6 @@ import { context, t } from "../shared/context.js";
 import { button, card, h, muted } from "../shared/dom.js";
 import { count } from "../shared/format.js";
 import { chip, label } from "../shared/labels.js";
-import { settingsCard } from "../shared/settings.js";
 import { update } from "../shared/state.js";
 
 const { path } = context;
@@ -48,7 +47,6 @@ analysisPage({
     return [
       linkedVerdict(source, result, tally(result.counts)),
       layoutCard(result),
-      settingsCard(result),
       result.counts.matched > 0 && profileCard(source),
       explorer(source, pairing.actions),
       pairing.bar,

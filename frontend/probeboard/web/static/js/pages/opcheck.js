@@ -22,6 +22,7 @@ analysisPage({
     const calls = result.operators.flatMap((group) => group.worst);
     const starts = [...result.suspects.map(callOf), ...calls];
     const source = await new Source(`/runs/${run}`, { target: run }, starts).open();
+    source.isOperatorCheck = true;
     attachInspector(source);
     const verdict = verdictCard(result, {
       onSelect: (suspect) => source.goTo(callOf(suspect), { push: true }).then(scrollToCalls),
@@ -30,6 +31,7 @@ analysisPage({
         button([icon("zoom"), t("Inspect")], () => source.inspect(callOf(suspect)), "small"),
       aside: muted(tally(result.calls)),
     });
+    source.watchCall((isSelected) => verdict.highlight((suspect) => isSelected(callOf(suspect))));
     const right = h(".call", verdictOfCall(source, calls), detailsPanel(source));
     return [verdict, h(".split", operatorsCard(source, result.operators), right)];
   },

@@ -1,37 +1,33 @@
 import { detailsPanel } from "../explorer/details.js";
+import { explorer } from "../explorer/explorer.js";
 import { profileCard } from "../explorer/profile.js";
 import { Source } from "../explorer/source.js";
 import { linkedVerdict } from "../explorer/suspects.js";
 import { attachInspector } from "../inspector/inspector.js";
 import { analysisPage } from "../shared/analysis-page.js";
 import { t, url } from "../shared/context.js";
-import { button, card, h, muted, table } from "../shared/dom.js";
+import { button, card, folded, h, muted, table } from "../shared/dom.js";
 import { count } from "../shared/format.js";
 import { badge, moduleName, place } from "../shared/labels.js";
 import { state } from "../shared/state.js";
 
-const HOPS_IN_SIGHT = 6; // of each rank
+const HOPS_IN_SIGHT = 4; // of each rank
 
 analysisPage({
   async draw({ run, result }) {
     const source = await new Source(`/runs/${run}`, { target: run }, result.suspects).open();
     attachInspector(source);
+    const harmless = result.harmless_count > 0 && harmlessCard(source, result);
+    const top = [linkedVerdict(source, result), profileCard(source)];
+    if (!result.suspects.length) return [top, harmless, explorer(source)];
     const inTree = () =>
       h(
         "a.button.small",
         { href: url(source.path, { ...source.at, node: state.node }) },
         t("Show in the tree"),
       );
-    const left = h(
-      ".stack.scrolling",
-      result.suspects.length > 0 && lanesCard(source, result),
-      harmlessCard(source, result),
-    );
-    return [
-      linkedVerdict(source, result),
-      profileCard(source),
-      h(".split", left, detailsPanel(source, inTree)),
-    ];
+    const left = h(".stack.scrolling", lanesCard(source, result), harmless);
+    return [top, h(".split", left, detailsPanel(source, inTree))];
   },
 });
 
@@ -45,6 +41,7 @@ function lanesCard(source, { suspects: [birth], spread }) {
   for (const { rank, from_rank: sender } of hops)
     if (!depths.has(rank)) depths.set(rank, (depths.get(sender) ?? 0) + 1);
 
+  const buttons = new Map();
   const stop = (hop) => {
     const arrives = hop.from_rank !== null && hop.from_rank !== undefined;
     const origin =
@@ -52,11 +49,13 @@ function lanesCard(source, { suspects: [birth], spread }) {
         ? badge("born")
         : arrives && badge("inherited", t("from rank {rank}", { rank: hop.from_rank }));
     const name = origin ? hop.call : moduleName(hop);
-    return h(
-      "li",
-      { title: hop.call },
-      button([origin, h("span.name", name)], () => source.goTo(hop, { push: true }), "hop"),
+    const element = button(
+      [origin, h("span.name", name)],
+      () => source.goTo(hop, { push: true }),
+      "hop",
     );
+    buttons.set(hop, element);
+    return h("li", { title: hop.call }, element);
   };
   const lanes = [...depths].map(([rank, depth]) => {
     const stops = hops
@@ -76,7 +75,12 @@ function lanesCard(source, { suspects: [birth], spread }) {
     );
     return h(".lane", h("strong", t("Rank {n}", { n: rank })), list);
   });
-  return card(t("How it spread"), muted(t("Step {n}", { n: birth.step })), lanes);
+  source.watchCall((isSelected) =>
+    buttons.forEach((one, hop) => (one.ariaCurrent = isSelected(hop))),
+  );
+  const element = card(t("How it spread"), muted(t("Step {n}", { n: birth.step })), lanes);
+  element.classList.add("lanes");
+  return element;
 }
 
 /** A module's backward call and its gradients would make two stops of one name. */
@@ -92,13 +96,6 @@ function harmlessCard(source, { harmless, harmless_count: total }) {
     ],
     site.reason,
   ]);
-  const summary = h("summary", t("Harmless sources ({count})", { count: count(total) }));
-  return h(
-    "section.card",
-    h(
-      "details.folded.harmless",
-      summary,
-      total ? table([t("Call"), t("Why it is harmless")], rows) : h("p.hint", t("None")),
-    ),
-  );
+  const title = t("Harmless sources ({count})", { count: count(total) });
+  return h("section.card", folded(title, table([t("Call"), t("Why it is harmless")], rows)));
 }

@@ -45,6 +45,7 @@ let [limit, latest, timer] = [PAGE];
 
 /** Polling must not close a menu or move the focus, so only what changed is drawn again. */
 function ifChanged(part, data, draw) {
+  if (part === "runs" && runs.element.querySelector(".menu[open]")) return;
   if (drawn[part] !== (drawn[part] = JSON.stringify(data))) draw();
 }
 
@@ -55,7 +56,7 @@ async function refresh() {
   let isBusy = false;
   try {
     const answers = await Promise.all([
-      get("/runs", { search, project, tag, limit }),
+      getTranslated("/runs", { search, project, tag, limit }),
       getTranslated("/analyses", { project, limit }),
       get("/projects"),
     ]);
@@ -83,10 +84,10 @@ function draw(runPage, analysisPage, { items: projects, free_bytes: free }) {
     !projects.length,
   ];
   const names = projects.map(({ name }) => name);
-  ifChanged("runs", [runPage, names], () =>
+  ifChanged("runs", runPage, () =>
     runs.show(
       runPage.items.length
-        ? [runsTable(runPage.items, names, refresh), more(runPage)]
+        ? [runsTable(runPage.items, refresh), more(runPage)]
         : empty(t("No run matches.")),
     ),
   );

@@ -1,27 +1,36 @@
 // What can be done with a run.
 
-import { download } from "../shared/analysis-page.js";
-import { request, startAndOpen } from "../shared/api.js";
+import { cancelButton, download, jobProgress } from "../shared/analysis-page.js";
+import { everyItem, isActive, request, startAndOpen } from "../shared/api.js";
 import { openCompareForm } from "../shared/compare-form.js";
 import { context, t } from "../shared/context.js";
 import { openForm } from "../shared/dialog.js";
 import { button, field, h } from "../shared/dom.js";
-import { count } from "../shared/format.js";
-import { label } from "../shared/labels.js";
+import { badge, extent, label } from "../shared/labels.js";
+
+const FRAMEWORKS = { pytorch: "PyTorch", mindspore: "MindSpore" };
 
 export const isMonitored = (run) => run.analyses.includes("health");
+
+export const isOperatorCheck = (run) => run.analyses.includes("opcheck");
 
 const hasData = (run) => run.steps > 0 || isMonitored(run);
 
 export function describeRun(run) {
-  const size = t("steps: {steps} · ranks: {ranks} · values: {values}", {
-    steps: count(run.steps),
-    ranks: count(run.ranks),
-    values: count(run.values),
-  });
-  return [run.framework, run.content.map(label).join(", "), run.steps && size]
-    .filter(Boolean)
-    .join(" · ");
+  const content = () => {
+    if (isMonitored(run)) return t("monitored");
+    if (isOperatorCheck(run)) return t("operator check");
+    return run.steps && !run.values ? t("structure only") : run.content.map(label).join(", ");
+  };
+  const framework = FRAMEWORKS[run.framework] ?? run.framework;
+  return [framework, content(), run.steps && extent(run)].filter(Boolean).join(" · ");
+}
+
+/** How its import is going, unless it is done. */
+export function runState(run, changed) {
+  if (run.live) return badge("live");
+  if (isActive(run)) return [jobProgress(run), cancelButton(`/runs/${run.id}`, changed)];
+  return run.status !== "done" && badge(run.status);
 }
 
 export const compareButton = (run, style) =>
@@ -36,10 +45,10 @@ export function analysisButtons(run) {
   return run.analyses.map(start);
 }
 
-/** `changed` is called once the server has made a change. */
-export function upkeepButtons(run, projects, changed) {
+/** `changed` and `removed` are called once the server has done so. */
+export function upkeepButtons(run, changed, removed = changed) {
   const change = (json) => request("PATCH", `/runs/${run.id}`, { json }).then(changed);
-  const remove = () => request("DELETE", `/runs/${run.id}`).then(changed);
+  const remove = () => request("DELETE", `/runs/${run.id}`).then(removed);
   const warning = h(
     "p",
     t("Its uploaded files, its notes and every analysis of it go too. This cannot be undone."),
@@ -50,14 +59,15 @@ export function upkeepButtons(run, projects, changed) {
         change({ pinned: !run.pinned }),
       ),
     hasData(run) && download(t("Download its files"), `/runs/${run.id}/export.tar`),
-    button(t("Edit…"), () => openEditor(run, projects, change)),
+    button(t("Edit…"), () => openEditor(run, change)),
     button(t("Delete…"), () =>
       openForm(t("Delete {name}?", { name: run.name }), warning, t("Delete"), remove, "danger"),
     ),
   ];
 }
 
-function openEditor(run, projects, change) {
+async function openEditor(run, change) {
+  const projects = await everyItem("/projects");
   const [name, project, tags] = [run.name, run.project, run.tags.join(", ")].map((value) =>
     h("input", { value }),
   );
@@ -73,7 +83,7 @@ function openEditor(run, projects, change) {
     h(
       "datalist",
       { id: "projects" },
-      projects.map((value) => h("option", { value })),
+      projects.map((one) => h("option", { value: one.name })),
     ),
     field(t("Tags"), tags, t("Separated by commas.")),
   ];

@@ -1,12 +1,11 @@
 // The latest analyses of every kind, each with its verdict and first suspect.
 
-import { jobProgress } from "../shared/analysis-page.js";
+import { cancelButton, jobProgress } from "../shared/analysis-page.js";
 import { isActive } from "../shared/api.js";
 import { context, t, url } from "../shared/context.js";
 import { h, muted } from "../shared/dom.js";
 import { badge, moduleName } from "../shared/labels.js";
 import { empty } from "../shared/panel.js";
-import { cancelButton } from "./runs-table.js";
 
 export function analysisList(analyses, changed) {
   if (!analyses.length) return empty(t("Nothing has been analysed yet."));

@@ -1,15 +1,14 @@
 // The table of runs.
 
-import { jobProgress, runLink } from "../shared/analysis-page.js";
-import { isActive, request } from "../shared/api.js";
+import { runLink } from "../shared/analysis-page.js";
 import { t } from "../shared/context.js";
 import { button, h, icon, menu, muted, table } from "../shared/dom.js";
 import { bytes, time } from "../shared/format.js";
 import { badge } from "../shared/labels.js";
 import { update } from "../shared/state.js";
-import { analysisButtons, compareButton, describeRun, upkeepButtons } from "./actions.js";
+import { analysisButtons, compareButton, describeRun, runState, upkeepButtons } from "./actions.js";
 
-export function runsTable(runs, projects, changed) {
+export function runsTable(runs, changed) {
   const rows = runs.map((run) => [
     about(run, changed),
     button(run.project, () => update({ project: run.project }), "link.quiet"),
@@ -20,7 +19,7 @@ export function runsTable(runs, projects, changed) {
       " ",
       menu(
         icon("more"),
-        [analysisButtons(run), upkeepButtons(run, projects, changed)],
+        [analysisButtons(run), upkeepButtons(run, changed)],
         t("Actions for {name}", { name: run.name }),
       ),
     ],
@@ -33,15 +32,7 @@ export function runsTable(runs, projects, changed) {
   return element;
 }
 
-export const cancelButton = (path, changed) =>
-  button(t("Cancel"), () => request("POST", `${path}/cancel`).then(changed), "link");
-
 function about(run, changed) {
-  const state = () => {
-    if (run.live) return badge("live");
-    if (isActive(run)) return [jobProgress(run), cancelButton(`/runs/${run.id}`, changed)];
-    return run.status !== "done" && badge(run.status);
-  };
   const warnings =
     run.warnings.length > 0 &&
     h(
@@ -55,7 +46,7 @@ function about(run, changed) {
       "p.spread",
       h("strong", runLink(run.id, run.name)),
       run.pinned && badge("pinned", t("pinned golden")),
-      state(),
+      runState(run, changed),
       warnings,
       tags,
     ),

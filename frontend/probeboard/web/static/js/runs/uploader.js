@@ -65,9 +65,10 @@ async function track(list, dump, onQueued) {
       await onQueued();
       return item.remove();
     } catch (error) {
-      if ((error.status === 0 || error.status >= 502) && attempt < RETRY_SECONDS.length)
+      if ((error.status === 0 || error.status >= 502) && attempt < RETRY_SECONDS.length) {
+        amount.textContent = t("The connection was lost. Trying again…");
         await pause(1000 * RETRY_SECONDS[attempt]);
-      else {
+      } else {
         const resume = button(t("Resume"), () => (item.remove(), track(list, dump, onQueued)));
         return fill(
           item,

@@ -3,18 +3,30 @@
 import { apiUrl, getTranslated, isActive, pause, request } from "./api.js";
 import { context, t, url } from "./context.js";
 import { openForm } from "./dialog.js";
-import { button, copy, fill, h, icon, menu } from "./dom.js";
+import { button, copy, fill, h, icon, menu, toast } from "./dom.js";
 import { count } from "./format.js";
 import { badge } from "./labels.js";
-import { Panel, empty, problem } from "./panel.js";
+import { Panel } from "./panel.js";
 
 export const runLink = (id, name) => h("a", { href: url(`/runs/${id}`) }, name);
 
 export const copyLinkButton = () =>
   button([icon("link"), t("Copy link")], () => copy(location.href));
 
+/** The server may work for a while before the browser shows any sign of a file. */
 export const download = (text, path, name = "") =>
-  h("a", { href: apiUrl(path), download: name }, text);
+  h(
+    "a",
+    { href: apiUrl(path), download: name, onclick: () => toast(t("Preparing the file…")) },
+    text,
+  );
+
+export const cancelButton = (path, changed, style = "link") =>
+  button(t("Cancel"), () => request("POST", `${path}/cancel`).then(changed), style);
+
+/** In place of a result, for a job that failed or was cancelled. */
+export const endedCard = ({ status, error }) =>
+  h(".card.empty", { role: "alert" }, badge(status), h("p", error ?? t("It was cancelled.")));
 
 export function titleBar(title, actions) {
   return h(".title-bar", h("h1", title), h(".actions", actions));
@@ -37,18 +49,18 @@ export function analysisPage({ draw, title = titleOfRun, actions, downloads }) {
   }
 
   async function finished() {
-    const waiting = waitingCard();
+    const progress = h("p.spread", { role: "status" });
+    const waiting = h(".card.empty", progress, cancelButton(context.path, null, ""));
     for (let delay = 100; ; delay = Math.min(delay * 1.5, 1500)) {
       const analysis = await getTranslated(context.path);
       if (!heading.firstChild || !isActive(analysis)) showTitle(analysis);
-      if (analysis.status === "cancelled") return empty(t("It was cancelled."));
       if (analysis.result)
         return draw({
           ...analysis,
           result: { ...analysis.result, headline: analysis.headline.text },
         });
-      if (!isActive(analysis)) return problem(analysis.error);
-      fill(waiting.firstChild, jobProgress(analysis), analysis.error);
+      if (!isActive(analysis)) return endedCard(analysis);
+      fill(progress, jobProgress(analysis), analysis.error);
       if (!waiting.isConnected) fill(body.element, waiting);
       await pause(delay);
     }
@@ -70,13 +82,6 @@ const titleOfRun = (analysis) => [
   h("span.muted", `${context.analyses[context.kind].title} · `),
   runLink(analysis.run, analysis.run_name),
 ];
-
-const waitingCard = () =>
-  h(
-    ".card.empty",
-    h("p", { role: "status" }),
-    button(t("Cancel"), () => request("POST", `${context.path}/cancel`)),
-  );
 
 function confirmDeletion() {
   const remove = () => request("DELETE", context.path).then(() => location.assign(url("/")));

@@ -2,9 +2,10 @@
 
 export const context = JSON.parse(document.getElementById("context").textContent);
 
-/** The English text is its own key. `{name}` is filled from `values`. */
+/** The English text is its own key. `{name}` is filled from `values`, and `(s)` agrees with `count`. */
 export function t(english, values = {}) {
-  const template = context.messages[english] ?? english;
+  const template =
+    context.messages[english] ?? english.replace("(s)", `${values.count}` === "1" ? "" : "s");
   return template.replace(/\{(\w+)\}/g, (_, name) => values[name]);
 }
 

@@ -60,6 +60,11 @@ export const iconButton = (name, label, onclick) =>
 export const card = (title, actions, ...content) =>
   h("section.card", h("header", h("h2", title), h(".actions", actions)), content);
 
+export const folded = (summary, ...content) => h("details.folded", h("summary", summary), content);
+
+/** Shows a select's label before it, where its options would not explain themselves. */
+export const captioned = (control) => h("label.captioned", muted(control.ariaLabel), control);
+
 export const field = (label, control, hint) =>
   h("label.field", h("span", label), control, hint && h("small", hint));
 

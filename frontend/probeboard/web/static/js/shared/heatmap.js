@@ -89,11 +89,19 @@ export function heatmap({
       layout: { margin, xaxis, yaxis },
     };
   });
+  const cells = new Set(values.flat());
+  if (cells.has(null)) {
+    chart.element.classList.add("holed");
+    Object.assign(chart.element.style, {
+      backgroundPosition: `${margin.l}px ${margin.t}px`,
+      backgroundSize: `calc(100% - ${margin.l + margin.r}px) ${rows.length * rowHeight}px`,
+    });
+  }
   const key = legend([
-    ["nan", "NaN"],
-    ["inf", "Inf"],
-    ["zero", "0"],
-    values.flat().includes(null) && ["none", t("no data")],
+    cells.has("NaN") && ["nan", "NaN"],
+    (cells.has("Infinity") || cells.has("-Infinity")) && ["inf", "Inf"],
+    cells.has(0) && ["zero", "0"],
+    cells.has(null) && ["none", t("no data")],
   ]);
   key.prepend(h("span", format(10 ** lowest), h("i.ramp"), format(10 ** highest)));
   return h(".heatmap", key, chart.element);
@@ -101,7 +109,9 @@ export function heatmap({
 
 /** A label takes the room of so many cells. */
 function labelledAxis(labels, name, room, options) {
-  const tickvals = [...labels.keys()].filter((place) => place % Math.ceil(room) === 0);
+  const every = [1, 2, 5, 10, 20, 50].find((round) => round >= room) ?? Math.ceil(room);
+  const anchor = Math.max(labels.indexOf("0"), 0);
+  const tickvals = [...labels.keys()].filter((place) => (place - anchor) % every === 0);
   const ticktext = tickvals.map((place) => plain(labels[place]));
   const title = { text: name, standoff: 6, font: { size: 11 } };
   return axis({

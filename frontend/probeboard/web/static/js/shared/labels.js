@@ -2,6 +2,7 @@
 
 import { t } from "./context.js";
 import { h } from "./dom.js";
+import { count } from "./format.js";
 
 const LABELS = {
   unchecked: t("unchecked"),
@@ -69,3 +70,10 @@ export function place({ step, rank, micro_step: micro }) {
     ? text
     : t("{place}, micro step {micro}", { place: text, micro });
 }
+
+export const extent = ({ steps, ranks, values }) =>
+  [
+    t("{count} step(s)", { count: count(steps) }),
+    t("{count} rank(s)", { count: count(ranks) }),
+    ...(values ? [t("{count} value(s)", { count: count(values) })] : []),
+  ].join(" · ");

@@ -1,9 +1,10 @@
 // The top of every analysis page: the verdict in a sentence, then the suspects.
 
 import { t } from "./context.js";
-import { button, fill, h, muted } from "./dom.js";
+import { button, fill, folded, h, muted } from "./dom.js";
 import { count } from "./format.js";
 import { badge, chip, label, moduleName, place } from "./labels.js";
+import { settingsList } from "./settings.js";
 
 const SHOWN = 3; // suspects; the rest are folded
 
@@ -11,16 +12,18 @@ const SHOWN = 3; // suspects; the rest are folded
  * `onSelect(suspect)` is what a click does. `actions(suspect)` and `aside` are further content.
  * The card's `highlight(isCurrent)` marks the suspect that the page is showing.
  */
-export function verdictCard(result, { onSelect, actions, aside } = {}) {
+export function verdictCard(result, { onSelect, actions, aside }) {
   const { verdict, suspects, warnings } = result;
   const items = suspects.map((suspect, rank) => suspectItem(suspect, rank, onSelect, actions));
-  const more = items.length > SHOWN && t("{count} more suspects", { count: items.length - SHOWN });
+  const more =
+    items.length > SHOWN && t("{count} more suspect(s)", { count: items.length - SHOWN });
   const element = h(
     `section.card.verdict.${verdict}`,
     { "aria-label": t("Verdict") },
     h("header", badge(verdict), h("h2", result.headline), h(".actions", aside)),
     items.length > 0 && h("ol.suspects", items.slice(0, SHOWN)),
-    more && h("details.folded", h("summary", more), h("ol.suspects", items.slice(SHOWN))),
+    more && folded(more, h("ol.suspects", items.slice(SHOWN))),
+    result.settings?.length > 0 && settingsList(result.settings),
     warningList(warnings, verdict === "inconclusive"),
   );
   element.highlight = (isCurrent) =>
@@ -31,19 +34,12 @@ export function verdictCard(result, { onSelect, actions, aside } = {}) {
 }
 
 export function warningList(warnings, open = false) {
-  const summary = h("summary", t("Warnings ({count})", { count: warnings.length }));
-  return (
-    warnings.length > 0 &&
-    h(
-      "details.folded.warnings",
-      { open },
-      summary,
-      h(
-        "ul",
-        warnings.map((text) => h("li", text)),
-      ),
-    )
+  const list = h(
+    "ul",
+    warnings.map((text) => h("li", text)),
   );
+  const summary = h("summary", t("Warnings ({count})", { count: warnings.length }));
+  return warnings.length > 0 && h("details.folded.warnings", { open }, summary, list);
 }
 
 function suspectItem(suspect, rank, onSelect, actions) {
@@ -56,12 +52,12 @@ function suspectItem(suspect, rank, onSelect, actions) {
   }[suspect.confidence];
   const facts = [
     name !== suspect.call && suspect.call,
-    label(suspect.phase),
+    !suspect.call.includes(suspect.phase) && label(suspect.phase),
     place(suspect),
     confidence,
   ];
   if (consequences)
-    facts.push(t("{count} later values follow from it", { count: count(consequences) }));
+    facts.push(t("it affects {count} later value(s)", { count: count(consequences) }));
   return h(
     "li",
     h("span.ordinal", rank + 1),
@@ -69,7 +65,7 @@ function suspectItem(suspect, rank, onSelect, actions) {
       ".about",
       h(
         "p.title",
-        onSelect ? button(name, () => onSelect(suspect), "link.name") : h("code.name", name),
+        button(name, () => onSelect(suspect), "link.name"),
         chip(label(suspect.kind)),
         muted(facts.filter(Boolean).join(" · ")),
       ),
