@@ -13,6 +13,7 @@ from torch.utils.hooks import RemovableHandle
 from probeboard.collector.pytorch import compiler
 from probeboard.collector.pytorch.backward import Backward
 from probeboard.collector.pytorch.context import Context
+from probeboard.collector.pytorch.shards import Held, flat_views, held_in
 from probeboard.collector.recording import calls
 from probeboard.collector.recording.calls import INPUT, OUTPUT, PARAMETER, Call
 
@@ -27,6 +28,7 @@ def state_of(module: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
         for name, tensor in held.items():
             if tensor is not None and not torch.nn.parameter.is_lazy(tensor):
                 yield name, tensor
+    yield from flat_views(module)
     is_opaque = compiler.is_compiled(module) or isinstance(
         module, (torch.nn.MultiheadAttention, torch.jit.ScriptModule)
     )
@@ -101,7 +103,7 @@ class Updates:
         self._recorder = context.recorder
         self._handles: list[RemovableHandle] = []
         self._depth = 0
-        self._open: list[tuple[Call, str, torch.Tensor]] = []
+        self._open: list[tuple[Call, str, Held]] = []
 
     def attach(self) -> None:
         self._handles += [
@@ -125,30 +127,39 @@ class Updates:
         for number, group in enumerate(optimizer.param_groups):
             settings = [item for item in group.items() if item[0] not in _NOT_SETTINGS]
             for position, parameter in enumerate(group["params"]):
-                path, name = owners.get(id(parameter), (None, f"group{number}.{position}"))
-                call = Call(calls.UPDATE, type(optimizer).__name__)
-                self._context.situate(call)
-                call.module, call.subject = path, f"{path}.{name}" if path else name
-                self._recorder.add(self._recorder.begin(call), PARAMETER, [(name, parameter)])
-                if not _has_closure(args, kwargs):
-                    self._add_gradient(call, name, parameter)
-                self._recorder.add(call, INPUT, settings)
-                self._open.append((call, name, parameter))
+                owner = owners.get(id(parameter), (None, f"group{number}.{position}"))
+                for held in held_in(parameter):
+                    self._begin(optimizer, held, *self._owner_of(held, owner))
+                    if not _has_closure(args, kwargs):
+                        self._add_gradient(*self._open[-1])
+                    self._recorder.add(self._open[-1][0], INPUT, settings)
+
+    def _begin(self, optimizer: object, held: Held, path: str | None, name: str) -> None:
+        call = Call(calls.UPDATE, type(optimizer).__name__)
+        self._context.situate(call)
+        call.module, call.subject = path, f"{path}.{name}" if path else name
+        self._recorder.add(self._recorder.begin(call), PARAMETER, [(name, held.weight)])
+        self._open.append((call, name, held))
+
+    def _owner_of(self, held: Held, of_buffer: tuple[str | None, str]) -> tuple[str | None, str]:
+        if held.owner is None or id(held.owner[0]) not in self._context.modules:
+            return of_buffer
+        return self._context.modules[id(held.owner[0])][0], held.owner[1]
 
     def _after(self, _: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
         if self._depth:
             self._depth -= 1
             return
         self._context.thread.is_updating = False
-        for call, name, parameter in self._open:
+        for call, name, held in self._open:
             if _has_closure(args, kwargs):  # there was no gradient until the step ran it
-                self._add_gradient(call, name, parameter)
-            self._recorder.add(call, OUTPUT, [(name, parameter)])
+                self._add_gradient(call, name, held)
+            self._recorder.add(call, OUTPUT, [(name, held.weight)])
             self._recorder.end(call)
         self._open = []
 
-    def _add_gradient(self, call: Call, name: str, parameter: torch.Tensor) -> None:
-        self._recorder.add(call, INPUT, [(f"{name}.grad", parameter.grad)])
+    def _add_gradient(self, call: Call, name: str, held: Held) -> None:
+        self._recorder.add(call, INPUT, [(f"{name}.grad", held.gradient)])
 
     def _owners(self) -> dict[int, tuple[str | None, str]]:
         owners: dict[int, tuple[str | None, str]] = {}
