@@ -16,8 +16,8 @@ from probeboard.analysis.results import Cause, Statement
 from probeboard.trace import NORM, CallKind, Role, Trace
 from probeboard.trace.arrays import ABSENT
 
-_LONGEST_CHAIN = 16
-_SAME_FACTOR = 0.02
+LONGEST_CHAIN = 16  # of the calls that may lie between a collective and a value
+SAME_FACTOR = 0.02
 
 
 def first_hand_findings(
@@ -76,20 +76,20 @@ def _reblamed(alignment: Alignment, finding: Finding) -> Finding:
         or suspect.kind in (Cause.PARAMETER, Cause.ARGUMENT)
     ):
         return finding
-    parameters: dict[str, Parameter]
     if factor := _number_of_ranks(alignment, row):
-        reason = RankReason.GRADIENT_SUMMED if factor > 1 else RankReason.GRADIENT_SHRUNK
         name = parameter_name(alignment.target, int(alignment.target_slot[row]))
-        parameters, step = (
-            {"name": name, "factor": max(factor, 1 / factor)},
-            RankStep.CHECK_DIVISION,
-        )
+        (reason, parameters), step = scaled_gradient(name, factor), RankStep.CHECK_DIVISION
     elif operation := _missing_collective(alignment, row):
         reason, step = RankReason.COLLECTIVE_MISSING, RankStep.ADD_REDUCTION
         parameters = {"operation": operation}
     else:
         return finding
     return replace(finding, suspect=suspect.restated(Cause.COMMUNICATION, reason, parameters, step))
+
+
+def scaled_gradient(name: Parameter, factor: float) -> tuple[RankReason, dict[str, Parameter]]:
+    reason = RankReason.GRADIENT_SUMMED if factor > 1 else RankReason.GRADIENT_SHRUNK
+    return reason, {"name": name, "factor": max(factor, 1 / factor)}
 
 
 def _number_of_ranks(alignment: Alignment, row: int) -> float | None:
@@ -107,7 +107,7 @@ def _number_of_ranks(alignment: Alignment, row: int) -> float | None:
     batches = target.calls.communication.values()
     sizes = {len(one.group) for batch in batches for one in batch if one.group} - {1}
     factors = (factor for size in sizes for factor in (size, 1 / size))
-    return next((factor for factor in factors if abs(ratio / factor - 1) < _SAME_FACTOR), None)
+    return next((factor for factor in factors if abs(ratio / factor - 1) < SAME_FACTOR), None)
 
 
 def _missing_collective(alignment: Alignment, row: int) -> str | None:
@@ -127,7 +127,7 @@ def _count(trace: Trace, operation: str) -> int:
 def _collective_behind(trace: Trace, slot: int) -> str | None:
     """Through modules that hand the value on, and operators that copy or scale it."""
     producer = Flow(trace).producer
-    for _ in range(_LONGEST_CHAIN):
+    for _ in range(LONGEST_CHAIN):
         if (slot := int(producer[slot])) == ABSENT:
             break
         call = int(trace.slots.call[slot])

@@ -13,7 +13,7 @@ from probeboard.analysis.align import Alignment, align, common_misses, renamed_w
 from probeboard.analysis.align.alignment import invert
 from probeboard.analysis.align.mappings import NO_MAPPINGS
 from probeboard.analysis.diagnose import Diagnosis, Finding, History, Status, diagnose
-from probeboard.analysis.measure import Measures, measure
+from probeboard.analysis.measure import Evidence, Measures, measure
 from probeboard.analysis.measure.measures import discard_damaged
 from probeboard.analysis.options import NO_OPTIONS, CompareOptions
 from probeboard.analysis.results import (
@@ -144,7 +144,7 @@ def judge(
 ) -> TraceComparison:
     """`baseline` has a known-good run beside the same golden one."""
     measures = measure(alignment)
-    healthy = None if baseline is None else _baseline_errors(alignment, baseline)
+    healthy = None if baseline is None else _baseline_errors(alignment, measures, baseline)
     while True:
         diagnosis = diagnose(alignment, measures, options.rules, healthy)
         if not discard_damaged(alignment, measures, (found.row for found in diagnosis.findings)):
@@ -158,10 +158,14 @@ def _align_baseline(baseline: Trace, golden: Trace, options: CompareOptions) -> 
     return max(aligned, key=lambda one: one.paired.sum())
 
 
-def _baseline_errors(alignment: Alignment, baseline: Alignment) -> Floats:
+def _baseline_errors(alignment: Alignment, measures: Measures, baseline: Alignment) -> Floats:
     """By row, the baseline's error against the same golden value; NaN where it has none."""
     row_of_slot = invert(baseline.golden_slot, len(alignment.golden.slots))
-    return take(measure(baseline).error, take(row_of_slot, alignment.golden_slot, ABSENT), np.nan)
+    rows, healthy = take(row_of_slot, alignment.golden_slot, ABSENT), measure(baseline)
+    # Statistics understate an error, so they set no bound for one that is measured in full.
+    is_weaker = take(healthy.evidence, rows, Evidence.NONE) < Evidence.SKETCH
+    is_weaker &= measures.evidence >= Evidence.SKETCH
+    return np.where(is_weaker, np.nan, take(healthy.error, rows, np.nan))
 
 
 def conclude(pairs: SnapshotPairs, summaries: Sequence[ComparisonSummary]) -> ComparisonResult:

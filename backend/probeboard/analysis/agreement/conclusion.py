@@ -6,7 +6,7 @@ from itertools import accumulate, groupby
 
 from probeboard.analysis.agreement.exchanges import Collective, check_exchanges
 from probeboard.analysis.agreement.outliers import RankMap, map_ranks
-from probeboard.analysis.agreement.replicas import Replicas
+from probeboard.analysis.agreement.replicas import Replicas, tied_gradients
 from probeboard.analysis.agreement.scan import RankSummary
 from probeboard.analysis.parallel.mesh import infer_mesh
 from probeboard.analysis.parallel.rosters import world_of
@@ -42,6 +42,7 @@ class _Step:
         stages = [Replicas(list(one), self.mesh) for _, one in groupby(by_stage, self._stage)]
         weights = [suspect for stage in stages for suspect in stage.weights()]
         gradients = [suspect for stage in stages for suspect in stage.gradients()]
+        gradients += tied_gradients(ranks, self.mesh)
         # A step starts from its weights, and ends with its gradients.
         self.suspects = [*_folded(weights), *_folded(exchanged), *_folded(gradients)]
         self.checks = sum(stage.checks for stage in stages)

@@ -8,7 +8,7 @@ from probeboard.analysis.agreement.marks import odd_ones
 from probeboard.analysis.agreement.scan import RankSummary
 from probeboard.analysis.parallel.mesh import Mesh, copies_of
 from probeboard.analysis.parallel.wording import ranks_text
-from probeboard.analysis.reasons.ranks import Disagreement, RankDetail, RankStep
+from probeboard.analysis.reasons.ranks import Disagreement, RankDetail, RankReason, RankStep
 from probeboard.analysis.results import Cause, Statement, Suspect
 
 
@@ -101,6 +101,27 @@ class Replicas:
                 if len(group) > 1:
                     self.checks += 1
                     yield group
+
+
+def tied_gradients(ranks: Sequence[RankSummary], mesh: Mesh) -> Iterator[Suspect]:
+    """Stages that are seeded alike have equal weights too, so only embeddings count as tied."""
+    tables = {
+        update.weight.digest: (one.rank, name, update)
+        for one in reversed(ranks)
+        for name, update in one.updates.items()
+        if name in one.users and "embed" in one.users[name].call.lower()
+        if not update.weight.is_constant
+    }
+    for one in ranks:
+        for name, update in one.updates.items():
+            rank, other, table = tables.get(update.weight.digest, (one.rank, name, update))
+            is_apart = mesh.seats[rank].stage != mesh.seats[one.rank].stage
+            if is_apart and not update.gradient.agrees_with(table.gradient):
+                words, reason = {"name": other, "other": name}, RankReason.TIED_NOT_REDUCED
+                yield Suspect.of(
+                    table.site, Cause.COMMUNICATION, reason, words, RankStep.ADD_REDUCTION
+                )
+                return
 
 
 def _words(name: str, odd: Iterable[int], usual: Iterable[int]) -> dict[str, str]:

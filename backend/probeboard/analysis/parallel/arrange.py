@@ -1,7 +1,10 @@
 """Finds where each saved piece belongs, by trying the usual orders on a sample of elements."""
 
+import math
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +15,11 @@ from probeboard.analysis.parallel.mosaic import Mosaic, Tile
 from probeboard.analysis.parallel.orders import PLAIN, Order, other_orders
 from probeboard.analysis.parallel.pile import AXES, MODEL, Place
 from probeboard.analysis.parallel.splits import Split
+from probeboard.trace import TensorSource
 from probeboard.trace.arrays import ABSENT, Ints
 
 _FITS = 0.2  # the error of a piece in its place, over the spread of its values; 1.4 out of place
+_HUGE = 1e30
 _SAMPLED = 12  # indices along each axis
 _SEARCHES = 4  # for one kind of value, since after a fault none may fit
 
@@ -122,7 +127,7 @@ def _variations(plain: Sequence[_Both], is_weight: bool) -> Iterator[_Both]:
             for along, axis in enumerate(split.axes):
                 if axis is None:
                     continue
-                others = [*other_orders(split.shape[axis])]
+                others = [*other_orders((split.padded or split.shape)[axis])]
                 if is_weight and along == MODEL and side == 0:
                     others += [Order(turn=turn) for turn in range(1, min(split.parts, 8))]
                 for order in others:
@@ -139,56 +144,82 @@ def _mosaics(shares: tuple[Share, Share], row: int, both: _Both) -> tuple[Mosaic
 def mosaic_of(share: Share, row: int, arrangement: Arrangement) -> Mosaic | None:
     """None if a piece was not saved, or does not have the shape that its place asks for."""
     hand, (split, orders) = share.hand, arrangement
-    slot, stage = int(hand.slots[row]), hand.team.skeleton.stage_of(int(hand.call[row]))
-    digests = hand.pile.digests[..., slot]
-    places = np.argwhere(digests != NO_DIGEST)
-    if share.piece != ABSENT:
-        places = np.array([np.unravel_index(share.piece, hand.pile.grid)])
-    ordinals = np.stack([np.unique(column, return_inverse=True)[1] for column in places.T], axis=1)
-    cut = [along for along in AXES if split.axes[along] is not None]
-    distinct: dict[Hashable, list[tuple[Place, Ints]]] = {}
-    for (data, micro, model), ordinal in zip(places.tolist(), ordinals, strict=True):
-        key = *ordinal[cut].tolist(), digests[data, micro, model]
-        distinct.setdefault(key, []).append(((data, micro, model), ordinal))
-
+    cut = [(along, axis) for along, axis in enumerate(split.axes) if axis is not None]
+    pieces = _saved_pieces(share, row, [along for along, _ in cut])
+    is_uneven = len(cut) == 1 and len({one.shape for one in pieces}) > 1
     tiles, filled = [], 0
-    for copies in distinct.values():
-        place, ordinal = copies[0]
-        saved = hand.pile.saved.get((stage, place))
-        if saved is None or not (saved.location[slot] or 0 in (saved.shape[slot] or ())):
-            return None
-        shape, indices = saved.shape[slot], [*map(np.arange, split.shape)]
-        for along in cut:
-            axis, count = split.axes[along] or 0, int(hand.extents[row, along])
-            if len(cut) == 1 and split.shape[axis] % count and len(shape) > axis:  # uneven shards
+    for place, ordinal, source, location, saved_shape, copies in pieces:
+        shape = (math.prod(saved_shape),) if len(split.shape) == 1 else saved_shape
+        indices = [*map(np.arange, split.padded or split.shape)]
+        for along, axis in cut:
+            if is_uneven and axis < len(shape):
                 indices[axis], filled = indices[axis][filled:][: shape[axis]], filled + shape[axis]
             else:
-                indices[axis] = orders[along].share(indices[axis], int(ordinal[along]), count)
+                count = int(hand.extents[row, along])
+                indices[axis] = orders[along].share(indices[axis], ordinal[along], count)
         if tuple(map(len, indices)) != shape:
             return None
-        if 0 not in shape:
-            weight = round(share.weight * len(copies), 12)
-            tiles.append(Tile(place, saved.source, saved.location[slot], tuple(indices), weight))
+        kept = tuple(own[own < length] for own, length in zip(indices, split.shape, strict=True))
+        if all(map(len, kept)):
+            weight = round(share.weight * copies, 12)
+            tiles.append(Tile(place, source, location, shape, kept, weight))
     return Mosaic(split.shape, tiles) if tiles else None
+
+
+class _Piece(NamedTuple):
+    place: Place
+    ordinal: list[int]  # for each axis of the grid, among the places that have a piece
+    source: TensorSource
+    location: str
+    shape: tuple[int, ...]
+    copies: int
+
+
+def _saved_pieces(share: Share, row: int, cut: list[int]) -> list[_Piece]:
+    """The distinct ones, or none if any was not saved. `cut` lists axes of the grid."""
+    hand = share.hand
+    slot, stage = int(hand.slots[row]), hand.team.skeleton.stage_of(int(hand.call[row]))
+    digests = hand.pile.digests[..., slot]
+    places = [(d, m, t) for d, m, t in np.argwhere(digests != NO_DIGEST).tolist()]
+    if share.piece != ABSENT:
+        places = [hand.pile.place_of(share.piece)]
+    taken = [sorted(set(column)) for column in zip(*places, strict=True)]
+    distinct: dict[Hashable, list[Place]] = {}
+    for place in places:
+        distinct.setdefault((*(place[along] for along in cut), digests[place]), []).append(place)
+    pieces = []
+    for place, *others in distinct.values():
+        saved = hand.pile.saved.get((stage, place))
+        if saved is None or not (saved.location[slot] or 0 in (saved.shape[slot] or ())):
+            return []
+        ordinal = [*map(bisect_left, taken, place)]
+        location, shape = saved.location[slot], saved.shape[slot]
+        pieces.append(_Piece(place, ordinal, saved.source, location, shape, 1 + len(others)))
+    return pieces
 
 
 @np.errstate(all="ignore")
 def _fit(ours: Mosaic, theirs: Mosaic) -> float:
     """The share of a few pieces that are in place. If some are, the others' errors are faults."""
-    finer = min((ours, theirs), key=lambda one: np.prod([*map(len, one.tiles[0].indices)]))
-    places = {tuple(int(own[0]) for own in tile.indices): tile.indices for tile in finer.tiles}
-    probed = list(places.values())
-    fits = []
-    for indices in probed[:2] + probed[2:][-2:]:
-        wanted = [own[_spread(len(own))] for own in indices]
-        left, right = ours.sample(wanted), theirs.sample(wanted)
-        usable = (np.abs(left) < 1e30) & (np.abs(right) < 1e30)  # neither masks nor NaN
+    finer = min((ours, theirs), key=lambda one: math.prod(map(len, one.tiles[0].indices)))
+    places = [*{tuple(int(own[0]) for own in t.indices): t.indices for t in finer.tiles}.values()]
+    probes = [[own[_spread(len(own))] for own in one] for one in places[:2] + places[2:][-2:]]
+    wanted = [np.unique(np.concatenate(along)) for along in zip(*probes, strict=True)]
+    samples, fits = (ours.sample(wanted), theirs.sample(wanted)), list[bool]()
+    for probe in probes:
+        within = np.ix_(*map(np.searchsorted, wanted, probe))
+        left, right = (sample[within] for sample in samples)
+        if not np.array_equal(left < -_HUGE, right < -_HUGE):  # masked in other places
+            fits.append(False)
+            continue
+        usable = (np.abs(left) < _HUGE) & (np.abs(right) < _HUGE)  # neither masks nor NaN
         left, right = left[usable], right[usable]
         spread = np.linalg.norm(right - right.sum() / max(len(right), 1))
         if spread or not np.array_equal(left, right):  # equal constants show nothing
-            fits.append(np.linalg.norm(left - right) < _FITS * spread)
+            fits.append(bool(np.linalg.norm(left - right) < _FITS * spread))
     return float(np.mean(fits)) if fits else 0.0
 
 
+@lru_cache(1 << 10)
 def _spread(length: int) -> Ints:
     return np.unique(np.linspace(0, length - 1, _SAMPLED).round().astype(int))

@@ -4,8 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from probeboard.analysis.across_ranks import LONGEST_CHAIN, SAME_FACTOR, scaled_gradient
 from probeboard.analysis.diagnose import Finding
 from probeboard.analysis.parallel import values
+from probeboard.analysis.parallel.buffers import flat_updates, gradient_norm
 from probeboard.analysis.parallel.culprits import culprits_of
 from probeboard.analysis.parallel.joining import Joining
 from probeboard.analysis.parallel.pile import MODEL, Place
@@ -14,33 +16,56 @@ from probeboard.analysis.parallel.wording import ranks_text
 from probeboard.analysis.reasons import Parameter, Sentence
 from probeboard.analysis.reasons.ranks import RankDetail, RankReason, RankStep
 from probeboard.analysis.results import Cause, Confidence, Site, Statement, Suspect
-from probeboard.trace import MEAN, NORM, CallKind, Role, ValueKind
+from probeboard.trace import MAX, MEAN, MIN, NORM, CallKind, Role, ValueKind
 from probeboard.trace.arrays import ABSENT
-
-_LONGEST_CHAIN = 16
-_SAME_FACTOR = 0.02
 
 
 class RankBlamer:
     def __init__(self, joining: Joining) -> None:
         self._joining, self._team, self._tensors = joining, joining.target, joining.tensors
         self._alignment, self._trace = joining.alignment, joining.alignment.target
+        self._margin = max(SAME_FACTOR, 4 * joining.tensors.tolerance)
+        self._digests = self._team.pile.digests.reshape(-1, len(self._trace.slots)).max(axis=0)
 
     def blame(self, findings: list[Finding]) -> list[Finding]:
-        return [self._on_ranks(one) for one in findings if not self._is_due_to_layout(one)]
+        kept = [one for one in findings if not self._is_due_to_layout(one)]
+        if not any(one.spreads for one in kept):
+            kept = [*self._in_flat_buffers(), *kept]
+        return [*map(self._on_ranks, kept)]
+
+    def _in_flat_buffers(self) -> list[Finding]:
+        if not (updates := flat_updates(self._team)):
+            return []
+        ratio = np.divide(*map(gradient_norm, self._joining.teams))
+        factor = float(self._tensors.factors.nearest(np.array([ratio]))[0])
+        if factor == 1 or not abs(ratio / factor - 1) < self._margin:
+            return []
+        call, (reason, parameters) = updates[0], scaled_gradient("the flat buffers", factor)
+        suspect = Suspect.at(self._trace, call, Cause.COMMUNICATION, reason, parameters)
+        suspect = replace(suspect, next_step=Statement.of(RankStep.CHECK_DIVISION))
+        return [Finding(suspect, int(np.argmax(self._alignment.target_call == call)), ABSENT, call)]
 
     def _is_due_to_layout(self, finding: Finding) -> bool:
         """An absent stage has no calls, and each stage updates its own copy of a tied weight."""
         hands = self._tensors.hands
         return finding.suspect.kind is Cause.STRUCTURE and any(
-            hand.team.surveyed.absent or finding.suspect.module in hand.tied_modules
+            hand.team.surveyed.absent or finding.suspect.module in hand.team.tied_modules
             for hand in hands
         )
 
     def _on_ranks(self, finding: Finding) -> Finding:
         suspect, call = finding.suspect, int(self._alignment.target_call[finding.node])
         slot = ABSENT if finding.row == ABSENT else int(self._alignment.target_slot[finding.row])
-        if slot != ABSENT and (found := self._in_communication(slot)):
+        if slot != ABSENT and (unjoined := self._unjoined_source(slot)) != ABSENT:
+            call, slot = int(self._trace.slots.call[unjoined]), unjoined
+            later: dict[str, Parameter] = {"name": suspect.slot or suspect.call}
+            suspect = replace(
+                Suspect.at(self._trace, call, Cause.COMPUTATION, RankReason.UNJOINED, later, slot),
+                next_step=Statement.of(RankStep.SAVE_TENSORS),
+                confidence=Confidence.LOW,
+                consequences=suspect.consequences,
+            )
+        elif slot != ABSENT and (found := self._in_communication(slot)):
             call, reason, parameters, step = found
             suspect = replace(
                 Suspect.at(self._trace, call, Cause.COMMUNICATION, reason, parameters, slot),
@@ -92,6 +117,15 @@ class RankBlamer:
     def _ranks(self, call: int, places: list[Place]) -> str:
         return ranks_text(self._team.rank_at(call, place) for place in places)
 
+    def _unjoined_source(self, slot: int) -> int:
+        """The padded result that a collective made this value from, if it was not checked."""
+        if (collective := self._collective_behind(slot)) == ABSENT:
+            return ABSENT
+        hand, taken = self._tensors.ours, self._digests[self._trace.slots_of(collective)[0]]
+        unchecked = hand.slots[hand.is_padded & hand.is_output & ~self._tensors.is_joined]
+        sources = unchecked[self._digests[unchecked] == taken]
+        return int(sources[0]) if len(sources) else ABSENT
+
     def _in_communication(
         self, slot: int
     ) -> tuple[int, Sentence, dict[str, Parameter], Sentence] | None:
@@ -107,15 +141,12 @@ class RankBlamer:
             name: dict[str, Parameter] = {"name": parameter_name(self._trace, slot)}
             if hand.overlaps[row].any() and not self._tensors.is_summed[row]:
                 return call, RankReason.GRADIENT_NOT_REDUCED, name, RankStep.ADD_REDUCTION
+            if (other := self._tied_with_another_gradient(call, slot)) != ABSENT:
+                name["other"] = parameter_name(self._trace, other)
+                return call, RankReason.TIED_NOT_REDUCED, name, RankStep.ADD_REDUCTION
             if (factor := self._factor(row)) != 1:
-                reason = RankReason.GRADIENT_SUMMED if factor > 1 else RankReason.GRADIENT_SHRUNK
                 call = call if collective == ABSENT else collective
-                return (
-                    call,
-                    reason,
-                    name | {"factor": max(factor, 1 / factor)},
-                    RankStep.CHECK_DIVISION,
-                )
+                return call, *scaled_gradient(name["name"], factor), RankStep.CHECK_DIVISION
         elif collective != ABSENT and not self._adds_up(collective):
             operation = self._trace.calls.communication[collective][0].operation
             return (
@@ -126,6 +157,22 @@ class RankBlamer:
             )
         return None
 
+    def _tied_with_another_gradient(self, update: int, gradient: int) -> int:
+        """The gradient of the same weight on another stage, if it is not the same as this one."""
+        slots, skeleton, first = self._trace.slots, self._team.skeleton, self._team.pile.first
+        is_updated = self._trace.calls.kind[slots.call] == CallKind.UPDATE
+        weights = np.flatnonzero(is_updated & (slots.role == Role.PARAMETER))
+        own = first["statistics"][weights[slots.call[weights] == update]][:1]
+        if not len(own) or not own[0, MAX] > own[0, MIN]:
+            return ABSENT
+        for call in slots.call[weights[(first["statistics"][weights] == own).all(axis=1)]].tolist():
+            other = self._trace.slots_of(call)[0]
+            error = values.distance(first[[other]], first[[gradient]], slots.size[[gradient]])
+            is_apart = skeleton.stage_of(call) != skeleton.stage_of(update)
+            if is_apart and error[0] > self._tensors.tolerance:
+                return other
+        return ABSENT
+
     def _factor(self, row: int) -> float:
         """How many times the golden value this is, if that is a number of ranks; else 1."""
         ours, theirs = (one[row : row + 1] for one in self._tensors.values)
@@ -133,14 +180,14 @@ class RankBlamer:
         error = values.distance(
             values.scaled(ours, nearest), theirs, self._tensors.ours.size[[row]]
         )
-        is_multiple = error[0] < max(_SAME_FACTOR, 4 * self._tensors.tolerance)
+        is_multiple = error[0] < self._margin
         return float(1 / nearest[0]) if is_multiple and len(self._team.mesh.seats) > 1 else 1.0
 
     def _collective_behind(self, slot: int) -> int:
         """The collective that made this value, through calls that the golden run does not have."""
         trace, slots = self._trace, self._trace.slots
         paired = set(self._alignment.target_call[self._alignment.golden_call != ABSENT].tolist())
-        for _ in range(_LONGEST_CHAIN):
+        for _ in range(LONGEST_CHAIN):
             if (slot := self._source(slot)) == ABSENT:
                 break
             call = int(slots.call[slot])
@@ -154,8 +201,8 @@ class RankBlamer:
 
     def _source(self, slot: int) -> int:
         """The latest earlier output with the same pieces. DTensors and msprobe record no edges."""
-        digests = self._team.pile.digests.reshape(-1, len(self._trace.slots))[0]
-        same = (digests[:slot] == digests[slot]) & (self._trace.slots.role[:slot] == Role.OUTPUT)
+        same = self._digests[:slot] == self._digests[slot]
+        same &= self._trace.slots.role[:slot] == Role.OUTPUT
         return int(np.flatnonzero(same).max(initial=ABSENT))
 
     def _adds_up(self, call: int) -> bool:

@@ -8,7 +8,6 @@ from probeboard.analysis.compare import TraceComparison, compare_traces, judge
 from probeboard.analysis.options import CompareOptions
 from probeboard.analysis.parallel.rosters import Roster
 from probeboard.trace import Snapshot
-from probeboard.trace.garbage import collection_paused
 
 
 def compare_snapshots(
@@ -29,19 +28,11 @@ def _compare_rosters(
     # Most comparisons join nothing, and should not wait for these.
     from probeboard.analysis.parallel.blame import RankBlamer
     from probeboard.analysis.parallel.description import describe_layout
-    from probeboard.analysis.parallel.hints import Hints
-    from probeboard.analysis.parallel.joining import Joining
-    from probeboard.analysis.parallel.team import Surveyed, Team
+    from probeboard.analysis.parallel.joining import join, join_baseline
 
-    layout, healthy = options.layout, None
-    with collection_paused():
-        ours, theirs = Surveyed(target), Surveyed(golden)
-        trusted = Team(theirs, ours, layout.golden, layout.label)
-        joining = Joining(Team(ours, theirs, layout.target, layout.label), trusted, options)
-        if isinstance(baseline, Roster):
-            hints = layout.target if baseline.world == target.world else Hints()
-            team = Team(Surveyed(baseline), theirs, hints, layout.label)
-            healthy = Joining(team, trusted, options).alignment
+    joining, healthy = join(target, golden, options), None
+    if isinstance(baseline, Roster):
+        healthy = join_baseline(baseline, joining, options)
     comparison = judge(joining.alignment, options, healthy)
     findings = RankBlamer(joining).blame(comparison.diagnosis.findings)
     diagnosis = replace(comparison.diagnosis, findings=findings)

@@ -35,15 +35,10 @@ def culprits_of(joining: Joining, slot: int) -> Culprits | None:
     return Culprits(places) if places else None
 
 
-def _place(pile: Pile, piece: int) -> Place:
-    data, micro_step, model = map(int, np.unravel_index(piece, pile.grid))
-    return data, micro_step, model
-
-
 def _holders(pile: Pile, slot: int, piece: int) -> Culprits:
     digests = pile.digests[..., slot].ravel()
     return Culprits(
-        [_place(pile, one) for one in np.flatnonzero(digests == digests[piece]).tolist()]
+        [pile.place_of(one) for one in np.flatnonzero(digests == digests[piece]).tolist()]
     )
 
 
@@ -82,7 +77,7 @@ def _by_norms(joining: Joining, row: int) -> list[Place]:
 def _by_extremes(joining: Joining, row: int) -> list[Place]:
     """A piece that holds a value beyond the golden tensor's range is wrong for certain."""
     tensors = joining.tensors
-    if tensors.is_summed[row]:
+    if tensors.is_summed[row] or not tensors.is_joined[row]:
         return []
     ours, theirs = (values["statistics"][row] for values in tensors.values)
     margin = tensors.tolerance * np.abs(theirs[[MAX, MIN]]).max()
@@ -91,7 +86,7 @@ def _by_extremes(joining: Joining, row: int) -> list[Place]:
         (pile.highest[slot], not ours[MAX] <= theirs[MAX] + margin),
         (pile.lowest[slot], not ours[MIN] >= theirs[MIN] - margin),
     )
-    return [_place(pile, piece) for piece, is_beyond in beyond if is_beyond and piece != ABSENT]
+    return [pile.place_of(piece) for piece, is_beyond in beyond if is_beyond and piece != ABSENT]
 
 
 def _equal_shards(joining: Joining, row: int) -> tuple[Place, Place] | None:
@@ -102,7 +97,7 @@ def _equal_shards(joining: Joining, row: int) -> tuple[Place, Place] | None:
     seen: dict[int, Place] = {}
     digests = hand.pile.digests[..., hand.slots[row]]
     for piece in np.flatnonzero(digests != NO_DIGEST).tolist():
-        place = _place(hand.pile, piece)
+        place = hand.pile.place_of(piece)
         earlier = seen.setdefault(int(digests[place]), place)
         if (np.not_equal(earlier, place) & hand.is_cut[row]).any():
             return earlier, place

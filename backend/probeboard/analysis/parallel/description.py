@@ -72,5 +72,9 @@ def _cuts(joining: Joining, hand: Hand, side: int) -> Iterator[Statement]:
         yield Statement.of(
             Layout.WEIGHTS_FUSED, run=run, sections=sections, modules=paths_text(paths)
         )
+    for split in [one for one in hand.splits if one.padded][:1]:
+        lengths = zip(split.shape, split.padded, strict=True)
+        length, padded = next(pair for pair in lengths if pair[0] != pair[1])
+        yield Statement.of(Layout.VOCABULARY_PADDED, run=run, length=length, padded=padded)
     if (tensors.is_joined & (hand.kind == CallKind.UPDATE) & hand.is_cut[:, DATA]).any():
         yield Statement.of(Layout.OPTIMIZER_CUT, run=run)

@@ -1,21 +1,19 @@
 """One run's side of each pair of tensors: how it was cut, and what that makes of its pieces."""
 
 import math
-from collections import defaultdict
 from functools import cached_property
 
 import numpy as np
 
 from probeboard.analysis.diagnose.families import Family, family_of
+from probeboard.analysis.parallel import values
 from probeboard.analysis.parallel.partials import is_declared_partial
 from probeboard.analysis.parallel.pile import DATA, MAX_RANK, MICRO, MODEL
-from probeboard.analysis.parallel.splits import Pieces, Split, find_splits
+from probeboard.analysis.parallel.splits import UNCUT, Pieces, Split
 from probeboard.analysis.parallel.survey import EXPERT
 from probeboard.analysis.parallel.team import Team
-from probeboard.trace import MAX, MIN, CallKind, Phase, Role, SlotForm
+from probeboard.trace import CallKind, Phase, Role, SlotForm
 from probeboard.trace.arrays import Array, Bools, Floats, Ints
-
-UNCUT = (None, None, None)
 
 
 class Hand:
@@ -56,6 +54,13 @@ class Hand:
         return Pieces(
             lengths, extents, varies, (is_gradient, is_gradient, bool(self.is_awaited[row]))
         )
+
+    def flat(self, pieces: Pieces, row: int) -> Pieces:
+        return pieces._replace(lengths=(int(self.pile.size[self.slots[row]]),))
+
+    @cached_property
+    def is_padded(self) -> Bools:
+        return np.array([bool(split.padded) for split in self.splits], bool)
 
     @cached_property
     def parts(self) -> Ints:
@@ -124,59 +129,12 @@ class Hand:
         found: Bools = np.array(inside, bool)[self.call] & ~self.is_state & ~self.is_gradient
         return found & bool(self.team.expert_shifts)
 
-    @cached_property
-    def is_layout_specific(self) -> Bools:
-        """Rows that may differ from the other run's for no reason but the layout."""
-        calls, team = self.trace.calls, self.team
-        is_operator, is_once = self.kind == CallKind.OPERATOR, team.skeleton.is_once[self.slots]
-        specific: Bools = np.isin(self.call, list(calls.communication))
-        specific |= ~is_once & ~self.is_state & (self.extents[:, MICRO] < self.pile.grid[MICRO])
-        if len(team.chunks) > 1 or (calls.kind == CallKind.UPDATE).any():
-            specific |= is_once & is_operator  # such as each stage's own norm of the gradients
-        if team.expert_shifts:
-            experts = np.array([bool(EXPERT.search(path or "")) for path in calls.module], bool)
-            routers = calls.parent[experts & (calls.kind == CallKind.MODULE)]
-            specific |= is_operator & np.isin(calls.parent[self.call], routers[~experts[routers]])
-        if team.surveyed.absent:
-            is_result = (self.kind == CallKind.MODULE) & ~self.is_backward & ~self.is_awaited
-            specific |= ~(self.is_state | is_result)
-        specific |= self._is_rounding()
-        tied = np.array([path in self.tied_modules for path in calls.module], bool)
-        specific |= tied[self.call] & self.is_gradient
-        return specific
-
-    def _is_rounding(self) -> Bools:
-        """Gradients that are zero in theory, as a key bias's is, when an optimizer takes them."""
-        rows = np.flatnonzero((self.kind == CallKind.UPDATE) & ~self.is_output)
-        rows = rows[self.trace.slots.role[self.slots[rows]] == Role.INPUT]
-        first = self.pile.first["statistics"][self.slots[rows]]
-        peak = np.fmax(np.abs(first[:, MAX]), np.abs(first[:, MIN]))
-        module = np.unique([str(self.module(row)) for row in rows], return_inverse=True)[1]
-        largest = np.zeros(len(rows))
-        np.fmax.at(largest, module, peak)
-        faint = (peak > 0) & (peak < self.team.tolerance * largest[module])
-        return np.isin(np.arange(len(self.slots)), rows[faint])
-
-    @cached_property
-    def tied_modules(self) -> set[str | None]:
-        """Those that share a weight with another stage, which has the rest of its gradient."""
-        slots, calls = self.trace.slots, self.trace.calls
-        owners = defaultdict(set)
-        statistics = self.pile.first["statistics"]
-        is_telling = (slots.role == Role.PARAMETER) & (statistics[:, MAX] > statistics[:, MIN])
-        for slot in np.flatnonzero(is_telling).tolist():
-            call = int(slots.call[slot])
-            owners[statistics[slot].tobytes()].add(
-                (self.team.skeleton.stage_of(call), calls.module[call])
-            )
-        shared = (found for found in owners.values() if len({stage for stage, _ in found}) > 1)
-        return {path for found in shared for _, path in found}
-
     def plain(self) -> Array:
         """The values, if each is a copy on every rank, or shards side by side."""
         is_whole = (self.parts == 1) & (self.pile.first_piece[self.slots] >= 0)
         laid_out = self.pile.laid_out(self.slots, self.parts)
         laid_out[is_whole] = self.pile.first[self.slots[is_whole]]
+        laid_out[self.is_padded] = values.unknown(1)  # nothing takes the padding out of these
         return laid_out
 
     def has_whole_sketch(self) -> Bools:
@@ -188,42 +146,3 @@ class Hand:
         found = [frame == split.shape for frame, split in zip(frames, self.splits, strict=True)]
         is_whole: Bools = np.array(found, bool) & ~self.in_expert & ~self.is_jumbled
         return is_whole
-
-
-def cut(ours: Hand, theirs: Hand) -> list[list[tuple[Split, Split]]]:
-    """Give both hands their likeliest splits. Return, by row, all that tie; none if none fits."""
-    ties = []
-    for row in range(len(ours.slots)):
-        left, right = ours.pieces(row), theirs.pieces(row)
-        ways = (left and right and find_splits(left, right)) or _by_size(ours, theirs, row)
-        ties.append(ways)
-        for hand, side in ((ours, 0), (theirs, 1)):
-            hand.splits.append(ways[0][side] if ways else Split(hand.form(row).shape, UNCUT, 1))
-    return ties
-
-
-def _by_size(ours: Hand, theirs: Hand, row: int) -> list[tuple[Split, Split]]:
-    """Axes in another order, or a group of ranks that cuts two axes. Statistics still join."""
-    hands = (ours, theirs)
-    if not any(hand.varies[row].any() for hand in hands):
-        if ours.form(row).shape == theirs.form(row).shape or ours.count[row] == theirs.count[row]:
-            return [
-                (Split(ours.form(row).shape, UNCUT, 1), Split(theirs.form(row).shape, UNCUT, 1))
-            ]
-    elif any(hand.is_gradient[row] or hand.is_awaited[row] for hand in hands):
-        return []
-    sizes = [hand.pile.size[hand.slots[row]] / hand.count[row] for hand in hands]
-    whole = max(size * h.pile.distinct(h.slots[row]) for size, h in zip(sizes, hands, strict=True))
-    if not all(sizes):
-        return []
-    parts = [whole / size for size in sizes]
-    if any(n % 1 or hand.count[row] % n for n, hand in zip(parts, hands, strict=True)):
-        return []
-    whole_shape = next(
-        (h.form(row).shape for h, n in zip(hands, parts, strict=True) if n == 1), None
-    )
-    left, right = (
-        Split(hand.form(row).shape if n == 1 else whole_shape or (int(whole),), UNCUT, int(n))
-        for n, hand in zip(parts, hands, strict=True)
-    )
-    return [(left, right)]

@@ -8,14 +8,19 @@ from probeboard.analysis.align import Alignment
 from probeboard.analysis.align.alignment import Pairs, pair, settle
 from probeboard.analysis.options import CompareOptions
 from probeboard.analysis.parallel import values
+from probeboard.analysis.parallel.buffers import flat_updates
 from probeboard.analysis.parallel.constants import choose_pieces
+from probeboard.analysis.parallel.exemptions import plumbing
 from probeboard.analysis.parallel.hands import Hand
+from probeboard.analysis.parallel.hints import Hints
 from probeboard.analysis.parallel.mosaic import Mosaics
-from probeboard.analysis.parallel.team import Team
+from probeboard.analysis.parallel.rosters import Roster
+from probeboard.analysis.parallel.team import Surveyed, Team
 from probeboard.analysis.parallel.tensors import JoinedTensors
 from probeboard.analysis.parallel.wording import ranks_text
 from probeboard.trace import Role, Trace, ValueKind
-from probeboard.trace.arrays import ABSENT, Array, Bools, Ints, Objects
+from probeboard.trace.arrays import ABSENT, Array, Bools, Ints, Objects, take
+from probeboard.trace.garbage import collection_paused
 
 
 class Joining:
@@ -24,6 +29,7 @@ class Joining:
     def __init__(self, target: Team, golden: Team, options: CompareOptions) -> None:
         self.teams = self.target, self.golden = target, golden
         pairs = pair(_outline(target), _outline(golden), options.mappings)
+        self._partners = pairs.sides.ours.partner, pairs.sides.theirs.partner  # by call
         ours = np.flatnonzero(pairs.partner != ABSENT)
         theirs = pairs.partner[ours]
         left, right = (
@@ -43,7 +49,14 @@ class Joining:
         self.piece: Ints = np.full(len(pairs.partner), ABSENT)  # the one that stands for all
         self.piece[hands[0].slots] = self.tensors.piece
         self.piece[self._constants[0]] = choose_pieces(target, golden, *self._constants)
-        self.alignment: Alignment = settle(pairs, self._joined(0), self._joined(1))
+        self.alignment = self._with_plumbing(settle(pairs, self._joined(0), self._joined(1)))
+
+    def _with_plumbing(self, alignment: Alignment) -> Alignment:
+        """What only a layout makes one run do is no evidence that the other lacks."""
+        ours, theirs = alignment.target_call, alignment.golden_call
+        extra = take(plumbing(self.target), ours, False) & (theirs == ABSENT)
+        extra |= take(plumbing(self.golden), theirs, False) & (ours == ABSENT)
+        return replace(alignment, bridged=alignment.bridged | extra)
 
     def _joined(self, side: int) -> Trace:
         team, hand = self.teams[side], self.tensors.hands[side]
@@ -80,6 +93,7 @@ class Joining:
             warnings=[
                 *team.surveyed.warnings,
                 *_absence(team),
+                *_flatness(team, self._partners[side]),
                 *(() if side else self._warnings()),
             ],
             complete=team.surveyed.complete and not tensors.unreadable,
@@ -98,6 +112,27 @@ class Joining:
         ]
 
 
+@np.errstate(all="ignore")
+def join(target: Roster, golden: Roster, options: CompareOptions) -> Joining:
+    layout = options.layout
+    with collection_paused():
+        ours, theirs = Surveyed(target), Surveyed(golden)
+        return Joining(
+            Team(ours, theirs, layout.target, layout.label),
+            Team(theirs, ours, layout.golden, layout.label),
+            options,
+        )
+
+
+def join_baseline(baseline: Roster, joining: Joining, options: CompareOptions) -> Alignment:
+    """With the same golden run. It takes the hints of a run that has as many ranks."""
+    alike = (team.hints for team in joining.teams if team.surveyed.roster.world == baseline.world)
+    hints, golden = next(alike, Hints()), joining.golden
+    with collection_paused():
+        team = Team(Surveyed(baseline), golden.surveyed, hints, options.layout.label)
+        return Joining(team, golden, options).alignment
+
+
 def _absence(team: Team) -> list[str]:
     roster, absent = team.surveyed.roster, team.surveyed.absent
     if not absent:
@@ -105,6 +140,15 @@ def _absence(team: Team) -> list[str]:
     return [
         f"{roster.label}: step {roster.step} lacks rank {ranks_text(absent)}, so only what the "
         "others hold whole was compared."
+    ]
+
+
+def _flatness(team: Team, partners: list[int]) -> list[str]:
+    if all(partners[call] != ABSENT for call in flat_updates(team)):
+        return []
+    return [
+        f"{team.surveyed.roster.label}: its optimizer steps tensors that no module owns, such as "
+        "flat buffers, which cannot be joined into weights. Their updates were not checked."
     ]
 
 

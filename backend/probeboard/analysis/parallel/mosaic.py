@@ -1,5 +1,6 @@
 """A tensor that is put together from saved pieces when it is asked for."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,15 +17,16 @@ class Tile(NamedTuple):
     place: Place
     source: TensorSource
     location: str
+    shape: tuple[int, ...]  # with any padding, which is at the end of an axis
     indices: tuple[Ints, ...]  # along each axis of the whole, ascending
     weight: float
 
     def load(self) -> Array:
-        array, shape = self.source.load(self.location), tuple(map(len, self.indices))
-        if array.size != np.prod(shape):
-            cause = f"it has shape {list(array.shape)}, but the dump says {list(shape)}"
+        array = self.source.load(self.location)
+        if array.size != math.prod(self.shape):
+            cause = f"it has shape {list(array.shape)}, but the dump says {list(self.shape)}"
             raise InputError(self.location, cause)
-        return array.reshape(shape)
+        return array.reshape(self.shape)[(..., *(slice(len(own)) for own in self.indices))]
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,8 @@ class Mosaic:
     tiles: Sequence[Tile]
 
     def whole(self) -> Array:
-        area = sum(np.prod([*map(len, tile.indices)]) for tile in self.tiles)
-        is_plain = area == np.prod(self.shape) and all(tile.weight == 1 for tile in self.tiles)
+        area = sum(math.prod(map(len, tile.indices)) for tile in self.tiles)
+        is_plain = area == math.prod(self.shape) and all(tile.weight == 1 for tile in self.tiles)
         first = self.tiles[0].load()
         if is_plain and len(self.tiles) == 1:
             return first
@@ -52,11 +54,12 @@ class Mosaic:
         """The elements at these indices of each axis."""
         sample = np.zeros([*map(len, wanted)])
         for tile in self.tiles:
-            held = [np.isin(some, own) for some, own in zip(wanted, tile.indices, strict=True)]
+            axes = [*zip(tile.indices, wanted, strict=True)]
+            nearest = [np.minimum(own.searchsorted(some), len(own) - 1) for own, some in axes]
+            held = [own[at] == some for (own, some), at in zip(axes, nearest, strict=True)]
             if all(one.any() for one in held):
-                within = map(np.searchsorted, tile.indices, map(np.compress, held, wanted))
-                elements = np.real(tile.load()[np.ix_(*within)]).astype(np.float64)
-                sample[np.ix_(*held)] += elements * tile.weight
+                elements = tile.load()[np.ix_(*map(np.compress, held, nearest))]
+                sample[np.ix_(*held)] += np.real(elements).astype(np.float64) * tile.weight
         return sample
 
 

@@ -116,6 +116,10 @@ class Pile:
         differ = (present & (digests != digests.max(axis=axis, keepdims=True)) for axis in AXES)
         return np.stack([one.any(axis=tuple(AXES)) for one in differ], axis=1)
 
+    def place_of(self, piece: int) -> Place:
+        data, micro_step, model = map(int, np.unravel_index(piece, self.grid))
+        return data, micro_step, model
+
     def distinct(self, slot: int) -> int:
         digests = self.digests[..., slot]
         return len(np.unique(digests[digests != NO_DIGEST]))

@@ -28,7 +28,7 @@ def pair_runs(
     target: Dump, golden: Dump, baseline: Dump | None = None, *, join: bool = False
 ) -> SnapshotPairs:
     """Like `pair_snapshots`, but with a `Roster` for each step if the layouts differ."""
-    if not (join or _layouts_differ(target, golden)):
+    if not (join or any(_layouts_differ(one, golden) for one in (target, baseline) if one)):
         return pair_snapshots(target, golden, baseline)
     return pair_snapshots(_by_step(target), _by_step(golden), baseline and _by_step(baseline))
 
@@ -41,13 +41,17 @@ def world_of(dump: Dump) -> frozenset[int]:
     return frozenset(one.rank for one in dump.snapshots)
 
 
-def _by_step(dump: Dump) -> Dump:
-    world, rosters = world_of(dump), list[Snapshot]()
+def rosters_of(dump: Dump) -> list[Roster]:
+    world, rosters = world_of(dump), []
     for step, of_step in groupby(dump.snapshots, key=lambda one: one.step):
         members = list(of_step)
         size = sum(one.size for one in members)
         rosters.append(Roster(step, 0, size, members[0].read, dump.label, members, world))
-    return replace(dump, snapshots=rosters)
+    return rosters
+
+
+def _by_step(dump: Dump) -> Dump:
+    return replace(dump, snapshots=[*rosters_of(dump)])
 
 
 def _layouts_differ(target: Dump, golden: Dump) -> bool:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from probeboard.analysis.parallel.pile import AXES, MODEL
 
 Shape = tuple[int, ...]
+UNCUT = (None, None, None)
 
 
 class Pieces(NamedTuple):
@@ -24,12 +25,21 @@ class Split(NamedTuple):
     shape: Shape  # of the whole
     axes: tuple[int | None, ...]  # for each axis of the grid, that of the tensor which it cuts
     parts: int
+    padded: Shape = ()  # what the pieces make, if that is longer than the whole along one axis
+
+
+_Ways = defaultdict[Shape, list[tuple[int, Split]]]  # each with its doubt
 
 
 @lru_cache(1 << 14)
-def find_splits(ours: Pieces, theirs: Pieces) -> list[tuple[Split, Split]]:
+def find_splits(
+    ours: Pieces, theirs: Pieces, vocabularies: tuple[int, int] | None = None
+) -> list[tuple[Split, Split]]:
     """The likeliest ways in which both make one shape. More than one means a tie."""
     left, right = _ways(ours), _ways(theirs)
+    if vocabularies:
+        longer = left if vocabularies[0] > vocabularies[1] else right
+        _add_unpadded(longer, max(vocabularies), min(vocabularies))
     ranked = sorted(
         (
             ((our_doubt + their_doubt, math.prod(shape), shape), (our_split, their_split))
@@ -42,10 +52,10 @@ def find_splits(ours: Pieces, theirs: Pieces) -> list[tuple[Split, Split]]:
     return [splits for rank, splits in ranked if rank[:2] == ranked[0][0][:2]]
 
 
-def _ways(pieces: Pieces) -> dict[Shape, list[tuple[int, Split]]]:
+def _ways(pieces: Pieces) -> _Ways:
     count = math.prod(pieces.extents)
     choices = [(None, *range(len(pieces.lengths) * (n > 1))) for n in pieces.extents]
-    ways = defaultdict(list)
+    ways: _Ways = defaultdict(list)
     for axes in product(*choices):
         lengths, parts = list(pieces.lengths), 1
         for axis, extent in zip(axes, pieces.extents, strict=True):
@@ -56,6 +66,13 @@ def _ways(pieces: Pieces) -> dict[Shape, list[tuple[int, Split]]]:
             shape = tuple(length // count for length in lengths)
             ways[shape].append((_doubt(pieces, axes), Split(shape, axes, parts)))
     return ways
+
+
+def _add_unpadded(ways: _Ways, padded: int, length: int) -> None:
+    for shape, splits in [(shape, [*splits]) for shape, splits in ways.items()]:
+        for axis in (axis for axis, n in enumerate(shape) if n == padded):
+            short = (*shape[:axis], length, *shape[axis + 1 :])
+            ways[short] += [(n + 1, one._replace(shape=short, padded=shape)) for n, one in splits]
 
 
 def _doubt(pieces: Pieces, axes: tuple[int | None, ...]) -> int:

@@ -1,5 +1,6 @@
 """All the ranks of one run in one step, read one at a time."""
 
+from collections import defaultdict
 from collections.abc import Hashable
 from functools import cached_property
 
@@ -15,7 +16,7 @@ from probeboard.analysis.parallel.skeleton import Part, Skeleton
 from probeboard.analysis.parallel.survey import Survey, survey
 from probeboard.analysis.parallel.values import tolerance_of
 from probeboard.core.errors import InputError
-from probeboard.trace import Snapshot, Trace
+from probeboard.trace import MAX, MIN, Role, Snapshot, Trace
 
 
 class Surveyed:
@@ -67,6 +68,20 @@ class Team:
     def tolerance(self) -> float:
         """The relative error within which two values agree beyond doubt."""
         return tolerance_of(self.skeleton.trace.slots)
+
+    @cached_property
+    def tied_modules(self) -> set[str | None]:
+        """Those that share a weight with another stage, which has the rest of its gradient."""
+        slots, calls = self.skeleton.trace.slots, self.skeleton.trace.calls
+        owners = defaultdict(set)
+        statistics = self.pile.first["statistics"]
+        is_telling = (slots.role == Role.PARAMETER) & (statistics[:, MAX] > statistics[:, MIN])
+        for slot in np.flatnonzero(is_telling).tolist():
+            call = int(slots.call[slot])
+            owner = self.skeleton.stage_of(call), calls.module[call]
+            owners[statistics[slot].tobytes()].add(owner)
+        shared = (found for found in owners.values() if len({stage for stage, _ in found}) > 1)
+        return {path for found in shared for _, path in found}
 
     def read(self, rank: int) -> Trace:
         kept = self.surveyed.programs[rank][0]

@@ -4,8 +4,10 @@ import numpy as np
 
 from probeboard.analysis.parallel import values
 from probeboard.analysis.parallel.arrange import Arrangement, Arranger, Share, mosaic_of
+from probeboard.analysis.parallel.cutting import cut
+from probeboard.analysis.parallel.exemptions import layout_specific
 from probeboard.analysis.parallel.factors import Factors
-from probeboard.analysis.parallel.hands import Hand, cut
+from probeboard.analysis.parallel.hands import Hand
 from probeboard.analysis.parallel.mosaic import Mosaic
 from probeboard.analysis.parallel.pile import DATA, MICRO, MODEL
 from probeboard.core.errors import InputError
@@ -45,11 +47,14 @@ class JoinedTensors:
         error = values.distance(self.values[0], self.values[1], ours.size)
         is_strict = self._is_strict(one_agrees, must_add & self.is_summed)
         self.is_joined: Bools = np.array([*map(bool, self._ties)], bool)
-        self.is_joined &= is_strict | (error <= self.tolerance)
+        is_padded = ours.is_padded | theirs.is_padded
+        self.is_joined &= is_strict | is_padded | (error <= self.tolerance)
         self.mosaics = self._arrange(is_strict)
-        self.is_joined &= (
-            ~self.is_summed | ~np.isnan(error) | np.isin(np.arange(len(error)), list(self.mosaics))
-        )
+        is_arranged = np.isin(np.arange(len(error)), list(self.mosaics))
+        self.is_joined &= is_arranged | ~(is_padded | self.is_summed & np.isnan(error))
+        for side, hand in enumerate(self.hands):
+            for row in np.flatnonzero(hand.is_padded & is_arranged).tolist():
+                _fill_statistics(self.values[side][row], self.mosaics[row][side])
 
     def _take_worst_copies(self) -> Bools:
         """Return where one copy agrees with the golden run, which shows that all should."""
@@ -58,7 +63,7 @@ class JoinedTensors:
         near, far = (
             values.distance(one, self.values[1], ours.size) for one in (self.values[0], furthest)
         )
-        is_copied = ours.parts == 1
+        is_copied = (ours.parts == 1) & ~ours.is_padded & ~self.theirs.is_padded
         worse = is_copied & (far > near)
         self.values[0][worse] = furthest[worse]
         self.piece[worse] = ours.pile.furthest_piece[ours.slots[worse]]
@@ -105,6 +110,7 @@ class JoinedTensors:
         sums, adds = hand.plain()[rows], hand.adds_up[rows]
         slots, weights = hand.slots[rows[adds]], 1 / hand.copies[rows[adds]]
         sums[adds] = values.scaled(hand.pile.summed(slots, hand.parts[rows[adds]]), weights)
+        sums[hand.is_padded[rows]] = values.unknown(1)
         lacking = adds & ~(self._is_exact[rows] & values.has_sketch(sums)) & ~sums["known"][:, MAX]
         for at in np.flatnonzero(lacking).tolist() if hand.pile.saved else ():
             row = int(rows[at])
@@ -138,7 +144,7 @@ class JoinedTensors:
             strict &= (ours.size > 1) | ours.is_state | has_to_add
         if any(hand.team.surveyed.absent for hand in self.hands):
             strict &= ~overlaps | ours.is_state & one_agrees
-        is_strict: Bools = strict & ~ours.is_layout_specific & ~theirs.is_layout_specific
+        is_strict: Bools = strict & ~layout_specific(ours) & ~layout_specific(theirs)
         return is_strict
 
     def _arrange(self, is_strict: Bools) -> dict[int, tuple[Mosaic, Mosaic]]:

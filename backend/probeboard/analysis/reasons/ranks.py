@@ -20,6 +20,11 @@ class Layout(Sentence):
         "{run} cuts {modules} section by section ({sections}).",
         "{run} 中 {modules} 按段分别切分（{sections}）。",
     )
+    VOCABULARY_PADDED = (
+        "{run} pads its vocabulary from {length} to {padded}. Only saved tensors can be compared "
+        "without the padding.",
+        "{run} 的词表由 {length} 填充至 {padded}。只有已保存的张量才能去掉填充部分进行比对。",
+    )
     OPTIMIZER_CUT = (
         "{run} updates a shard of each weight on each rank.",
         "{run} 的每个 rank 只更新各权重的一个分片。",
@@ -45,6 +50,17 @@ class RankReason(Sentence):
         "the gradient of {name} differs between ranks that hold the same weight when the "
         "optimizer takes it, so its all-reduce is missing",
         "优化器读取时，{name} 的梯度在持有同一权重的 rank 之间不同，缺少对应的 all-reduce",
+    )
+    TIED_NOT_REDUCED = (
+        "{name} is tied to {other} on another stage, but their optimizers take different "
+        "gradients, so the all-reduce between the two is missing",
+        "{name} 与另一阶段的 {other} 共享权重，但两者的优化器读取的梯度不同，"
+        "缺少二者之间的 all-reduce",
+    )
+    UNJOINED = (
+        "its result has a padded vocabulary and could not be checked, and {name}, which is made "
+        "from it, is the first value to differ",
+        "其结果含有填充后的词表，无法检查；由它得到的 {name} 是第一个出现差异的值",
     )
     GRADIENT_SUMMED = (
         "the gradient of {name} reaches the optimizer {factor:number} times too large: a sum "
@@ -140,6 +156,10 @@ class RankStep(Sentence):
     ADD_REDUCTION = (
         "Check that every rank calls the all-reduce here, over the right group.",
         "检查每个 rank 是否都在此处调用了 all-reduce，且通信组正确。",
+    )
+    SAVE_TENSORS = (
+        "Capture both runs again with this module's tensors saved, on every rank.",
+        "在每个 rank 上保存该模块的张量，重新采集两次运行。",
     )
     CHECK_DIVISION = (
         "Check the reduce operation, and that the loss or the gradients are divided by the number "
