@@ -1,30 +1,53 @@
-"""Stores a comparison of traces that were joined from many ranks, and so belong to no rank."""
+"""Traces that were joined from many ranks, and so belong to a comparison and to no rank."""
 
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
+from cachetools import LRUCache, cached
 from sqlalchemy import Connection, select
 
 from probeboard.analysis.compare import TraceComparison
-from probeboard.store.pairings import joined_ranks, prepare_pairing
-from probeboard.store.schema import analyses
+from probeboard.analysis.options import CompareOptions
+from probeboard.analysis.parallel.rosters import rosters_of
+from probeboard.store import schema
+from probeboard.store.errors import NotFoundError
+from probeboard.store.pairings import check_unchanged, joined_ranks, prepare_pairing
+from probeboard.store.sheets import Sheet, Side
+from probeboard.store.store import Store
 from probeboard.store.traces import prepare_trace
+from probeboard.trace import Trace
 
 
 def prepare_joined(analysis: int, comparison: TraceComparison) -> Callable[[Connection], None]:
-    """Its tensors are in no one file, so each trace is stored as having none."""
-    traces, ranks = (
-        (comparison.alignment.target, comparison.alignment.golden),
-        joined_ranks(analysis),
-    )
+    traces = comparison.alignment.target, comparison.alignment.golden
     write_pairing = prepare_pairing(analysis, comparison)
 
     def write(connection: Connection) -> None:
-        runs = connection.execute(select(analyses).filter_by(id=analysis)).one()
-        for run, trace, rank in zip((runs.target_id, runs.golden_id), traces, ranks, strict=True):
-            slots = replace(trace.slots, location=np.full(len(trace.slots), None, object))
-            prepare_trace(run, replace(trace, rank=rank, slots=slots))(connection)
+        row = connection.execute(select(schema.analyses).filter_by(id=analysis)).one()
+        runs = row.target_id, row.golden_id
+        for run, trace, rank in zip(runs, traces, joined_ranks(analysis), strict=True):
+            prepare_trace(run, replace(trace, rank=rank))(connection)
         write_pairing(connection)
 
     return write
+
+
+@cached(LRUCache(2), lambda store, sheet: (store, sheet.record.id), threading.Lock())
+def joined_again(store: Store, sheet: Sheet) -> dict[Side, Trace]:
+    """For their tensors, which lie in no one file. Where each piece belongs is not stored."""
+    from probeboard.analysis.parallel.joining import join  # most servers never need it
+
+    rosters = []
+    for snapshot in sheet.sides.values():
+        of_run = rosters_of(store.open_dump(snapshot.run_id))
+        rosters += [one for one in of_run if one.step == snapshot.step]
+    if len(rosters) < len(sheet.sides):
+        raise NotFoundError(f"The files of step {sheet.record.step} are gone.")
+    ours = select(schema.analyses.c.options).filter_by(id=sheet.record.analysis_id)
+    options = CompareOptions.from_json(sheet.connection.scalar(ours) or {})
+    alignment = join(rosters[0], rosters[1], options).alignment
+    traces: dict[Side, Trace] = {"target": alignment.target, "golden": alignment.golden}
+    for side, trace in traces.items():
+        check_unchanged(sheet.sides[side], trace)
+    return traces

@@ -7,6 +7,7 @@ from cachetools import LRUCache, cached
 
 from probeboard.store import details
 from probeboard.store.errors import NotFoundError
+from probeboard.store.joined import joined_again
 from probeboard.store.pairings import check_unchanged
 from probeboard.store.sheets import Sheet, Side
 from probeboard.store.store import Store
@@ -22,7 +23,8 @@ def tensors_of_row(store: Store, sheet: Sheet, row: int) -> dict[Side, Array]:
     """
     found = {}
     for side, slot in details.slots_of_row(sheet, row).items():
-        trace = _trace(store, sheet.sides[side])
+        snapshot = sheet.sides[side]
+        trace = joined_again(store, sheet)[side] if snapshot.rank < 0 else _trace(store, snapshot)
         if trace.tensors and (location := trace.slots.location[slot]):
             found[side] = trace.tensors.load(location)
             if isinstance(trace, CheckedTrace) and not sheet.is_comparison:

@@ -86,7 +86,8 @@ class HtmlReport:
     def text(
         self, result: ComparisonResult, language: Language = "en", notes: Sequence[Note] = ()
     ) -> str:
-        digests = [self._digests.get((one.step, one.rank)) for one in result.suspects]
+        places = ((one.step, 0 if one.joined_call else one.rank) for one in result.suspects)
+        digests = [*map(self._digests.get, places)]
         shown = next(filter(None, [*digests, *self._digests.values()]))
         result = translated(result, language)
         styles = "".join((STATIC / "css" / name).read_text("utf-8") for name in _STYLESHEETS)

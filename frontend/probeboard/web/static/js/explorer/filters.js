@@ -3,7 +3,7 @@
 import { boundSelect, chosen } from "../shared/controls.js";
 import { t } from "../shared/context.js";
 import { fill, h, select } from "../shared/dom.js";
-import { labelled } from "../shared/labels.js";
+import { chip, labelled } from "../shared/labels.js";
 import { state, update, watch } from "../shared/state.js";
 
 export const PHASES = labelled(["forward", "backward", "optimizer"]);
@@ -51,7 +51,9 @@ export function placeControls(source) {
     fill(
       element,
       selector("step", t("Step"), (n) => t("Step {n}", { n })),
-      selector("rank", t("Rank"), (n) => t("Rank {n}", { n })),
+      source.isJoined
+        ? chip(t("All ranks, joined"))
+        : selector("rank", t("Rank"), (n) => t("Rank {n}", { n })),
       micro,
     );
     element.children[focused]?.focus();

@@ -36,7 +36,7 @@ export function moduleHeatmap(source) {
     );
   });
   const controls = [
-    boundSelect("axis", t("Columns"), AXES),
+    boundSelect("axis", t("Columns"), source.isJoined ? AXES.slice(0, -1) : AXES),
     boundSelect("measure", t("Colour"), measures),
     boundSelect("phase", t("Phase"), PHASES),
   ].map(captioned);

@@ -9,6 +9,7 @@ const onSheet = (site) => (site.joined_call ? { ...site, rank: 0, call: site.joi
 export class Source extends EventTarget {
   #detail = {};
   #notes = new Map();
+  isJoined = false; // whether each sheet holds all the ranks of its step
 
   isOperatorCheck = false;
 
@@ -82,7 +83,8 @@ export class Source extends EventTarget {
     const rows =
       (await this.detail())?.rows.filter((row) => (row.target ?? row.golden).kind === "tensor") ??
       [];
-    const row = rows.find(({ target }) => target?.name === suspect.slot) ?? rows.at(-1);
+    const slot = suspect.slot?.replace(suspect.call, () => onSheet(suspect).call);
+    const row = rows.find(({ target }) => target?.name === slot) ?? rows.at(-1);
     update({ row: row?.position }, { push: true });
   }
 

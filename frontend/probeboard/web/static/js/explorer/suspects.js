@@ -17,13 +17,12 @@ export function linkedVerdict(source, result, aside) {
     const note = source.noteOn({
       run: source.runs.target,
       step: suspect.step,
-      rank: suspect.rank,
-      name: suspect.call,
+      rank: suspect.joined_call ? 0 : suspect.rank,
+      name: suspect.joined_call ?? suspect.call,
     });
     return [
       note && noteChip(note),
       suspect.slot &&
-        !suspect.joined_call &&
         button([icon("zoom"), t("Inspect")], () => source.inspect(suspect), "small"),
     ];
   };

@@ -79,9 +79,10 @@ function content(source, detail, row, map) {
   return fill(body, facts, places.element, lacksOne && captureCard(detail, source));
 }
 
-function captureCard({ node, target, golden }, { isComparison, isOperatorCheck }) {
+function captureCard({ node, target, golden }, { isComparison, isOperatorCheck, isJoined }) {
   const { step, rank } = target ?? golden;
-  const [quoted, where] = [JSON.stringify, `steps=[${step}], ranks=[${rank}]`];
+  const [ranks, rankKey] = isJoined ? ["", ""] : [`, ranks=[${rank}]`, ` "rank": [${rank}],`];
+  const [quoted, where] = [JSON.stringify, `steps=[${step}]${ranks}`];
   const advice = isOperatorCheck
     ? [
         h("p", t("To save this operator's tensors, check the run again with:")),
@@ -99,8 +100,12 @@ function captureCard({ node, target, golden }, { isComparison, isOperatorCheck }
         ),
         h("p.muted", t("With msprobe, in config.json:")),
         snippet(
-          `"task": "tensor", "step": [${step}], "rank": [${rank}],\n"tensor": {"list": [${quoted(node.name)}]}`,
+          `"task": "tensor", "step": [${step}],${rankKey}\n"tensor": {"list": [${quoted(node.name)}]}`,
         ),
       ];
-  return card(t("This tensor was not saved"), null, h(".padded.stack", advice));
+  if (!isJoined) return card(t("This tensor was not saved"), null, h(".padded.stack", advice));
+  const cause = t(
+    "A rank did not save its piece, or the pieces do not make the golden tensor in any known order. What each rank saved opens on its run's own page.",
+  );
+  return card(t("This tensor was not joined"), null, h(".padded.stack", h("p", cause), advice));
 }

@@ -42,6 +42,7 @@ analysisPage({
     if (isMonitored(await get(`/runs/${target}`)))
       return comparisonContent({ target, golden, result });
     const source = await new Source(path, { target, golden }, result.suspects).open();
+    source.isJoined = result.layout.length > 0;
     const pairing = handPairing(source);
     attachInspector(source);
     return [
@@ -58,7 +59,7 @@ const layoutCard = ({ layout }) =>
   layout.length > 0 &&
   card(
     t("Layout that was assumed"),
-    muted(t("Each step's ranks are joined, and shown as rank 0.")),
+    muted(t("Each step's ranks are joined, and shown as one process.")),
     h(
       "ul.padded",
       layout.map(({ text }) => h("li", text)),
