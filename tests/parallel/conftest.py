@@ -8,9 +8,9 @@ import pytest
 
 @pytest.fixture(scope="session")
 def runs(tmp_path_factory):
-    """Gives the capture of a scenario in `train.py`, with or without its tensors and some ranks."""
+    """Gives the capture of one of the `scenarios`, with or without its tensors and some ranks."""
     folder = tmp_path_factory.mktemp("layouts")
-    command = [sys.executable, "-m", "tests.parallel.train", folder]
+    command = [sys.executable, "-m", "tests.parallel.scenarios", folder]
     done = subprocess.run(
         command,
         cwd=Path(__file__).parents[2],

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 VOCABULARY, WIDTH, HEAD, LAYERS = 40, 16, 4, 4
+BATCH, LENGTH = 8, 12
 
 
 class Attention(nn.Module):
@@ -16,12 +17,14 @@ class Attention(nn.Module):
     def project(self, x):
         return self.q(x), self.k(x), self.v(x)
 
-    def forward(self, x):
-        q, k, v = (one.unflatten(-1, (-1, HEAD)).transpose(1, 2) for one in self.project(x))
+    def attend(self, q, k, v):
         scores = q @ k.transpose(-1, -2) * HEAD**-0.5
         future = torch.ones(scores.shape[-2:], dtype=torch.bool).triu(1)
-        mixed = scores.masked_fill(future, -torch.inf).softmax(-1) @ v
-        return self.out(mixed.transpose(1, 2).flatten(2))
+        return scores.masked_fill(future, -torch.inf).softmax(-1) @ v
+
+    def forward(self, x):
+        q, k, v = (one.unflatten(-1, (-1, HEAD)).transpose(1, 2) for one in self.project(x))
+        return self.out(self.attend(q, k, v).transpose(1, 2).flatten(2))
 
 
 class FusedAttention(Attention):
@@ -45,18 +48,18 @@ class Mlp(nn.Module):
 class Block(nn.Module):
     def __init__(self, attention):
         super().__init__()
-        self.norm1, self.attention = nn.LayerNorm(WIDTH), attention()
+        self.norm1, self.attention = attention and nn.LayerNorm(WIDTH), attention and attention()
         self.norm2, self.mlp = nn.LayerNorm(WIDTH), Mlp()
 
     def forward(self, x):
-        x = x + self.attention(self.norm1(x))
+        x = x + self.attention(self.norm1(x)) if self.attention else x
         return x + self.mlp(self.norm2(x))
 
 
 class Decoder(nn.Module):
     """A pipeline stage is a decoder with some of its parts taken away."""
 
-    def __init__(self, layers=2, attention=Attention):
+    def __init__(self, layers=1, attention=Attention):
         super().__init__()
         torch.manual_seed(0)
         self.embed = nn.Embedding(VOCABULARY, WIDTH)
@@ -74,6 +77,12 @@ def summed(x, group):
     x = x.clone()
     dist.all_reduce(x, group=group)
     return x
+
+
+def gathered(x, axis, group):
+    parts = [torch.empty_like(x.contiguous()) for _ in range(dist.get_world_size(group))]
+    dist.all_gather(parts, x.contiguous(), group)
+    return torch.cat(parts, axis)
 
 
 class SumGradient(torch.autograd.Function):
@@ -126,34 +135,9 @@ class RowParallel(nn.Module):
 
 def cut_by_hand(model, group=None):
     for layer in model.layers.values():
-        for owner in (layer.attention, layer.mlp):
+        for owner in filter(None, (layer.attention, layer.mlp)):
             *columns, (last, row) = owner.named_children()
             for name, column in columns:
                 setattr(owner, name, ColumnParallel(column, group, 3 if name == "qkv" else 1))
             setattr(owner, last, RowParallel(row, group))
     return model
-
-
-class Experts(nn.Module):
-    """Each token goes to one expert. With a group, each rank holds only its share of them."""
-
-    def __init__(self, count=4):
-        super().__init__()
-        self.router = nn.Linear(WIDTH, count)
-        self.experts = nn.ModuleDict({str(n): Mlp() for n in range(count)})
-        self.first, self.group = 0, None
-
-    def spread(self, group):
-        held = len(self.experts) // dist.get_world_size(group)
-        self.first, self.group = held * dist.get_rank(group), group
-        experts = list(self.experts.values())[self.first : self.first + held]
-        self.experts = nn.ModuleDict({str(n): one for n, one in enumerate(experts)})
-
-    def forward(self, x):
-        weight, choice = self.router(x).softmax(-1).max(-1)
-        x = SumGradient.apply(x, self.group) if self.group else x
-        y = torch.zeros_like(x)
-        for number, expert in enumerate(self.experts.values(), self.first):
-            chosen = choice == number
-            y[chosen] = expert(x[chosen])
-        return (SumValue.apply(y, self.group) if self.group else y) * weight[..., None]

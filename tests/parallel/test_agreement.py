@@ -10,6 +10,7 @@ from tests.support.cli import result_of
 HEALTHY = """
     averaged-2 by_hand-4 ddp-4 ddp_by_hand-4 ddp_dealt-2 dtensor-4 dtensor_sequence-2 experts-2
     fsdp-2 fsdp_of_dtensors-4 pipeline_by_hand-4 pipeline_interleaved-2 pipeline_of_torch-2
+    context_ring-4 dispatched-2 flat-2 padded-2 pipeline_tied-2 zero-2
 """.split()  # noqa: SIM905
 
 
@@ -23,14 +24,18 @@ def test_the_odd_replica_is_named(runs):
     first = result_of("ranks", runs("ddp_wrong_replica-4"))["suspects"][0]
     assert (first["rank"], first["module"], first["kind"]) == (
         2,
-        "module.layers.1.mlp.up",
+        "module.layers.0.mlp.up",
         "parameter",
     )
 
 
-def test_a_missing_reduction_is_named(runs):
-    [only] = result_of("ranks", runs("averaged_but_one-2"))["suspects"]
-    assert (only["module"], only["kind"]) == ("layers.1.norm1", "communication")
+@pytest.mark.parametrize(
+    ("name", "module"),
+    [("averaged_but_one-2", "layers.0.norm1"), ("pipeline_tied_unreduced-2", "embed")],
+)
+def test_a_missing_reduction_is_named(runs, name, module):
+    [only] = result_of("ranks", runs(name))["suspects"]
+    assert (only["module"], only["kind"]) == (module, "communication")
 
 
 def test_one_process_proves_nothing(runs):

@@ -1,5 +1,7 @@
 """Real gloo runs against one process, and against each other."""
 
+from fnmatch import fnmatchcase
+
 import numpy as np
 import pytest
 
@@ -10,7 +12,7 @@ from probeboard.analysis.parallel.rosters import pair_runs
 from probeboard.readers import open_dump
 from tests.support.cli import error_of, result_of, run
 
-ONE, DEEP = "whole-1", "whole_deep-1"
+ONE, DEEP, TIED, EXPERTS = "whole-1", "whole_deep-1", "whole_tied-1", "whole_experts-1"
 BOTH, TENSORS, SKETCHES = (True, False), (True,), (False,)
 HEALTHY = [
     *((f"{name}-{n}", ONE, BOTH) for name in ("dtensor", "by_hand", "ddp", "fsdp") for n in (2, 4)),
@@ -25,8 +27,17 @@ HEALTHY = [
     ("by_hand-2", "dtensor-4", SKETCHES),
     ("fsdp-4", "ddp_by_hand-4", TENSORS),
     (ONE, "ddp-2", SKETCHES),
+    ("context_gathered-2", ONE, BOTH),
+    ("context_ring-4", ONE, TENSORS),
+    ("context_and_data-4", ONE, SKETCHES),
+    ("dispatched-2", EXPERTS, TENSORS),
+    ("pipeline_tied-2", TIED, SKETCHES),
+    ("padded-2", ONE, BOTH),
+    (ONE, "flat-2", SKETCHES),
+    ("zero-2", ONE, SKETCHES),
 ]
-UP, DOWN = "layers.1.mlp.up", "layers.1.mlp.down"
+ATTENTION, MLP, FLAT = "layers.0.attention", "layers.0.mlp", "_fsdp_wrapped_module"
+UP, DOWN = f"{MLP}.up", f"{MLP}.down"
 FAULTY = [
     ("dtensor_wrong_shard-2", ONE, UP, 1, "parameter", "same shard as rank 0"),
     ("by_hand_wrong_shard-4", ONE, UP, 1, "parameter", "same shard as rank 0"),
@@ -37,11 +48,25 @@ FAULTY = [
     ("by_hand_unreduced_gradient-2", ONE, UP, 0, "communication", "no all-reduce"),
     ("summed-4", ONE, "", 0, "communication", "4 times too large"),
     ("summed-2", "averaged-2", "embed", 0, "communication", "2 times too large"),
-    ("averaged_but_one-2", ONE, "layers.1.norm1", 0, "communication", "all-reduce is missing"),
-    ("ddp_wrong_rank-4", ONE, "module.layers.1.norm2", 2, "argument", "eps is 0.5"),
+    ("averaged_but_one-2", ONE, "layers.0.norm1", 0, "communication", "all-reduce is missing"),
+    ("ddp_wrong_rank-4", ONE, "module.layers.0.norm2", 2, "argument", "eps is 0.5"),
     ("ddp_wrong_replica-4", ONE, f"module.{UP}", 2, "parameter", "on rank 2"),
     ("pipeline_wrong_stage-4", DEEP, "layers.0.norm2", 2, "argument", "it is layers.2.norm2"),
     ("pipeline_wrong_stage-4", "pipeline-4", "layers.0.norm2", 2, "argument", "eps is 0.5"),
+    ("pipeline_tied_unreduced-2", TIED, "embed", 0, "communication", "tied to head.weight"),
+    ("context_gathered_wrong_mask-2", ONE, ATTENTION, 0, "computation", "does not say which"),
+    ("dispatched_wrong_expert-2", EXPERTS, f"{MLP}.experts.1.down", 1, "parameter", "experts.3"),
+    ("dispatched_out_of_order-2", EXPERTS, MLP, 0, "computation", "the inputs agree"),
+    ("padded_wrong_shard-2", ONE, "head", 0, "computation", "could not be checked"),
+    ("padded_in_the_loss-2", ONE, "", 0, "computation", "the inputs agree"),
+    ("flat_summed-2", ONE, f"{FLAT}.embed", 0, "communication", "2 times too large"),
+    ("flat_wrong_weight-2", ONE, f"{FLAT}.layers.0.{FLAT}.mlp.up", 0, "parameter", "by 1.1"),
+    ("one_buffer_summed-2", ONE, None, 0, "communication", "2 times too large"),
+]
+FAULTY_WITH_TENSORS = [
+    *FAULTY[:4],
+    ("context_ring_wrong_mask-2", ONE, ATTENTION, 1, "computation", "index 3-8 of the 12"),
+    ("padded_wrong_shard-2", ONE, "head", 1, "parameter", "index 24-39 of the 40"),
 ]
 
 
@@ -60,7 +85,7 @@ def test_a_healthy_layout_is_noise(runs, target, golden, tensors):
 
 @pytest.mark.parametrize(
     ("case", "tensors"),
-    [*((case, False) for case in FAULTY), *((case, True) for case in FAULTY[:4])],
+    [*((case, False) for case in FAULTY), *((case, True) for case in FAULTY_WITH_TENSORS)],
     ids=lambda value: " ".join(value[:2]) if isinstance(value, tuple) else None,
 )
 def test_a_fault_is_named_with_its_rank(runs, case, tensors):
@@ -72,7 +97,7 @@ def test_a_fault_is_named_with_its_rank(runs, case, tensors):
 
 
 @pytest.mark.parametrize(
-    ("target", "golden"), [("experts-2", "whole_experts-1"), ("ddp_on_one_batch-2", ONE)]
+    ("target", "golden"), [("experts-2", EXPERTS), ("ddp_on_one_batch-2", ONE)]
 )
 def test_the_same_arithmetic_on_other_ranks_is_no_fault(runs, target, golden):
     assert result_of("compare", runs(target), runs(golden))["verdict"] in ("identical", "noise")
@@ -86,22 +111,50 @@ def test_swapped_shards_show_in_the_weight_or_in_what_it_makes(runs, tensors, ki
 
 
 @pytest.mark.parametrize(
-    ("target", "golden", "tensors", "evidence"),
+    ("target", "golden", "tensors", "pattern", "evidence"),
     [
-        ("by_hand_fused-2", "whole_fused-1", True, Evidence.TENSOR),
-        ("dtensor-4", ONE, False, Evidence.SKETCH),
-        ("by_hand-4", ONE, False, Evidence.STATISTICS),
+        ("by_hand_fused-2", "whole_fused-1", True, "*attention.q*parameters.*", Evidence.TENSOR),
+        ("dtensor-4", ONE, False, "*attention.q*parameters.*", Evidence.SKETCH),
+        ("by_hand-4", ONE, False, "*attention.q*parameters.*", Evidence.STATISTICS),
+        ("padded-2", ONE, True, "*.head.*parameters.*", Evidence.TENSOR),
+        ("padded-2", ONE, False, "*.head.*parameters.*", Evidence.NONE),
+        ("flat-2", ONE, True, "Optimizer.*parameters.*", Evidence.TENSOR),
+        ("flat_views-2", ONE, True, "Optimizer.*parameters.*", Evidence.TENSOR),
     ],
 )
-def test_shards_of_weights_join_exactly(runs, target, golden, tensors, evidence):
+def test_shards_of_weights_join_exactly_or_not_at_all(
+    runs, target, golden, tensors, pattern, evidence
+):
     with open_dump(runs(target, tensors=tensors)) as ours, open_dump(runs(golden)) as theirs:
         comparison = compare_snapshots(*pair_runs(ours, theirs).pairs[0], NO_OPTIONS)
     trace, slots = comparison.alignment.target, comparison.alignment.target_slot
-    names = [trace.slot_name(slot) for slot in slots]
-    rows = [r for r, name in enumerate(names) if "attention.q" in name and "parameters." in name]
-    assert rows
+    rows = [r for r, s in enumerate(slots) if s >= 0 and fnmatchcase(trace.slot_name(s), pattern)]
     assert set(comparison.measures.evidence[rows]) == {evidence}
-    assert np.max(comparison.measures.error[rows]) <= (0 if tensors else 1e-6)
+    if evidence is not Evidence.NONE:
+        assert np.max(comparison.measures.error[rows]) <= (0 if tensors else 1e-6)
+    assert comparison.diagnosis.findings == []
+
+
+def test_a_flat_buffer_is_said_to_be_unchecked(runs):
+    result = result_of("compare", runs("one_buffer-2", tensors=False), runs(ONE))
+    assert result["verdict"] == "noise"
+    assert any("Their updates were not checked" in warning for warning in result["warnings"])
+
+
+@pytest.mark.parametrize(
+    ("target", "golden", "baseline", "modules"),
+    [
+        ("by_hand_bf16_scaled-2", ONE, None, []),  # 3% is within what bfloat16 might do
+        ("by_hand_bf16_scaled-2", ONE, "whole_bf16-1", [DOWN]),
+        ("by_hand_bf16_scaled-2", ONE, "by_hand_bf16-2", [DOWN]),
+        ("by_hand_bf16-2", "by_hand-2", "whole_bf16-1", []),
+    ],
+)
+def test_a_baseline_of_any_layout_sharpens_the_verdict(runs, target, golden, baseline, modules):
+    flags = ["--baseline", runs(baseline, tensors=False)] if baseline else []
+    result = result_of("compare", runs(target, tensors=False), runs(golden), *flags)
+    assert [suspect["module"] for suspect in result["suspects"][:1]] == modules
+    assert result["verdict"] == ("diverged" if modules else "noise")
 
 
 def test_the_assumed_layout_is_shown(runs):
@@ -113,6 +166,8 @@ def test_the_assumed_layout_is_shown(runs):
     assert "lacks step 1" in text
     fused = result_of("compare", runs("by_hand_fused-2"), runs("whole_fused-1"))
     assert "layers.*.attention.qkv section by section (3)" in layout_of(fused)
+    padded = result_of("compare", runs(ONE), runs("padded-2", tensors=False))
+    assert "pads its vocabulary from 40 to 48" in layout_of(padded)
     assert result_of("compare", runs("ddp_wrong_rank-4"), runs("ddp-4"))["layout"] == []
 
 

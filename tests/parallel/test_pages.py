@@ -1,18 +1,12 @@
 """Joined comparisons and rank checks, on a real server and in Chromium."""
 
 import csv
+import io
 
-import pytest
+import numpy as np
 from playwright.sync_api import expect
 
-from tests.support.server import running_server
 from tests.web.conftest import audit, browser, faults, new_page, page  # noqa: F401
-
-
-@pytest.fixture(scope="module")
-def served(tmp_path_factory):
-    with running_server(tmp_path_factory.mktemp("data")) as server:
-        yield server
 
 
 def finished(server, collection, **request):
@@ -24,30 +18,46 @@ def upload(server, path):
     return server.client.upload(path)["id"]
 
 
-def test_a_joined_comparison_is_browsed_and_deleted(served, runs, page):  # noqa: F811
+def test_a_joined_comparison_is_browsed_and_deleted(server, runs, page):  # noqa: F811
     names = "pipeline_wrong_stage-4", "whole_deep-1"
-    target, golden = (upload(served, runs(name, tensors=False)) for name in names)
-    before = served.client.get(f"/runs/{target}")
-    path, comparison = finished(served, "comparisons", target=target, golden=golden)
+    target, golden = (upload(server, runs(name, tensors=False)) for name in names)
+    before = server.client.get(f"/runs/{target}")
+    path, comparison = finished(server, "comparisons", target=target, golden=golden)
     assert comparison["result"]["suspects"][0]["rank"] == 2
 
-    page.goto(served.url + path)
+    page.goto(server.url + path)
     expect(page.get_by_text("pipeline 4 x data 1 x model 1")).to_be_visible()
     expect(page.locator(".details h2")).to_contain_text("layers.2.norm2")
+    page.get_by_role("button", name="Inspect").first.click()
+    expect(page.get_by_text("This tensor was not joined")).to_be_visible()
 
-    assert served.client.get(f"/runs/{target}") == before
-    assert len(served.client.get(f"/runs/{target}/snapshots")["items"]) == 4
+    assert server.client.get(f"/runs/{target}") == before
+    assert len(server.client.get(f"/runs/{target}/snapshots")["items"]) == 4
     page.close()
-    assert served.http.delete(f"/api/v1{path}").status_code == 204
-    assert served.http.delete(f"/api/v1/runs/{target}").status_code == 204
+    assert server.http.delete(f"/api/v1{path}").status_code == 204
+    assert server.http.delete(f"/api/v1/runs/{target}").status_code == 204
 
 
-def test_the_rank_check_jumps_to_a_peer_and_exports(served, corpus, page, audit):  # noqa: F811
-    run = upload(served, corpus("pt26-dist-nan") / "target" / "step1")
-    path, check = finished(served, "rank-checks", run=run)
+def test_a_joined_tensor_opens_whole(server, runs, page):  # noqa: F811
+    target, golden = (upload(server, runs(name)) for name in ("padded_wrong_shard-2", "whole-1"))
+    path, _ = finished(server, "comparisons", target=target, golden=golden)
+    page.goto(server.url + path)
+    expect(page.get_by_text("All ranks, joined")).to_be_visible()
+    page.get_by_role("button", name="Inspect").first.click()
+    tensors = []
+    for side in ("target", "golden"):
+        link = page.get_by_role("link", name=f"{side}.npy").get_attribute("href")
+        tensors.append(np.load(io.BytesIO(server.http.get(link).content)))
+    assert tensors[0].shape == (40, 16)
+    assert np.flatnonzero((tensors[0] != tensors[1]).any(axis=1)).tolist() == [*range(24, 40)]
+
+
+def test_the_rank_check_jumps_to_a_peer_and_exports(server, corpus, page, audit):  # noqa: F811
+    run = upload(server, corpus("pt26-dist-nan") / "target" / "step1")
+    path, check = finished(server, "rank-checks", run=run)
     assert check["result"]["verdict"] == "clean"
 
-    page.goto(served.url + path)
+    page.goto(server.url + path)
     page.get_by_label("Collectives").select_option(label="Distributed.send.0.forward · Rank 1")
     page.get_by_role("button", name="Distributed.send.0.forward").click()
     expect(page.locator(".details .subtitle")).to_have_text("Distributed.send.0.forward")
