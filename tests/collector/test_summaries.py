@@ -1,6 +1,7 @@
 """Statistics, counts and sketches against plain float64, on the host and as a device makes them."""
 
 import math
+import shutil
 
 import numpy as np
 import pytest
@@ -8,16 +9,26 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from probeboard.collector.pytorch.device import DEVICE
-from probeboard.collector.summaries import HOST, Elements, Summaries, pieces
+from probeboard.collector.summaries import HOST, Elements, Summaries, fused, host, pieces
 from probeboard.core import dtypes
 from probeboard.core.sketch import TILE, WIDTH, sketch
 
-BACKENDS = {"host": HOST, "device": DEVICE}
+BACKENDS = {"numpy": HOST, "fused": HOST, "device": DEVICE}
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request, monkeypatch):
+    """On the host, tensors of every size go one way."""
+    if request.param == "fused" and not shutil.which("cc"):
+        pytest.skip("there is no C compiler")
+    monkeypatch.setattr(fused, "_LEAST_ELEMENTS", 0 if request.param == "fused" else math.inf)
+    assert bool(fused.kernels_for(1)) == (request.param == "fused")
+    return request.param
 
 
 def summary_of(tensor, backend, within=None):
     dtype = dtypes.normalise(str(tensor.dtype))
-    array = DEVICE.to_host(tensor) if backend == "host" else tensor
+    array = tensor if backend == "device" else DEVICE.to_host(tensor)
     summaries = Summaries()
     summaries.add(Elements(array, dtype, BACKENDS[backend], within))
     table, sketches = summaries.take().finish()
@@ -39,12 +50,11 @@ def distance(a, b):
     return np.linalg.norm(a.astype(float) - b) / np.linalg.norm(b)
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("size", [1, 700, 4096, 9000, TILE + 5])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16, torch.float64])
 def test_summaries_match_float64(backend, size, dtype):
     limits = torch.finfo(dtype)
-    oddities = [[], [0, 0], [math.nan, math.inf], [-math.inf], [math.inf, -math.inf]]
+    oddities = [[], [0, -0.0], [math.nan], [math.nan, math.inf], [-math.inf], [math.inf, -math.inf]]
     oddities += [] if dtype == torch.float64 else [[limits.min, limits.min * 0.95, 1]]
     oddities += [[limits.max]] if dtype == torch.float16 else []
     for odd in oddities:
@@ -55,21 +65,18 @@ def test_summaries_match_float64(backend, size, dtype):
         assert distance(ours, theirs) < 5e-7, odd
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("scale", [1e-30, 1e30])
 def test_the_norm_of_extreme_values_neither_vanishes_nor_overflows(backend, scale):
     tensor = torch.full((10_000,), scale)
     assert summary_of(tensor, backend)[0][3] / scale == pytest.approx(100, rel=1e-6)
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("dtype", [torch.bool, torch.int8, torch.int64])
 def test_integers_and_booleans(backend, dtype):
     tensor = torch.arange(-50, 5000).clamp(max=100).to(dtype)
     assert summary_of(tensor, backend)[0].tolist() == pytest.approx(reference(tensor)[0])
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("axis", [0, 1, 2])
 @pytest.mark.parametrize("piece", [pieces.MAX_ELEMENTS, 5000])
 def test_the_sketches_of_shards_add_up_to_the_whole(backend, axis, piece, monkeypatch):
@@ -82,6 +89,23 @@ def test_the_sketches_of_shards_add_up_to_the_whole(backend, axis, piece, monkey
         total += part
         offset[axis] += shard.shape[axis]
     assert distance(total, sketch(whole.numpy())) < 1e-6
+
+
+@pytest.mark.parametrize("backend", ["numpy", "fused"], indirect=True)
+def test_a_fingerprint_changes_with_any_element_or_its_place(backend):
+    size = 3 * 8 * WIDTH + 21  # whole rows of words, a short one, and odd bytes
+    ones = [np.zeros(size, np.uint8) for _ in range(7)]
+    for one, place in zip(ones, (0, 1, 8, 8 * WIDTH, size - 21, size - 1), strict=False):
+        one[place] = 1
+    found = list(map(host.fingerprint, ones))
+    assert len(set(found)) == len(ones)
+    assert found == [host.fingerprint(np.append(one[:1], one)[1:]) for one in ones]  # unaligned
+
+
+@pytest.mark.parametrize("compiler", ["false", "true", "no-such-compiler", "'"])
+def test_a_compiler_that_fails_leaves_the_work_to_numpy(compiler, monkeypatch):
+    monkeypatch.setenv("CC", compiler)
+    assert fused._compiled.__wrapped__() is None
 
 
 def test_the_sketch_estimates_every_shape_of_error():

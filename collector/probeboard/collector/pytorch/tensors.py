@@ -44,7 +44,9 @@ class TorchReader:
         if type(tensor) not in _PLAIN_TYPES and (shard := shards.shard_of(tensor)):
             local = self.traits(shard.local)
             return local._replace(requires_grad=shard.requires_grad, sharding=shard.sharding)
-        dtype, device = _name(tensor.dtype), "cpu" if tensor.is_cpu else str(tensor.device)
+        if tensor.is_cpu and tensor.layout is torch.strided and not tensor.is_nested:
+            return _host_traits(tensor.dtype, tensor.shape, tensor.requires_grad, tensor.stride())
+        dtype, device = _name(tensor.dtype), str(tensor.device)
         if tensor.is_nested:
             return Traits(dtype, (tensor.numel(),), tensor.requires_grad, None, device, "nested")
         shape = tuple(tensor.shape)
@@ -102,30 +104,37 @@ def _name(constant: object) -> str:
     return str(constant).rpartition(".")[2]
 
 
+@lru_cache(maxsize=4096)
+def _host_traits(
+    dtype: torch.dtype, shape: torch.Size, requires_grad: bool, strides: tuple[int, ...]
+) -> Traits:
+    return Traits(_name(dtype), tuple(shape), requires_grad, strides, "cpu")
+
+
 def _is_plain_memory(tensor: torch.Tensor, traits: Traits) -> bool:
-    return (
-        traits.device == "cpu"
-        and traits.layout is None
-        and traits.dtype in _NUMPY_TYPES
-        and not (_is_transformed(tensor) or tensor.is_conj() or tensor.is_neg())
+    dtype = _NUMPY_TYPES.get(traits.dtype)
+    if dtype is None or traits.device != "cpu" or traits.layout is not None:
+        return False
+    return not (
+        _is_transformed(tensor) or tensor.is_neg() or (dtype.kind == "c" and tensor.is_conj())
     )
 
 
 def _host_view(tensor: torch.Tensor, traits: Traits) -> NDArray[Any]:
     """`Tensor.numpy` would forbid resizing the storage for ever after, which FSDP relies on."""
-    strides = _checked_strides(tensor, traits)
-    memory: Any = _Memory.from_address(tensor.data_ptr())
-    return np.ndarray(traits.shape, _NUMPY_TYPES[traits.dtype], memory, 0, strides)
+    dtype = _NUMPY_TYPES[traits.dtype]
+    address, strides = _checked_place(tensor, traits, dtype.itemsize)
+    memory: Any = _Memory.from_address(address)
+    return np.ndarray(traits.shape, dtype, memory, 0, strides)
 
 
-def _checked_strides(tensor: torch.Tensor, traits: Traits) -> tuple[int, ...]:
-    """In bytes, once it is sure that the storage holds every element."""
-    size = tensor.element_size()
+def _checked_place(tensor: torch.Tensor, traits: Traits, size: int) -> tuple[int, tuple[int, ...]]:
+    """Its address and its strides in bytes, once it is sure that the storage holds it all."""
     strides, extent = _in_bytes(traits.shape, traits.strides or (), size)
     needed = tensor.storage_offset() * size + extent
-    if tensor.untyped_storage().nbytes() < needed or not tensor.data_ptr():
+    if tensor.untyped_storage().nbytes() < needed or not (address := tensor.data_ptr()):
         raise UnreadableError("tensors whose storage was freed")
-    return strides
+    return address, strides
 
 
 @lru_cache(maxsize=4096)
@@ -163,7 +172,7 @@ def _dense(tensor: torch.Tensor, traits: Traits) -> torch.Tensor:
     elif tensor.is_quantized:
         return tensor.dequantize()
     elif traits.layout is None:
-        _checked_strides(tensor, traits)
+        _checked_place(tensor, traits, tensor.element_size())
     if traits.dtype.startswith("float8"):
         return tensor.float()
     if traits.dtype == "complex32":

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from enum import Enum
 from types import CodeType, FrameType
 from typing import Any, ClassVar, NamedTuple, TypeVar
+from weakref import WeakSet
 
 from probeboard.collector.recording.calls import BACKWARD, FORWARD, OPTIMIZER, Call
 from probeboard.collector.recording.recorder import Recorder
@@ -62,7 +63,7 @@ class Context(ABC):
         self._roots = self.modules.keys() - inner
         self._root_calls: Counter[int] = Counter()
         self._was_called = False
-        self._pid = os.getpid()
+        _contexts.add(self)
         self._stacks = Stacks(
             lambda row: recorder.rows.add("stacks", row), self._classify, self._is_plumbing
         )
@@ -72,9 +73,9 @@ class Context(ABC):
             self.modules.setdefault(id(module), (path, module))
 
     def observe(self, action: Callable[..., _Result], *args: Any) -> _Result | None:
-        """Run recording code, unseen by any mode. A forked data loader's worker records nothing."""
+        """Run recording code, unseen by any mode."""
         thread = self.thread
-        if thread.is_observing or not self.is_live or os.getpid() != self._pid:
+        if thread.is_observing or not self.is_live:
             return None
         thread.is_observing = True
         try:
@@ -162,3 +163,14 @@ class Context(ABC):
                 f"{known[0] or 'The model'}: its {self.forward_method} was called directly, so it "
                 "has no record of its own. Call the module itself."
             )
+
+
+def _silence_all() -> None:
+    """A forked data loader's worker records nothing."""
+    for context in _contexts:
+        context.is_live = False
+
+
+_contexts: WeakSet[Context] = WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_silence_all)

@@ -5,6 +5,7 @@ So a block whose extremes are tame skips the passes that look for NaN, Inf and m
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Sequence
 from functools import cache
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from probeboard.collector.summaries import sums
+from probeboard.collector.summaries import fused, sums
 from probeboard.core import sketch
 from probeboard.core.capture import SUMMARY_COLUMNS
 from probeboard.core.sketch import WIDTH
@@ -33,12 +34,11 @@ def widen(raw: NDArray[Any], dtype: str) -> NDArray[Any]:
 
 class _Host:
     def reduce(self, array: NDArray[Any], dtype: str, start: int) -> list[NDArray[np.float64]]:
-        flat = array.reshape(-1)
-        with np.errstate(all="ignore"):
-            return [
-                _reduce_span(widen(flat[span.elements], dtype), dtype, span)
-                for span in sketch.spans(start, flat.size)
-            ]
+        flat, kernels = array.ravel(), fused.kernels_for(array.size)
+        return [
+            _reduce_span(widen(flat[span.elements], dtype), dtype, span, kernels)
+            for span in sketch.spans(start, flat.size)
+        ]
 
     def fetch(self, sums: Sequence[NDArray[np.float64]]) -> NDArray[np.float64]:
         return np.array(sums)
@@ -70,7 +70,20 @@ def _is_tame(highest: Any, lowest: Any, dtype: str) -> Any:
     return is_bounded & ((highest > _TAME[0]) | (lowest < -_TAME[0]) | is_zero)
 
 
-def _reduce_span(values: NDArray[Any], dtype: str, span: sketch.Span) -> NDArray[np.float64]:
+def _reduce_span(
+    values: NDArray[Any], dtype: str, span: sketch.Span, kernels: fused.Kernels | None
+) -> NDArray[np.float64]:
+    if kernels is not None and values.dtype == np.float32:
+        result = np.zeros(sums.SUMS)
+        kernels.reduce(values, span, result)
+        highest, lowest, _, total = result[: sums.SQUARES].tolist()
+        if _is_tame(highest, lowest, dtype) and not math.isnan(total):  # its extremes skip a NaN
+            return result
+    with np.errstate(all="ignore"):
+        return _reduce_in_passes(values, dtype, span)
+
+
+def _reduce_in_passes(values: NDArray[Any], dtype: str, span: sketch.Span) -> NDArray[np.float64]:
     """All passes over the values come before those over their signed copy, for the cache."""
     result = np.zeros(sums.SUMS)
     highest, lowest = float(np.maximum.reduce(values)), float(np.minimum.reduce(values))
@@ -132,11 +145,13 @@ def summarise_small(
 
 
 def fingerprint(dense: NDArray[Any]) -> Hashable:
-    """Changes with any element's bits or place, at a quarter of the cost of a summary.
+    """Changes with any element's bits or place, at a fraction of the cost of a summary.
 
     It holds exact sums of the words in each row and each column of a grid, so a change escapes
     only if it cancels in both directions.
     """
+    if (kernels := fused.kernels_for(dense.size)) is not None:
+        return kernels.fingerprint(dense)
     grid = np.ndarray((dense.nbytes // (8 * WIDTH), WIDTH), np.uint64, dense)
     rest = np.ndarray(dense.nbytes - grid.nbytes, np.uint8, dense, grid.nbytes)
     return hash(b"".join((np.add.reduce(grid, 0), np.add.reduce(grid, 1), rest)))

@@ -1,0 +1,93 @@
+/* The passes that host.py makes over a tensor, as one. fused.py defines WIDTH, and the places
+ * in the vector of sums.
+ *
+ * Sums run in a fixed number of lanes, so a compiler can vectorise them without reordering them,
+ * and every processor gives the same bits.
+ */
+
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+enum { LANES = 16 };
+
+typedef struct {
+    float max[LANES], min[LANES], total[LANES], squares[LANES], signed_total[LANES];
+    int32_t zeros[LANES];
+} Lanes;
+
+static inline void add_run(Lanes *restrict lanes, const float *restrict values,
+                           const float *restrict signs, float *restrict columns, size_t count) {
+#pragma GCC unroll 1
+    for (size_t i = 0; i < count; i++) {
+        float value = values[i], with_sign = value * signs[i];
+        lanes->max[i] = value > lanes->max[i] ? value : lanes->max[i];
+        lanes->min[i] = value < lanes->min[i] ? value : lanes->min[i];
+        lanes->total[i] += value;
+        lanes->squares[i] += value * value;
+        lanes->signed_total[i] += with_sign;
+        lanes->zeros[i] += value == 0;
+        columns[i] += with_sign;
+    }
+}
+
+/* Of a span whose first element lies in `column` of `row`. The sums begin as zeros. */
+void reduce(const float *values, const float *signs, size_t count, size_t column, size_t row,
+            double *sums) {
+    double *column_sums = sums + MOMENTS, *row_sums = column_sums + WIDTH;
+    float columns[WIDTH] = {0};
+    double total[LANES] = {0}, squares[LANES] = {0};
+    Lanes lanes = {0};
+    for (int i = 0; i < LANES; i++) lanes.max[i] = lanes.min[i] = values[0];
+    for (size_t at = 0; at < count; column = 0, row++) {
+        size_t end = at + WIDTH - column < count ? at + WIDTH - column : count;
+        for (; at + LANES <= end; at += LANES, column += LANES)
+            add_run(&lanes, values + at, signs + at, columns + column, LANES);
+        add_run(&lanes, values + at, signs + at, columns + column, end - at);
+        at = end;
+        double row_sum = 0; /* float32 sums only one row, which keeps its rounding small */
+        for (int i = 0; i < LANES; i++) {
+            total[i] += lanes.total[i];
+            squares[i] += lanes.squares[i];
+            row_sum += lanes.signed_total[i];
+            lanes.total[i] = lanes.squares[i] = lanes.signed_total[i] = 0;
+        }
+        row_sums[row % WIDTH] += row_sum;
+    }
+    sums[MAX] = sums[MIN] = values[0];
+    sums[SCALE] = 1;
+    for (int i = 0; i < LANES; i++) {
+        if (lanes.max[i] > sums[MAX]) sums[MAX] = lanes.max[i];
+        if (lanes.min[i] < sums[MIN]) sums[MIN] = lanes.min[i];
+        sums[TOTAL] += total[i];
+        sums[SQUARES] += squares[i];
+        sums[ZERO] += lanes.zeros[i];
+    }
+    for (int i = 0; i < WIDTH; i++) column_sums[i] = columns[i];
+}
+
+static inline uint64_t mixed(uint64_t word, uint64_t place) {
+    word += place * 0x9E3779B97F4A7C15;
+    word = (word ^ word >> 30) * 0xBF58476D1CE4E5B9;
+    word = (word ^ word >> 27) * 0x94D049BB133111EB;
+    return word ^ word >> 31;
+}
+
+/* A hash of the sums of the words in each row and each column. */
+uint64_t fingerprint(const char *bytes, size_t size) {
+    uint64_t columns[WIDTH] = {0}, word, last = 0, hash = 0, place = 0;
+    size_t words = size / 8;
+    for (size_t at = 0; at < words; at += WIDTH) {
+        size_t count = words - at < WIDTH ? words - at : WIDTH;
+        uint64_t row = 0;
+        for (size_t i = 0; i < count; i++) {
+            memcpy(&word, bytes + 8 * (at + i), 8);
+            row += word;
+            columns[i] += word;
+        }
+        hash += mixed(row, ++place);
+    }
+    for (size_t i = 0; i < WIDTH; i++) hash += mixed(columns[i], ++place);
+    memcpy(&last, bytes + 8 * words, size % 8);
+    return hash + mixed(last, ++place);
+}
