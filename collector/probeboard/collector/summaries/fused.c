@@ -9,7 +9,12 @@
 #include <stdint.h>
 #include <string.h>
 
-enum { LANES = 16 };
+enum { LANES = 16, WORD_LANES = 8 }; /* a cache line of either */
+enum { AHEAD = 2048 };               /* bytes. The processor's own prefetching stops at each page */
+
+static inline void prefetch_beyond(const void *address) {
+    __builtin_prefetch((const void *)((uintptr_t)address + AHEAD));
+}
 
 typedef struct {
     float max[LANES], min[LANES], total[LANES], squares[LANES], signed_total[LANES];
@@ -41,8 +46,11 @@ void reduce(const float *values, const float *signs, size_t count, size_t column
     for (int i = 0; i < LANES; i++) lanes.max[i] = lanes.min[i] = values[0];
     for (size_t at = 0; at < count; column = 0, row++) {
         size_t end = at + WIDTH - column < count ? at + WIDTH - column : count;
-        for (; at + LANES <= end; at += LANES, column += LANES)
+        for (; at + LANES <= end; at += LANES, column += LANES) {
+            prefetch_beyond(values + at);
+            prefetch_beyond(signs + at);
             add_run(&lanes, values + at, signs + at, columns + column, LANES);
+        }
         add_run(&lanes, values + at, signs + at, columns + column, end - at);
         at = end;
         double row_sum = 0; /* float32 sums only one row, which keeps its rounding small */
@@ -73,21 +81,32 @@ static inline uint64_t mixed(uint64_t word, uint64_t place) {
     return word ^ word >> 31;
 }
 
+static inline void add_words(uint64_t *restrict lanes, const char *restrict bytes,
+                             uint64_t *restrict columns, size_t count) {
+#pragma GCC unroll 1
+    for (size_t i = 0; i < count; i++) {
+        uint64_t word;
+        memcpy(&word, bytes + 8 * i, 8);
+        lanes[i] += word;
+        columns[i] += word;
+    }
+}
+
 /* A hash of the sums of the words in each row and each column. */
 uint64_t fingerprint(const char *bytes, size_t size) {
-    uint64_t columns[WIDTH] = {0}, word, last = 0, hash = 0, place = 0;
-    size_t words = size / 8;
-    for (size_t at = 0; at < words; at += WIDTH) {
-        size_t count = words - at < WIDTH ? words - at : WIDTH;
-        uint64_t row = 0;
-        for (size_t i = 0; i < count; i++) {
-            memcpy(&word, bytes + 8 * (at + i), 8);
-            row += word;
-            columns[i] += word;
+    uint64_t columns[WIDTH] = {0}, last = 0, hash = 0, place = 0;
+    for (size_t left = size / 8, count; left; left -= count, bytes += 8 * count) {
+        uint64_t lanes[WORD_LANES] = {0}, row = 0;
+        size_t at = 0;
+        for (count = left < WIDTH ? left : WIDTH; at + WORD_LANES <= count; at += WORD_LANES) {
+            prefetch_beyond(bytes + 8 * at);
+            add_words(lanes, bytes + 8 * at, columns + at, WORD_LANES);
         }
+        add_words(lanes, bytes + 8 * at, columns + at, count - at);
+        for (int i = 0; i < WORD_LANES; i++) row += lanes[i];
         hash += mixed(row, ++place);
     }
-    for (size_t i = 0; i < WIDTH; i++) hash += mixed(columns[i], ++place);
-    memcpy(&last, bytes + 8 * words, size % 8);
+    for (int i = 0; i < WIDTH; i++) hash += mixed(columns[i], ++place);
+    memcpy(&last, bytes, size % 8);
     return hash + mixed(last, ++place);
 }
