@@ -24,17 +24,15 @@ def with_history(
     bound = _drift_bound(step, now, earlier)
     if now.drifted is None or now.drift <= bound:
         return findings
-    reason = Statement.of(Reason.WEIGHTS_PARTED, step=step, error=now.drift, bound=bound)
     follows = earlier is not None and earlier[0] == step - 1
-    suspect = Suspect(
-        **vars(replace(now.drifted, phase="optimizer")),
-        kind=Cause.PARAMETER,
-        reason=reason.text,
-        reason_code=reason.code,
-        reason_parameters=reason.parameters,
-        confidence=Confidence.MEDIUM if follows else Confidence.LOW,
-        next_step=Statement.of(NextStep.CHECK_OPTIMIZER if follows else NextStep.EARLIER_STEPS),
+    suspect = Suspect.of(
+        replace(now.drifted, phase="optimizer"),
+        Cause.PARAMETER,
+        Reason.WEIGHTS_PARTED,
+        {"step": step, "error": now.drift, "bound": bound},
+        NextStep.CHECK_OPTIMIZER if follows else NextStep.EARLIER_STEPS,
     )
+    suspect = replace(suspect, confidence=Confidence.MEDIUM if follows else Confidence.LOW)
     # What else was found may be a fault of its own, or the effect of other weights.
     return [*findings, Finding(suspect, ABSENT, ABSENT, 0)]
 

@@ -142,15 +142,8 @@ class Suspect(Site):
         parameters: dict[str, Parameter],
         slot: int = ABSENT,
     ) -> "Suspect":
-        statement = Statement.of(reason, **parameters)
-        return cls(
-            **Site.fields_of(trace, call),
-            kind=kind,
-            reason=statement.text,
-            reason_code=statement.code,
-            reason_parameters=statement.parameters,
-            slot=None if slot == ABSENT else trace.slot_name(slot),
-        )
+        suspect = cls.of(Site(**Site.fields_of(trace, call)), kind, reason, parameters)
+        return suspect if slot == ABSENT else replace(suspect, slot=trace.slot_name(slot))
 
     @classmethod
     def of(
@@ -159,7 +152,7 @@ class Suspect(Site):
         kind: Cause,
         reason: Sentence,
         parameters: Mapping[str, Parameter],
-        next_step: Sentence,
+        next_step: Sentence | None = None,
     ) -> "Suspect":
         """For a site whose trace is no longer at hand."""
         statement = Statement.of(reason, **parameters)
@@ -169,7 +162,7 @@ class Suspect(Site):
             reason=statement.text,
             reason_code=statement.code,
             reason_parameters=statement.parameters,
-            next_step=Statement.of(next_step),
+            next_step=None if next_step is None else Statement.of(next_step),
         )
 
     def restated(
