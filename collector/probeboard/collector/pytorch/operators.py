@@ -19,6 +19,8 @@ from probeboard.collector.recording.backward import Start
 from probeboard.collector.recording.calls import INPUT, OPERATOR, OUTPUT, Call
 from probeboard.collector.recording.context import Zone
 
+_DETACH = torch.ops.aten.detach.default
+_ABOVE_MODES = torch._C.DispatchKey.PythonTLSSnapshot
 _FUNCTIONAL_PREFIXES = tuple(f"{namespace}." for namespace in FUNCTIONAL_COLLECTIVES)
 
 
@@ -124,6 +126,11 @@ _FUNCTION_STACK = (torch.overrides._pop_mode, torch.overrides._push_mode)
 _DISPATCH_STACK = (_python_dispatch._pop_mode, _python_dispatch._push_mode)
 
 
+def _is_autograds(function: object) -> bool:
+    """A kernel of backward, or the unpacking of a saved tensor, that a dispatch mode hands on."""
+    return function is _DETACH or torch._C._dispatch_tls_is_dispatch_key_excluded(_ABOVE_MODES)
+
+
 class _FunctionMode(TorchFunctionMode):
     def __init__(self, operators: Operators) -> None:
         super().__init__()
@@ -131,7 +138,8 @@ class _FunctionMode(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if compiler.is_tracing() or compiler.is_intercepting() or not (known := operator_of(func)):
+        is_foreign = compiler.is_tracing() or compiler.is_intercepting() or _is_autograds(func)
+        if is_foreign or not (known := operator_of(func)):
             return func(*args, **kwargs)
         return self._operators.run(known, func, args, kwargs)
 
