@@ -5,8 +5,11 @@ import importlib
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+import yaml
 
 from benchmarks.harness import msprobe_program
 from benchmarks.planted.runs import Run, Training
@@ -16,6 +19,8 @@ from probeboard.readers import find_dump
 def load(module: str) -> None:
     """From its own environment, behind ours: it needs our transformers, and the same torch."""
     sys.path += map(str, msprobe_program("python").parents[1].glob("lib/*/site-packages"))
+    # It reads its lists of operators again for each run, which would take most of the time.
+    yaml.safe_load = partial(yaml.load, Loader=yaml.CSafeLoader)
     importlib.import_module(module)
 
 
