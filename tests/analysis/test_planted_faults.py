@@ -6,14 +6,29 @@ from functools import cache
 import numpy as np
 import pytest
 
-from benchmarks.planted import cases
+from benchmarks.planted import cases, drawn
+from benchmarks.planted.architectures import CHOSEN, DRAWN, HELD_OUT
+from benchmarks.planted.kinds import KINDS
 from benchmarks.planted.record import capture
+from benchmarks.planted.runs import Change, Run
 from probeboard.analysis import compare
 from probeboard.analysis.snapshots import pair_snapshots
 from probeboard.readers import find_dump
 from probeboard.trace.arrays import ABSENT
 
-RUNS = {run.name: run for run in cases.faulty() + cases.clean()}
+
+def planted(architecture, label, module, precision="bf16"):
+    kind = next(kind for kind in KINDS if kind.label == label)
+    return Run(architecture, precision, fault=Change(label, module, kind.plant, kind.phase))
+
+
+OTHERS = [
+    planted("conv", "kernel_shrinks", "block1.conv2", "fp16"),  # the norm after it hides the effect
+    planted("conv", "bias_gradient_lost", "head"),
+    planted("llama", "weight_gradient_pruned", "model.layers.1.mlp.up_proj"),
+    planted("llama", "kernel_one_element", "model.layers.0.self_attn.v_proj"),
+]
+RUNS = {run.name: run for run in cases.faulty() + cases.clean() + OTHERS}
 FAULTY = [
     "conv-batch_norm_frozen-bf16-0",
     "conv-kernel_edge-bf16-0",
@@ -26,9 +41,17 @@ FAULTY = [
     "llama-fused_norm-missing_scale-bf16-0",
     "rnn-hard_sigmoid-bf16-0",
     "switch-least_likely_expert-bf16-0",
+    *(run.name for run in OTHERS),
+]
+FAULTY_BY_STATISTICS = [
+    "conv-bias_gradient_lost-bf16-0",
+    "conv-kernel_shrinks-fp16-0",
+    "llama-kernel_one_element-bf16-0",
+    "llama-rows_interleaved-bf16-0",
 ]
 CLEAN = [
     "conv-clean-adamw-0_1_2-bf16-0",
+    "conv-clean-adamw-0_1_2-scaled-0",
     "conv-clean-sgd-0_1_2-scaled-0",
     "llama-sdpa-bf16-0",
     "llama-commuted-bf16-0",
@@ -69,6 +92,20 @@ def test_the_faulty_module_is_the_only_suspect(judge, name):
     assert suspects
     assert all(RUNS[name].is_answered_by(suspect.module) for suspect in suspects)
     assert suspects[0].phase == RUNS[name].fault.phase
+
+
+@pytest.mark.parametrize("name", FAULTY_BY_STATISTICS)
+def test_statistics_alone_name_the_faulty_module_first(judge, name):
+    assert RUNS[name].is_answered_by(judge(name, "statistics").suspects[0].module)
+
+
+def test_held_out_cases_share_no_architecture_and_no_kind_of_fault():
+    held_out, tuning = (
+        {run.fault.label for name in names for run in drawn.faults_in(name)}
+        for names in (("mixer", "autoencoder", "graph_net"), ("unet", "wavenet", "recommender"))
+    )
+    assert held_out and tuning and held_out.isdisjoint(tuning)
+    assert HELD_OUT.keys().isdisjoint(CHOSEN | DRAWN)
 
 
 @pytest.mark.parametrize("evidence", ["sketches", "statistics"])

@@ -38,6 +38,8 @@ class Trace:
     warnings: list[str] = field(default_factory=list)
     complete: bool = True  # False if records are missing, so that silence proves nothing
     statistics_roundoff: float = 0.0  # relative, where the writer printed few digits
+    # `conv` and `matmul`, if TF32 or HF32 let them round their float32 operands to 11 bits.
+    narrowed: frozenset[str] = frozenset()
 
     @cached_property
     def first_slot(self) -> Ints:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from probeboard.analysis.diagnose.alarms import Alarm, Sign
-from probeboard.analysis.diagnose.facts import Facts
+from probeboard.analysis.diagnose.facts import TF32_ROUNDOFF, Facts
 from probeboard.analysis.diagnose.families import Family
 from probeboard.analysis.diagnose.noise import FLOAT32_NOISE, Noise
 from probeboard.analysis.diagnose.windows import recent_largest
@@ -22,7 +22,7 @@ _INHERITED = 2.0  # two factors add their biases
 
 
 class Biases:
-    """By row: the norm's relative `growth`, the mean's `shift`, and the `bound` on both."""
+    """By row: the norm's relative `growth` and the mean's `shift`, each with its bound."""
 
     def __init__(self, facts: Facts, noise: Noise) -> None:
         self._facts, self._noise = facts, noise
@@ -35,9 +35,9 @@ class Biases:
         is_exact = bool(
             len(alignment.target.slots.sketches) and len(alignment.golden.slots.sketches)
         )
-        recording = (facts.roundoff + summation_error(facts.size)) * (not is_exact)
+        summing = summation_error(facts.size) * (not is_exact) + 2 * FLOAT32_NOISE
+        recording = facts.roundoff * (not is_exact)
         recording += alignment.target.statistics_roundoff + alignment.golden.statistics_roundoff
-        recording += 2 * FLOAT32_NOISE
         # The rows of a result share the errors of a weight, so only those in a row average out.
         breadth = np.minimum(facts.breadth, np.sqrt(facts.width))
         sigmas = np.where(facts.is_blind, _BLIND_SIGMAS, _SIGMAS) * np.where(
@@ -49,22 +49,29 @@ class Biases:
         # Values that are much alike are all rounded the same way.
         alike = noise.rounding * noise.conditioning.underflow
         alike *= 1 - 1 / facts.flatness**2 + 1 / facts.breadth
+        alike += TF32_ROUNDOFF * facts.is_narrowed  # truncation always shrinks
 
-        inherited = self._inherited(np.maximum(np.abs(self.growth), np.abs(self.shift)))
-        self.bound = (
-            _INHERITED * noise.conditioning.gain * inherited + by_chance + alike + recording
-        )
+        gain = _INHERITED * noise.conditioning.gain
+        shifted = gain * self._inherited(np.abs(self.shift))
+        grown = np.maximum(shifted, gain * self._inherited(np.abs(self.growth)))
+        self.growth_bound = grown + by_chance + alike + recording + summing
+        # A common factor moves the mean only as far as the mean is from zero.
+        off_centre = np.sqrt(1 - 1 / facts.flatness**2) + 1 / breadth
+        as_factor = np.minimum(off_centre, 1) * (grown - shifted + alike + recording)
+        self.shift_bound = shifted + by_chance + as_factor + summing
 
     def alarms(self) -> Iterator[Alarm]:
         facts, noise = self._facts, self._noise
         tested = self._usable & facts.is_output & ~noise.is_repeat & ~noise.choices.after_flip
         tested &= (facts.family != Family.MOVE) & (facts.phase != Phase.OPTIMIZER)
-        # Statistics hide how far a few rows of a gradient are off, and how far weights drift.
-        has_drift = facts.alignment.target.step > 0
-        tested &= ~(facts.is_blind & (facts.is_backward | has_drift))
-        for sign, change in ((Sign.GROWTH, self.growth), (Sign.SHIFT, self.shift)):
-            for row in np.flatnonzero(tested & (np.abs(change) > self.bound)).tolist():
-                yield Alarm(row, sign, float(change[row]), float(self.bound[row]))
+        # Statistics hide the few elements that a bias's gradient rests on.
+        tested &= ~(facts.is_blind & facts.is_backward & (facts.axes <= 1))
+        for sign, change, bound in (
+            (Sign.GROWTH, self.growth, self.growth_bound),
+            (Sign.SHIFT, self.shift, self.shift_bound),
+        ):
+            for row in np.flatnonzero(tested & (np.abs(change) > bound)).tolist():
+                yield Alarm(row, sign, float(change[row]), float(bound[row]))
 
     def _finite(self, change: Floats) -> Floats:
         return np.where(self._usable & np.isfinite(change), change, 0.0)
@@ -75,5 +82,5 @@ class Biases:
         given = facts.most_by_node(size, self._usable & ~facts.is_output)
         saved = take(facts.most_by_node(size, self._usable), facts.node_forward, 0.0)
         inherited = np.maximum(given, saved)[facts.node]
-        lately = recent_largest(size, self._usable & facts.is_output, window=8)
+        lately = recent_largest(size, self._usable & self._noise.flows_on, window=8)
         return np.where(facts.is_computed, inherited, np.maximum(inherited, lately))

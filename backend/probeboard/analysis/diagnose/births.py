@@ -47,6 +47,8 @@ def _is_a_blip(facts: Facts, noise: Noise, alarm: Alarm) -> bool:
         return True
     if not facts.is_blind[row] or not 1 < alarm.excess < _CLEARLY:
         return False
+    if alarm.sign is Sign.GROWTH:  # a norm rests on every element, and hardly strays
+        return False
     is_result = noise.judged & facts.is_output & facts.is_float & ~noise.is_repeat
     results = np.flatnonzero(is_result & (facts.phase == facts.phase[row]))
     before, after = (

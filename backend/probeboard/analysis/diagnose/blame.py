@@ -46,7 +46,7 @@ class Blamer:
         elif facts.is_parameter[row]:
             suspect = self._differing(node, Cause.PARAMETER, Reason.PARAMETER_DIFFERS, alarm)
         elif (reordered := self._reordered(alarm)) != ABSENT:
-            suspect, node = self._out_of_order(reordered, alarm)
+            suspect, node = self._out_of_order(reordered, alarm, Detail.SUMS_REORDERED)
         elif facts.is_computed[row] or (
             facts.kind[row] == CallKind.UPDATE and facts.is_output[row]
         ):
@@ -65,15 +65,18 @@ class Blamer:
         is_placed = row != ABSENT and (facts.is_parameter[row] or facts.is_output[row])
         return row if is_placed and not self.around.changed_in(int(facts.node[row])) else ABSENT
 
-    def _out_of_order(self, row: int, alarm: Alarm) -> tuple[Suspect, int]:
+    def _may_be_reordering(self, alarm: Alarm) -> bool:
+        """Another order neither overflows nor forms a pattern, such as a common factor."""
+        is_unseen = self.facts.is_blind[alarm.row] and math.isfinite(alarm.error)
+        return bool(is_unseen and not self.wording.pattern(alarm))
+
+    def _out_of_order(self, row: int, alarm: Alarm, why: Detail) -> tuple[Suspect, int]:
         node = int(self.facts.node[row])
         cause = Cause.PARAMETER if self.facts.is_parameter[row] else Cause.COMPUTATION
         suspect = self._at(
             node, cause, Reason.IN_ANOTHER_ORDER, {"name": self.wording.name(row)}, row
         )
-        return suspect.detailed(
-            Statement.of(Detail.SUMS_REORDERED), *self.wording.effect(alarm)
-        ), node
+        return suspect.detailed(Statement.of(why), *self.wording.effect(alarm)), node
 
     def _computed(self, alarm: Alarm) -> tuple[Suspect, int]:
         """The call's own inputs agree."""
@@ -93,6 +96,8 @@ class Blamer:
             ), node
         if self.alignment.target_call[node] in self.alignment.target.calls.communication:
             return self._differing(node, Cause.COMMUNICATION, Reason.RECEIVED_DIFFERS, alarm), node
+        if self._may_be_reordering(alarm) and (fed := places.unproven_result(facts, row)) != ABSENT:
+            return self._out_of_order(fed, alarm, Detail.FIRST_TO_NEED_ORDER)
         reason = Reason.UPDATE_DIFFERS if alarm.sign is Sign.UPDATE else Reason.OUTPUT_DIFFERS
         suspect = self._differing(node, Cause.COMPUTATION, reason, alarm)
         is_finite = math.isfinite(alarm.error)

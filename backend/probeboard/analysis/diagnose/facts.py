@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from probeboard.analysis.align import Alignment
 from probeboard.analysis.align.alignment import invert
 from probeboard.analysis.diagnose import lineage
-from probeboard.analysis.diagnose.families import Family, family_of, plain_name
+from probeboard.analysis.diagnose.families import Family, family_of, plain_name, product_kind
 from probeboard.analysis.flow import Flow
 from probeboard.analysis.measure import Evidence, Measures
 from probeboard.trace import MAX, MEAN, MIN, CallKind, Phase, Role, SlotForm, ValueKind
@@ -20,6 +20,7 @@ _HOW_NOT_WHAT = frozenset(
     {"async_op", "capturable", "copy", "device", "foreach", "fused", "group_id", "inplace",
      "non_blocking", "pin_memory", "requires_grad", "return_dict", "tag", "use_cache"}
 )  # fmt: skip
+TF32_ROUNDOFF = 2.0**-10  # and HF32's, allowing for hardware that truncates
 _WRITES_INTO = frozenset({"indexcopy", "indexput", "maskedscatter", "scatter", "setitem"})
 
 
@@ -47,6 +48,11 @@ class Facts:
         self.roundoff: Floats = np.where(alignment.paired, np.maximum(ours, theirs), 0.0)
         self.is_discrete: Bools = self.is_tensor & (np.minimum(ours, theirs) == 0)
         self.is_float: Bools = self.is_tensor & ~self.is_discrete
+        self.is_narrowed = np.zeros(len(self.node), bool)  # by TF32 or HF32
+        if kinds := alignment.target.narrowed | alignment.golden.narrowed:
+            narrows = self.by_operator(lambda name: product_kind(name) in kinds, bool)
+            self.is_narrowed = narrows[self.node] & self.is_output & (self.roundoff == 2.0**-24)
+            self.roundoff[self.is_narrowed] = TF32_ROUNDOFF
         self.is_blind: Bools = measures.evidence == Evidence.STATISTICS  # to the order of elements
 
     def by_form(self, describe: Callable[[SlotForm], object], dtype: DTypeLike) -> Array:
@@ -139,6 +145,12 @@ class Facts:
         ours, theirs = self.alignment.slot_columns("magnitude", np.nan)
         magnitude = np.where(theirs > 0, theirs, ours / self.measures.scale)
         return np.where(np.isfinite(magnitude), magnitude, 0.0)
+
+    @cached_property
+    def is_all_zero(self) -> Bools:
+        """In the target."""
+        is_all_zero: Bools = (self.statistic(MAX)[0] == 0) & (self.statistic(MIN)[0] == 0)
+        return is_all_zero
 
     @cached_property
     def breadth(self) -> Floats:

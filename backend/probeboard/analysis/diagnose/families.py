@@ -68,6 +68,16 @@ def family_of(operator: str) -> Family:
     return next((one for one, names in _PATTERNS.items() if names.fullmatch(name)), Family.UNKNOWN)
 
 
+def product_kind(operator: str) -> str | None:
+    """Which of the two switches for TF32 and HF32 governs it, if either does."""
+    name = plain_name(operator)
+    if re.fullmatch(r"conv(transpose)?\dd|convolution|lstm|gru|rnn(tanh|relu)?", name):
+        return "conv"  # cuDNN's switch covers recurrent layers too
+    multiplies = family_of(operator) in (Family.CONTRACTION, Family.ATTENTION)
+    multiplies |= bool(re.fullmatch(r"bilinear|tensordot|cdist|(lstm|gru|rnn\w*)cell", name))
+    return "matmul" if multiplies else None
+
+
 def plain_name(operator: str) -> str:
     """`Functional.layer_norm`, the class `LayerNorm` and its backward kernel are all one."""
     return re.sub("_|backward(_data)?$|grad$", "", canonical_name(operator))

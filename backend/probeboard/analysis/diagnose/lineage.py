@@ -26,6 +26,14 @@ def first_equal_rows(alignment: Alignment, target: Flow, golden: Flow, chosen: B
     return equal
 
 
+def same_in_golden(alignment: Alignment, golden: Flow, rows: Bools, among: Bools) -> Ints:
+    """For each of `rows`, one of `among` whose golden value is the same; else ABSENT."""
+    fingerprint = take(golden.fingerprint, alignment.golden_slot, ABSENT)
+    holder = np.full(len(golden.fingerprint) + 1, ABSENT)
+    holder[fingerprint[among]] = np.flatnonzero(among)
+    return np.where(rows & (fingerprint != ABSENT), holder[fingerprint], ABSENT)
+
+
 def gradients_behind(alignment: Alignment, given: Bools, left: Bools) -> list[int]:
     """An optimizer is given what backward left, though clipped, unscaled or averaged."""
     trace, slots = alignment.target, alignment.target_slot

@@ -18,6 +18,7 @@ from probeboard.trace.arrays import ABSENT, Bools, Floats, take
 FLOAT32_NOISE = 2e-6  # what reordering float32 arithmetic causes
 _ROUNDING = 0.5  # the root mean square error of one rounding, in units of the largest
 _AFTER_FLIP = 0.1  # statistics do not show how far a flipped choice has moved the elements
+_MOSTLY_CANCELLED = 20.0  # what is left of such a sum says little about the error of its terms
 _JUMPS = 0.5  # times the root of the roundoff
 
 
@@ -40,6 +41,9 @@ class Noise:
         self.is_repeat: Bools = take(judged, facts.origin, False) & ~facts.is_computed
         self.is_repeat |= (facts.origin != ABSENT) & facts.is_backward & ~facts.is_computed
         self.rounding = self._rounding()
+        # Results that later calls may be made from. A bias's gradient, however noisy, is not.
+        self.flows_on: Bools = facts.is_output & (facts.kind != CallKind.GRADIENTS)
+        self.flows_on &= ~(facts.is_reduced_gradient & (facts.axes <= 1))
 
         measured = self._measured_level()
         self.blind_level: Floats = np.maximum(measured, self._unseen_level(drift))
@@ -87,6 +91,7 @@ class Noise:
         telling = self.judged & facts.is_output & facts.is_float & ~self.is_repeat
         telling &= facts.measures.differs & (facts.measures.evidence != Evidence.CHECKSUM)
         telling &= (facts.family != Family.COPY) & (facts.kind != CallKind.SAVED)
+        telling &= conditioning.cancellation < _MOSTLY_CANCELLED
         plain = self.error / conditioning.cancellation / conditioning.underflow
         telling &= ~(self.choices.after_flip & (plain > _AFTER_FLIP))  # tokens in another order
         return recent_ranked(plain, telling, window=64, rank=4)
@@ -97,7 +102,11 @@ class Noise:
         precision = np.maximum.accumulate(np.where(self.judged, facts.roundoff, 0.0))
         # They show nothing of the few elements that cross a kink or a tie.
         is_inexact = np.maximum.accumulate(self.error > 0)
-        kinked = np.maximum.accumulate(facts.crosses_jump) & facts.is_backward
+        ours, theirs = (
+            np.maximum.accumulate(facts.crosses_jump & (slots != ABSENT))
+            for slots in (facts.alignment.target_slot, facts.alignment.golden_slot)
+        )
+        kinked = ours & theirs & facts.is_backward
         jumps = _JUMPS * np.sqrt(precision) * is_inexact * (kinked | choices.may_have_flipped)
         jumps[choices.may_have_flipped & (precision > FLOAT32_NOISE)] = _AFTER_FLIP / 2.5
         floor: Floats = np.maximum(np.maximum(precision, drift), jumps)

@@ -11,6 +11,7 @@ from probeboard.trace import MAX, MIN, CallKind
 from probeboard.trace.arrays import ABSENT, Bools, Ints
 
 _LONGEST_CHAIN = 16
+_BLIND_TO_ORDER = (Family.MOVE, Family.COPY, Family.RANDOM, Family.SMOOTH, Family.KINKED)
 _LEAST_REORDERING = 1e-3  # of the error that follows
 
 
@@ -72,6 +73,38 @@ def reordered_value(facts: Facts, row: int) -> int:
         facts.roundoff[first] < FLOAT32_NOISE and facts.error[first:row].max() < FLOAT32_NOISE
     )
     return first if same_extremes and is_near and is_exact else ABSENT
+
+
+def unproven_result(facts: Facts, row: int) -> int:
+    """For the result of an element-wise sum or product, that of the one layer which fed it.
+
+    Such an operator is hardly ever wrong, but it is the first to depend on the order of what that
+    layer gave, which statistics do not show. ABSENT unless just one layer is in question.
+    """
+    node = int(facts.node[row])
+    operands = [one for one in facts.rows_of(node) if not facts.is_output[one]]
+    operands = [one for one in operands if facts.is_float[one] and facts.size[one] > 1]
+    is_elementwise = facts.node_family[node] in (Family.SUM, Family.PRODUCT) and len(operands) == 2
+    if not is_elementwise or facts.is_backward[row] or facts.is_parameter[operands].any():
+        return ABSENT
+    results = {_layer_result_behind(facts, operand) for operand in operands} - {ABSENT}
+    return results.pop() if len(results) == 1 else ABSENT
+
+
+def _layer_result_behind(facts: Facts, row: int) -> int:
+    """Through calls whose statistics are the same in any order."""
+    for _ in range(_LONGEST_CHAIN):
+        if (row := int(facts.producers[0][row])) == ABSENT:
+            break
+        node = int(facts.node[row])
+        rows = facts.rows_of(node)
+        if facts.node_holds[node]:
+            continue
+        if facts.node_family[node] not in _BLIND_TO_ORDER:
+            is_layer = facts.family[row] == Family.CONTRACTION and facts.is_parameter[rows].any()
+            return row if is_layer and facts.node_paired[node] else ABSENT
+        row = rows[0]
+    return ABSENT
 
 
 def unrecorded_consumer(facts: Facts, row: int) -> int:

@@ -18,6 +18,12 @@ def remarks_on(facts: Facts, noise: Noise, births: list[Alarm], is_ruled: Bools)
             f"{target.label}: its gradients are {facts.measures.scale[scaled[0]]:g} times the "
             "golden run's, as under loss scaling. They are compared with that factor divided out."
         )
+    if (facts.is_narrowed & facts.measures.differs).any():
+        narrowed = target if target.narrowed else facts.alignment.golden
+        remarks["narrowed"] = (
+            f"{narrowed.label}: TF32 or HF32 was on, so its float32 products are held to 11 bits. "
+            "Turn it off to find smaller faults."
+        )
     if count := int(saved_narrower(facts).sum()):
         remarks["storage"] = (
             f"{target.label}: {count:,} weights were rounded to 16 bits on one side."

@@ -3,6 +3,7 @@
 import numpy as np
 
 from probeboard.analysis.diagnose.facts import Facts
+from probeboard.analysis.diagnose.families import Family
 from probeboard.analysis.diagnose.noise import FLOAT32_NOISE
 from probeboard.analysis.diagnose.windows import recent_ranked
 from probeboard.trace import CallKind, Phase
@@ -20,6 +21,7 @@ def without_effect(facts: Facts) -> Bools:
     loud = facts.is_tensor & ~facts.is_parameter & (facts.error > _IF_REWRITTEN * usual)
     if not loud.any():
         return loud
+    loud &= ~_is_miscomputed(facts, loud, usual)
     node, parent = facts.node, facts.alignment.parent
     result = _sound_result_error(facts, usual)
     rewritten = np.zeros(facts.nodes + 1, bool)
@@ -42,6 +44,16 @@ def without_effect(facts: Facts) -> Bools:
     unlike |= take(unlike, facts.node_forward, False)
     without: Bools = idle | unlike[node] & (loud | facts.is_argument)
     return without
+
+
+def _is_miscomputed(facts: Facts, loud: Bools, usual: Floats) -> Bools:
+    """A layer that makes another result of the same input and weights is wrong, effect or none."""
+    inputs = ~facts.is_output & facts.alignment.paired
+    is_layer = (facts.node_family == Family.CONTRACTION) & facts.node_paired
+    is_layer &= facts.any_by_node(inputs & facts.is_parameter)
+    is_layer &= ~facts.any_by_node(~facts.is_output & (~inputs | (facts.error > _SOUND * usual)))
+    wrong: Bools = loud & facts.is_computed & is_layer[facts.node] & ~facts.measures.other_shape
+    return wrong
 
 
 def _usual_error(facts: Facts) -> Floats:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from probeboard.analysis.diagnose import lineage
 from probeboard.analysis.diagnose.facts import Facts
 from probeboard.analysis.diagnose.families import COMPOUND, Family
 from probeboard.analysis.diagnose.noise import Noise
@@ -16,6 +17,7 @@ _MARGINS, _BLIND_MARGINS = (2.5, 3.0), (2.0, 2.8)
 _UNSEEN = 1.6  # times more, where the code that made the value is not known
 _REDUCED = 4.0
 _ALL_ERROR = 0.5  # a value with this much says nothing of the call that made it
+_SIGNIFICANT = 0.1  # a value with less is mostly what it should be
 _BEYOND_LINEAR = 3.0  # times more, where the expected error is that large
 _SAME_VALUE = 2.0  # a view that reorders elements gets a fresh estimate from its sketch
 # An operator can bring out an error that large exact elements hid in its input, but only so far.
@@ -31,6 +33,7 @@ def bounds(facts: Facts, noise: Noise) -> Floats:
     bound[noise.node_has_other_indices[facts.node] & facts.is_output] = ANYTHING
     by_checksum = facts.measures.evidence == Evidence.CHECKSUM
     bound[by_checksum] = (facts.is_output & (noise.node_given[facts.node] > 0))[by_checksum]
+    bound = np.minimum(bound, _as_computed(facts, noise))
     before = take(facts.error, facts.origin, 0.0)
     again = np.where(before > _ALL_ERROR, ANYTHING, _SAME_VALUE * before)
     return np.where(noise.is_repeat, np.maximum(again, bound), bound)
@@ -41,6 +44,18 @@ def bounds_at_level_of(facts: Facts, noise: Noise, row: int) -> Floats:
     level = np.maximum(noise.level[row], np.maximum.accumulate(noise.rounding) / 2)
     bound = _margins(facts) * noise.conditioning.gain * noise.conditioning.underflow * level
     return np.where(facts.is_discrete | (facts.measures.evidence == Evidence.CHECKSUM), 0, bound)
+
+
+def _as_computed(facts: Facts, noise: Noise) -> Floats:
+    """A gradient that one operator computed whole has that error still when the weight gets it."""
+    seen = noise.judged & facts.is_backward & facts.is_output & facts.is_float
+    seen &= (facts.measures.evidence >= Evidence.SKETCH) & (facts.breadth > 2)
+    if not (stored := seen & (facts.kind == CallKind.GRADIENTS)).any():
+        return np.full(len(seen), np.inf)
+    computed = seen & (facts.kind == CallKind.OPERATOR)
+    source = lineage.same_in_golden(facts.alignment, facts.golden_flow, stored, computed)
+    rounding = noise.rounding * noise.conditioning.underflow
+    return _SAME_VALUE * (take(facts.error, source, np.inf) + rounding)
 
 
 def _margins(facts: Facts) -> Floats:
@@ -72,6 +87,10 @@ def _float_bounds(facts: Facts, noise: Noise) -> Floats:
     is_angle = facts.is_computed & (facts.family == Family.PERIODIC) & ~facts.is_backward
     unamplified = np.maximum(margin * noise.incoming, _MOST_ANGLE_ERROR)
     bound = np.where(is_angle, np.minimum(bound, unamplified), bound)
+
+    # Rounding does not wipe out a whole value, unless that is itself little but rounding.
+    is_wiped = facts.is_all_zero & (facts.size > 1) & (noise.local < _SIGNIFICANT)
+    bound = np.where(is_wiped & ~noise.choices.after_flip, np.minimum(bound, 0.25), bound)
 
     # An optimizer's state comes from unrecorded steps, and it divides rounding by rounding.
     is_opaque = (facts.phase == Phase.OPTIMIZER) & (facts.kind == CallKind.OPERATOR)

@@ -138,7 +138,8 @@ def _drift_bound(facts: Facts, rows: Ints, at_least: Floats) -> Floats:
     peers = rows[_learnt(facts)[rows] & facts.is_float[rows]]
     if not len(peers):
         return at_least
-    if not np.median(facts.measures.differs[peers]) and facts.roundoff[peers].max() < FLOAT32_NOISE:
+    # Adam's first step takes only signs, so even 16-bit gradients leave most weights equal.
+    if not np.median(facts.measures.differs[peers]) and facts.roundoff.max() < FLOAT32_NOISE:
         at_least = np.minimum(at_least, 5 * FLOAT32_NOISE)  # most are equal to the bit
     error, magnitude = facts.error, facts.magnitude
     # A step of a given size is a larger share of a small weight, such as an embedding.

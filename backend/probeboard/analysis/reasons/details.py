@@ -85,6 +85,10 @@ class Detail(Sentence):
         "frequencies in float32",
         "大到 {size:number} 的角度被舍入得过粗，位置和频率应保持 float32",
     )
+    FIRST_TO_NEED_ORDER = (
+        "its statistics agree, but not those of the first call that depends on its order",
+        "它的统计量一致，但第一个依赖其顺序的调用的统计量不一致",
+    )
     SUMS_REORDERED = (
         "its extremes are equal and its sums differ in the last digits, in a run that is exact "
         "until then",

@@ -3,6 +3,7 @@
 import json
 import re
 from functools import partial
+from itertools import product
 from typing import Any
 
 from probeboard.core import capture
@@ -57,7 +58,9 @@ def _dump(place: Place, files: list[Place], starts: list[Place]) -> Dump | None:
     if header.get("kind", "calls") != "calls":
         return None
     gaps = [read_end(start, warnings) for start in starts]
-    snapshots = sorted(map(_snapshot, files), key=lambda one: (one.step, one.rank))
+    environment = environment_of(header)
+    snapshots = [_snapshot(file, _narrowed_products(environment)) for file in files]
+    snapshots.sort(key=lambda one: (one.step, one.rank))
     if not snapshots and not any(gaps):
         warnings.append(f"{place}: it holds no step.")
     content = header.get("content")
@@ -69,7 +72,7 @@ def _dump(place: Place, files: list[Place], starts: list[Place]) -> Dump | None:
         snapshots,
         warnings,
         complete=bool(snapshots) and not any(gaps),
-        environment=environment_of(header),
+        environment=environment,
     )
 
 
@@ -81,13 +84,21 @@ def environment_of(header: dict[str, Any]) -> dict[str, str]:
     }
 
 
+def _narrowed_products(environment: dict[str, str]) -> frozenset[str]:
+    return frozenset(
+        kind
+        for kind, mode in product(("conv", "matmul"), ("tf32", "hf32"))
+        if environment.get(f"precision.{kind}_{mode}") == "True"
+    )
+
+
 def _numbers_in_path(file: Place) -> tuple[int, int] | None:
     folder = file.path.absolute().parent
     step, rank = _STEP.fullmatch(folder.parent.name), _RANK.fullmatch(folder.name)
     return (int(step[1]), int(rank[1])) if step and rank else None
 
 
-def _snapshot(file: Place) -> Snapshot:
+def _snapshot(file: Place, narrowed: frozenset[str]) -> Snapshot:
     """A folder that was uploaded or packed alone has lost its name, so the file is asked."""
     numbers = _numbers_in_path(file)
     if numbers is None:
@@ -95,7 +106,9 @@ def _snapshot(file: Place) -> Snapshot:
         numbers = header.get("step", 0), header.get("rank", 0)
         if not all(type(number) is int and 0 <= number < 1 << 31 for number in numbers):
             raise InputError(file, "its step or rank is not a number")
-    return Snapshot(*numbers, file.path.stat().st_size, partial(read_trace, file, *numbers))
+    return Snapshot(
+        *numbers, file.path.stat().st_size, partial(read_trace, file, *numbers, narrowed)
+    )
 
 
 def read_end(start: Place, warnings: list[str]) -> bool:

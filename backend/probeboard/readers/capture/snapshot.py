@@ -16,7 +16,7 @@ from probeboard.trace.garbage import collection_paused
 _MAX_FRAMES = 256
 
 
-def read_trace(file: Place, step: int, rank: int) -> Trace:
+def read_trace(file: Place, step: int, rank: int, narrowed: frozenset[str]) -> Trace:
     tensors = TensorFile.beside(file)
     warnings: list[str] = []
     try:
@@ -36,7 +36,18 @@ def read_trace(file: Place, step: int, rank: int) -> Trace:
         found.insert(0, (f"{records.damage}. Its {len(calls):,} calls so far were used.", True))
     warnings += [f"{file}: {text}" for text, _ in found]
     is_complete = not any(is_gap for _, is_gap in found)
-    return Trace(file.label, step, rank, calls, slots, stacks, tensors, warnings, is_complete)
+    return Trace(
+        file.label,
+        step,
+        rank,
+        calls,
+        slots,
+        stacks,
+        tensors,
+        warnings,
+        is_complete,
+        narrowed=narrowed,
+    )
 
 
 def _stacks(rows: list[Any]) -> list[Stack]:
