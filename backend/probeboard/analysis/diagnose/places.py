@@ -34,7 +34,9 @@ def handing_module(facts: Facts, row: int) -> int:
     node = int(facts.alignment.parent[facts.node[row]])
     while node != ABSENT:
         inputs = [one for one in facts.rows_of(node) if not facts.is_output[one]]
-        if not any(_pair(facts, one) == pair for one in inputs):
+        # A reordering keeps the fingerprint, but the value that it was given is not yet wrong.
+        wrong = [one for one in inputs if facts.error[one] >= facts.error[row] / 2]
+        if not any(_pair(facts, one) == pair for one in wrong):
             break
         node = int(facts.alignment.parent[node])
     return node
