@@ -1,7 +1,7 @@
 """The commands that need no server."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +13,7 @@ from probeboard.cli.output import finish, json_option, progress_bar
 
 if TYPE_CHECKING:
     from probeboard.analysis.options import CompareOptions, OptionFile
-    from probeboard.analysis.results import ComparisonResult
+    from probeboard.analysis.results import ComparisonResult, Result
     from probeboard.trace import Dump
 
 SOURCE = click.Path(path_type=Path)
@@ -122,11 +122,8 @@ def compare(
 def overflow(path: Path, as_json: bool) -> None:
     """Find where NaN or Inf was born in the dump at PATH."""
     from probeboard.jobs.local import find_overflow
-    from probeboard.readers import open_dump
 
-    with open_dump(path) as dump, progress_bar("Scanning", "dump") as progress:
-        result = find_overflow(dump, progress)
-    finish(result, as_json)
+    _scan(path, find_overflow, as_json)
 
 
 @click.command()
@@ -135,10 +132,15 @@ def overflow(path: Path, as_json: bool) -> None:
 def ranks(path: Path, as_json: bool) -> None:
     """Check that the ranks of the run at PATH agree with each other."""
     from probeboard.jobs.local import check_ranks
+
+    _scan(path, check_ranks, as_json)
+
+
+def _scan(path: Path, analyse: Callable[..., "Result"], as_json: bool) -> None:
     from probeboard.readers import open_dump
 
     with open_dump(path) as dump, progress_bar("Scanning", "dump") as progress:
-        result = check_ranks(dump, progress)
+        result = analyse(dump, progress)
     finish(result, as_json)
 
 

@@ -10,6 +10,13 @@ from probeboard.api.settings import Settings
 from probeboard.core.errors import ProbeboardError
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
+_METAVARS = {
+    "data": "FOLDER",
+    "database": "URL",
+    "workers": "N",
+    "scheduler": "ADDRESS",
+    "quota": "BYTES",
+}
 
 
 def setting_flags(*names: str) -> Callable[[_Command], _Command]:
@@ -43,5 +50,5 @@ def _flag(name: str) -> Callable[[_Command], _Command]:
         return click.option(f"--{flag}", type=click.Choice(get_args(field.annotation)), help=text)
     repeats = get_origin(field.annotation) is list
     text += " May be repeated." if repeats else ""
-    metavar = name.rpartition("_")[2].upper()
+    metavar = _METAVARS.get(name, name.rpartition("_")[2].upper())
     return click.option(f"--{flag}", metavar=metavar, multiple=repeats, help=text)

@@ -17,8 +17,10 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("path", type=click.Path(path_type=Path))
 @click.argument("name", required=False)
-@click.option("--step", type=int, help="The step.  [default: the first]")
-@click.option("--rank", type=int, help="The rank.  [default: the lowest]")
+@click.option("--step", type=click.IntRange(0), metavar="N", help="The step.  [default: the first]")
+@click.option(
+    "--rank", type=click.IntRange(0), metavar="N", help="The rank.  [default: the lowest]"
+)
 @click.option(
     "--export",
     type=click.Path(path_type=Path, dir_okay=False),

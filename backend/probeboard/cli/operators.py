@@ -23,7 +23,9 @@ FOLDER = click.Path(path_type=Path, file_okay=False)
 @click.command()
 @click.argument("path", type=SOURCE)
 @click.option("--against", type=SOURCE, help="Another device's check. Only what is worse fails.")
-@click.option("--csv", type=FOLDER, help="Write msprobe's result and details tables here.")
+@click.option(
+    "--csv", type=FOLDER, metavar="FOLDER", help="Write msprobe's result and details tables here."
+)
 @json_option
 def ops(path: Path, against: Path | None, csv: Path | None, as_json: bool) -> None:
     """Judge the operator check at PATH.
@@ -69,8 +71,10 @@ def replay(
 @click.argument("path", type=SOURCE)
 @click.argument("folder", type=FOLDER)
 @click.option("--call", help="A call's or an operator's name. By default, the first failure.")
-@click.option("--step", type=click.IntRange(0), help="By default, the first that has the call.")
-@click.option("--rank", type=click.IntRange(0), help="Likewise.")
+@click.option(
+    "--step", type=click.IntRange(0), metavar="N", help="By default, the first with the call."
+)
+@click.option("--rank", type=click.IntRange(0), metavar="N", help="By default, the lowest with it.")
 def reproduce(
     path: Path, folder: Path, call: str | None, step: int | None, rank: int | None
 ) -> None:

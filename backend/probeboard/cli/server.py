@@ -20,7 +20,13 @@ def serve(**flags: Any) -> None:
 
 
 @click.command()
-@click.option("--data", default="probeboard-demo", show_default=True, help="The data folder.")
+@click.option(
+    "--data",
+    metavar="FOLDER",
+    default="probeboard-demo",
+    show_default=True,
+    help="The data folder.",
+)
 @setting_flags("host", "port", "allow_host", "require_tokens", "root_path")
 def demo(**flags: Any) -> None:
     """Run the dashboard with sample runs already compared."""
