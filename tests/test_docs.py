@@ -6,9 +6,7 @@ import pytest
 
 from probeboard.cli import main
 from tests.support.corpus import ROOT
-
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-CODE_BLOCK = re.compile(r"```(\w*)\n(.*?)```", re.DOTALL)
+from tests.support.manual import CODE_BLOCK, PAGES
 
 
 def anchors(page):
@@ -39,26 +37,3 @@ def test_examples_import_names_that_exist(page):
         if language == "python":
             compile(code, page.name, "exec")
             exec("\n".join(re.findall(r"^from probeboard.*", code, re.MULTILINE)), {})
-
-
-def test_the_readme_example_runs(tmp_path, monkeypatch):
-    import torch
-
-    from tests.support.cli import run
-
-    monkeypatch.chdir(tmp_path)
-    blocks = CODE_BLOCK.findall((ROOT / "README.md").read_text())
-    (capture,) = (code for language, code in blocks if language == "python")
-    model = torch.nn.Linear(4, 4)
-    names = {
-        "model": model,
-        "batch": torch.ones(2, 4),
-        "train_on": lambda x: model(x).sum().backward(),
-    }
-    exec(capture.replace("target", "golden"), dict(names))
-    model.weight.data *= 2
-    exec(capture, dict(names))
-    commands = re.findall(
-        r"^probeboard (\w+ dumps/[^#]*)", "".join(code for _, code in blocks), re.M
-    )
-    assert [run(*command.split()).exit_code for command in commands] == [1, 0]
