@@ -17,6 +17,7 @@ from probeboard.analysis.diagnose.arguments import (
 from probeboard.analysis.diagnose.bias import Biases
 from probeboard.analysis.diagnose.births import births_among, unexplained_growth
 from probeboard.analysis.diagnose.calibration import apply_rules, calibrated
+from probeboard.analysis.diagnose.dead_ends import without_effect
 from probeboard.analysis.diagnose.facts import Facts
 from probeboard.analysis.diagnose.findings import (
     Finding,
@@ -28,7 +29,6 @@ from probeboard.analysis.diagnose.findings import (
 from probeboard.analysis.diagnose.history import History, history_of
 from probeboard.analysis.diagnose.noise import FLOAT32_NOISE, Noise
 from probeboard.analysis.diagnose.remarks import remarks_on
-from probeboard.analysis.diagnose.rewrites import without_effect
 from probeboard.analysis.diagnose.updates import update_alarms
 from probeboard.analysis.measure import Measures
 from probeboard.analysis.rules import NO_RULES, Rules
