@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from probeboard.collector import Monitor
-from tests.monitor.runs import Decoder, at, first_suspect, loss_of, site, train
+from tests.monitor.runs import VOCABULARY, Decoder, at, first_suspect, loss_of, site, train
 from tests.support.cli import error_of, result_of, run
 
 UP = "blocks.1.up"
@@ -116,6 +116,71 @@ def test_warm_up_and_decay_raise_nothing(tmp_path, seed):
     train(tmp_path, seed=seed, steps=120, clip=seed, modules=None if seed else "*")
     result = result_of("health", tmp_path)
     assert (result["verdict"], result["steps"], result["warnings"]) == ("clean", 120, [])
+
+
+class Adapted(nn.Module):
+    """LoRA: what reaches `a`, and what leaves `b`, grow from zero with `b`."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.embed, self.head = nn.Embedding(VOCABULARY, 16), nn.Linear(16, VOCABULARY)
+        self.a, self.b = nn.Linear(16, 4, bias=False), nn.Linear(4, 16, bias=False)
+        nn.init.zeros_(self.b.weight)
+
+    def forward(self, tokens):
+        x = self.embed(tokens)
+        return self.head(x + self.b(self.a(x)))
+
+
+@pytest.mark.parametrize(("factor", "sites"), [(1, []), (1000, [(26, 0, "a")])])
+def test_a_warm_up_that_ends_at_a_stroke_is_no_fault(tmp_path, factor, sites):
+    def plant(step, model, optimizer):
+        optimizer.param_groups[0]["lr"] = 1e-3 if step < 14 else 0.3
+        if step == 26:
+            model.a.weight.register_hook(lambda gradient: gradient * factor)
+
+    model = Adapted()
+    optimizer = torch.optim.SGD(model.parameters())
+    train(tmp_path, model=model, optimizer=optimizer, plant=plant, steps=27)
+    assert [site(one) for one in result_of("health", tmp_path)["suspects"][:1]] == sites
+
+
+def test_a_gradient_that_vanishes_to_where_it_began(tmp_path):
+    plant = at(20, lambda model: model.a.weight.register_hook(lambda gradient: gradient * 1e-5))
+    train(tmp_path, model=Adapted(), plant=plant, steps=28)
+    assert site(first_suspect("health", tmp_path)) == (20, 0, "a")
+
+
+def test_a_weight_that_grows_and_levels_off_is_no_fault(tmp_path):
+    factors = dict(enumerate([1.15, 1.3, 1.3, 1.2, 1.12, 1.08, 1.06, 1.05, 1.05], 8))
+    model = Adapted()
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+
+    def plant(step, model, optimizer):
+        optimizer.param_groups[0]["lr"] = 0.01
+        model.a.weight.data.mul_(factors.get(step, 1))
+
+    train(tmp_path, model=model, optimizer=optimizer, plant=plant, steps=20)
+    assert result_of("health", tmp_path)["suspects"] == []
+
+
+def test_an_output_that_climbs_to_its_targets_is_no_fault(tmp_path):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 1))
+    optimizer, inputs = torch.optim.SGD(model.parameters(), 0.0), torch.randn(16, 8)
+    with Monitor(model, optimizer, tmp_path) as monitor:
+        for step in range(30):
+            optimizer.param_groups[0]["lr"] = min(1e-4 * 2.0**step, 1.0)
+            optimizer.zero_grad()
+            loss = (model(inputs) - 50).abs().mean()
+            loss.backward()
+            optimizer.step()
+            monitor.log(loss=loss)
+            if loss < 10:
+                break
+    assert loss < 10
+    assert result_of("health", tmp_path)["suspects"] == []
 
 
 def test_masked_logits_are_not_blamed(tmp_path):

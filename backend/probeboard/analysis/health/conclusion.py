@@ -11,7 +11,8 @@ from probeboard.analysis.health.findings import Finding
 from probeboard.analysis.health.levels import skipped_steps
 from probeboard.analysis.health.nonfinite import find_nonfinite
 from probeboard.analysis.health.peers import find_odd_ranks
-from probeboard.analysis.health.spikes import LEAST_HISTORY, blame_learning_rate, find_spikes
+from probeboard.analysis.health.schedule import blame_learning_rate
+from probeboard.analysis.health.spikes import LEAST_HISTORY, find_spikes
 from probeboard.analysis.health.stalls import find_stalls
 from probeboard.analysis.health.vanishing import find_vanishing
 from probeboard.analysis.reasons import Sentence

@@ -4,6 +4,7 @@ Each rule first picks the few cells that might be spikes, in bulk, and then look
 """
 
 from collections.abc import Callable, Iterator
+from itertools import compress
 from typing import TypeAlias
 
 import numpy as np
@@ -14,7 +15,6 @@ from probeboard.analysis.health.findings import (
     OF_MODULES,
     Alarm,
     Finding,
-    finding_of,
     first_of,
 )
 from probeboard.analysis.health.levels import largest_by_step, levels
@@ -27,15 +27,17 @@ from probeboard.trace.arrays import Array, Bools
 from probeboard.trace.history import Curves, History
 
 LEAST_HISTORY = 5
+RATE_JUMP = 5.0
 
 _SHORT_HISTORY = 3  # enough for a hundredfold rise
 _WINDOW, _RECENT = 128, 16  # records
 _JUMP, _LONE_JUMP = 10.0, 8.0  # times the most in the window
 _CLIMB, _CLIMB_RECORDS = 100.0, 12
+_PROGRESS = 0.85  # of the loss before a climb
 _JITTERS = 3.0  # a spike clears this many of the curve's own swings from one step to the next
 _WEIGHT_LEAP, _WEIGHT_CLIMB = 1.5, 3.0
 _LARGE_UPDATE = 0.05  # of the weight
-_RATE_JUMP, _RATE_RECORDS = 5.0, 20
+_SEED = 1e-4  # of the largest weight. One that begins below this must grow many times over
 _MOST_LOOKS = 200  # at one curve
 
 _Seen: TypeAlias = tuple[int, Symptom, dict[str, Parameter], float]  # its row, and an alarm's rest
@@ -43,24 +45,18 @@ _Look: TypeAlias = Callable[[Array, Array, int], _Seen | None]  # given steps, a
 
 
 def find_spikes(history: History) -> Iterator[Finding]:
-    yield from first_of(history, Quantity.WEIGHT, Cause.PARAMETER, _weights(history))
+    weights = levels(history, Quantity.WEIGHT)
+    is_seed = _are_seeds(history, weights)
+    leaps = _weights(history, weights, is_seed)
+    yield from first_of(history, Quantity.WEIGHT, Cause.PARAMETER, leaps)
+    seeds, seed_names = weights.values[:, is_seed], list(compress(weights.names, is_seed))
+    growths = [largest_by_step(seeds / shifted(seeds, lag)) for lag in (1, _CLIMB_RECORDS)]
+    del weights, seeds
     for quantity in (*OF_MODULES, *GRADIENTS):
-        yield from first_of(history, quantity, Cause.COMPUTATION, _signals(history, quantity))
-    yield from first_of(history, Quantity.UPDATE, Cause.COMPUTATION, _updates(history))
+        alarms = _signals(history, quantity, *growths)
+        yield from first_of(history, quantity, Cause.COMPUTATION, alarms)
+    yield from first_of(history, Quantity.UPDATE, Cause.COMPUTATION, _updates(history, seed_names))
     yield from first_of(history, Quantity.SCALAR, Cause.COMPUTATION, _loss(history))
-
-
-def blame_learning_rate(history: History, step: int) -> Iterator[Finding]:
-    """A schedule may do as it likes, unless training breaks just after it has jumped."""
-    rates = history.scalar(LEARNING_RATE)
-    highest = shifted(np.fmax.accumulate(rates), 1)
-    last = int(np.searchsorted(history.steps, step, "right"))
-    for row in range(max(last - _RATE_RECORDS, LEAST_HISTORY), last):
-        if rates[row] > _RATE_JUMP * highest[row]:
-            values = {"value": float(rates[row]), "usual": float(highest[row]), "step": step}
-            alarm = Alarm(int(history.steps[row]), LEARNING_RATE, Symptom.RATE_JUMPS, {**values})
-            yield finding_of(history.rank, Quantity.SCALAR, Cause.ARGUMENT, alarm)
-            return
 
 
 def _confirmed(curves: Curves, block: slice, chosen: Bools, look: _Look) -> Iterator[Alarm]:
@@ -71,14 +67,31 @@ def _confirmed(curves: Curves, block: slice, chosen: Bools, look: _Look) -> Iter
             yield Alarm(int(curves.steps[seen[0]]), curves.names[block][column], *seen[1:])
 
 
-def _signals(history: History, quantity: Quantity) -> Iterator[Alarm]:
-    """Activations and gradients."""
+def _are_seeds(history: History, weights: Curves) -> Bools:
+    """By name: whether it began at about zero, as LoRA's B, a gate or a bias does."""
+    first = weights.values[:1]
+    is_small = first <= np.fmax(100 * history.resolution, _SEED * largest_by_step(first))
+    seeds: Bools = is_small.any(axis=0)
+    return seeds
+
+
+def _signals(history: History, quantity: Quantity, growth: Array, climb: Array) -> Iterator[Alarm]:
+    """Activations and gradients. The others are how far any seed grew, in one record and in many.
+
+    What passes through a seed grows with it, and may so catch up with the other curves.
+    """
     curves = levels(history, quantity)
     curves.values[curves.values == 0] = np.nan  # an expert that no token reached
     largest, typical = largest_by_step(curves.values), _typical_by_step(curves.values)
+    least = np.where(growth > _JUMP / 3, shifted(largest, 1), 10 * NEGLIGIBLE * largest)
+    reached = np.where(climb > _CLIMB / 3, _JUMP * shifted(largest, _CLIMB_RECORDS), 0)
+    # An output may have far to go to the scale of its targets, and the loss falls as it does.
+    loss = np.abs(history.scalar(LOSS)[:, None])
+    is_learning = loss < _PROGRESS * behind(np.fmin, loss, 4, _CLIMB_RECORDS)
+    least_climbed = np.where(is_learning, np.inf, np.fmax(reached, largest / 2))
     for block in column_blocks(curves.values):
         values = curves.values[:, block]
-        matters = values > 10 * NEGLIGIBLE * largest
+        matters = values > least
         # A hard batch lifts every curve of a converged run, but not to where training began.
         is_record = values > shifted(np.fmax.accumulate(values), 1)
         share = values / typical
@@ -88,7 +101,7 @@ def _signals(history: History, quantity: Quantity) -> Iterator[Alarm]:
         jumps = is_lone & (values > _LONE_JUMP * behind(np.fmax, values, _RECENT))
         yield from _confirmed(curves, block, matters & jumps, _jump)
         climbs = values > _CLIMB * behind(np.fmax, values, _WINDOW, _CLIMB_RECORDS)
-        yield from _confirmed(curves, block, climbs & is_record & (2 * values > largest), _climb)
+        yield from _confirmed(curves, block, climbs & is_record & (values > least_climbed), _climb)
 
 
 def _typical_by_step(values: Array) -> Array:
@@ -132,20 +145,18 @@ def _climb(steps: Array, curve: Array, row: int) -> _Seen | None:
     return start, Symptom.CLIMBS, parameters, float(np.log(value / usual))
 
 
-def _weights(history: History) -> Iterator[Alarm]:
-    curves = levels(history, Quantity.WEIGHT)
+def _weights(history: History, curves: Curves, is_seed: Bools) -> Iterator[Alarm]:
     rates = history.scalar(LEARNING_RATE)[:, None]
     # When the schedule quickens, a weight that is small beside the others may well multiply.
-    quickened = rates > _RATE_JUMP * behind(np.fmin, rates, 2 * _RECENT)
+    quickened = rates > RATE_JUMP * behind(np.fmin, rates, 2 * _RECENT)
     excused = np.where(quickened, shifted(largest_by_step(curves.values), _RECENT) / 2, 0)
     for block in column_blocks(curves.values):
         values = curves.values[:, block]
         change = values / shifted(values, 1)
         leaps = (change > _WEIGHT_LEAP) | (change < 1 / _WEIGHT_LEAP)
         climbs = values > _WEIGHT_CLIMB * shifted(values, _CLIMB_RECORDS)
-        began_at_zero = values[:1] <= 100 * history.resolution  # its growth has no scale
         is_gentle = (values < excused) & (change < _JUMP)
-        yield from _confirmed(curves, block, (leaps | climbs) & ~began_at_zero & ~is_gentle, _leap)
+        yield from _confirmed(curves, block, (leaps | climbs) & ~is_seed[block] & ~is_gentle, _leap)
 
 
 def _leap(steps: Array, curve: Array, row: int) -> _Seen | None:
@@ -154,6 +165,8 @@ def _leap(steps: Array, curve: Array, row: int) -> _Seen | None:
     paces = np.abs(np.diff(np.log(curve[first : row + 1])))
     brisk = np.log(_WEIGHT_CLIMB) / _CLIMB_RECORDS / 2
     start = len(paces) - 1
+    if paces[-1] < min(paces[-_CLIMB_RECORDS:].max() / 2, np.log(_WEIGHT_LEAP)):
+        return None  # it is levelling off, at the size that it needs
     while start and paces[start - 1] > brisk and paces[start - 1] > paces[-1] / 10:
         start -= 1
     if start < 2 or not paces[start] > max(10 * paces[:start].max(), brisk):
@@ -163,9 +176,10 @@ def _leap(steps: Array, curve: Array, row: int) -> _Seen | None:
     return first + start + 1, Symptom.LEAPS, parameters, min(float(paces[start]), 100.0)
 
 
-def _updates(history: History) -> Iterator[Alarm]:
+def _updates(history: History, seeds: list[str]) -> Iterator[Alarm]:
     """Held against the learning rate, so that no schedule can look like a spike."""
-    curves = history.curves(Quantity.UPDATE, "norm")
+    judged = [name for name in history.names(Quantity.UPDATE) if name not in seeds]
+    curves = history.curves(Quantity.UPDATE, "norm", judged)
     groups = [getattr(history.parameters.get(name), "group", None) or 0 for name in curves.names]
     for block in column_blocks(curves.values):
         names = [learning_rate_name(group) for group in groups[block]]

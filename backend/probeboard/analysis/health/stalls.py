@@ -66,7 +66,7 @@ def _stall(history: History, name: str, due: Bools) -> tuple[int, Symptom | Heal
     weight = history.curves(Quantity.WEIGHT, names=[name])
     start = start_of_last_run(_is_still(history, name, statistics, slice(None)))
     frozen_from = start_of_last_run(~weight.known[:, 0])
-    if due[frozen_from:].sum() >= _LEAST_LATER:
+    if (~skipped_steps(history)[frozen_from:]).sum() >= _LEAST_LATER:
         return frozen_from, Symptom.STOPS_TRAINING
     due = due & weight.known[:, 0]
     if history.names(Quantity.UPDATE):

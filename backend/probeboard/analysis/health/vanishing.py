@@ -14,7 +14,7 @@ from probeboard.core.history import LOSS, ParameterTraits, Quantity
 from probeboard.trace.arrays import Array, Bools
 from probeboard.trace.history import History
 
-_BEFORE, _AFTER = 32, 16  # records
+_BEFORE, _JUST_BEFORE, _AFTER = 32, 8, 16  # records
 _DROP = 1e-2  # of the least that it was before
 _DECAY = 1e-5  # of the most that it ever steadily was, or of the largest gradient
 
@@ -43,9 +43,9 @@ def _traits(history: History, name: str) -> ParameterTraits:
     return history.parameters.get(name, ParameterTraits())
 
 
-def _least_before(values: Array) -> Array:
+def _least_before(values: Array, window: int = _BEFORE) -> Array:
     """A step without a gradient counts as 0, so one that comes and goes never drops."""
-    least = behind(np.fmin, np.nan_to_num(values), _BEFORE)
+    least = behind(np.fmin, np.nan_to_num(values), window)
     least[:LEAST_HISTORY] = np.nan
     return least
 
@@ -68,6 +68,10 @@ def _fading(
     share = values / largest
     after, share_after = _most_after(values), _most_after(share)
     before, share_before = _least_before(values), _least_before(share)
+    if (plunges := (values > 0) & (after < _DROP**2 * shifted(values, 1))).any():
+        # It may have been as low long ago, if it passes through a weight that began at zero.
+        before = np.where(plunges, _least_before(values, _JUST_BEFORE), before)
+        share_before = np.where(plunges, _least_before(share, _JUST_BEFORE), share_before)
     # A noisy curve that falls off a cliff need not end so far below its lowest.
     drop = np.where(values < _DROP * shifted(values, 1), 10 * _DROP, _DROP)
     drops = (after < drop * before) & (collapses | (share_after < drop * share_before))
