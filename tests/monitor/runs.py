@@ -53,13 +53,13 @@ def loss_of(model, generator, size=4):
 
 
 def warm_up_and_decay(steps):
-    return lambda step: min(step / 10, (1 + math.cos(math.pi * step / max(steps, 40))) / 2)
+    return lambda step: min(step / 10, (1 + math.cos(math.pi * step / max(steps, 50))) / 2)
 
 
-def train(path, *, model=None, optimizer=None, steps=50, seed=0, plant=None, clip=1.0, **options):
+def train(path, *, model=None, optimizer=None, steps=36, seed=0, plant=None, clip=1.0, **options):
     """`plant(step, model, optimizer)` is called before each step. No path means no monitor."""
     model = model or Decoder(seed=seed)
-    optimizer = optimizer or torch.optim.AdamW(model.parameters(), 5e-3)
+    optimizer = optimizer or torch.optim.AdamW(model.parameters(), 5e-3, foreach=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, warm_up_and_decay(steps))
     generator = torch.Generator().manual_seed(seed)
     monitor = path and Monitor(model, optimizer, path, **options)
@@ -70,7 +70,7 @@ def train(path, *, model=None, optimizer=None, steps=50, seed=0, plant=None, cli
         loss = loss_of(model, generator)
         loss.backward()
         if clip:
-            nn.utils.clip_grad_norm_(model.parameters(), clip)
+            nn.utils.clip_grad_norm_(model.parameters(), clip, foreach=True)
         optimizer.step()
         schedule.step()
         if monitor:

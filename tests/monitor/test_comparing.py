@@ -44,7 +44,7 @@ def test_the_curves_part_at_the_fault(tmp_path, golden, factor, symptom):
 
 def test_another_learning_rate_and_its_setting(tmp_path, golden):
     model = Decoder()
-    optimizer = torch.optim.AdamW(model.parameters(), 6e-3)
+    optimizer = torch.optim.AdamW(model.parameters(), 6e-3, foreach=True)
     train(tmp_path, model=model, optimizer=optimizer, steps=STEPS, config={"note": "b"})
     result = result_of("compare", tmp_path, golden)
     assert (result["suspects"][0]["step"], result["suspects"][0]["call"]) == (1, "learning_rate")

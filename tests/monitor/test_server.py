@@ -6,14 +6,8 @@ from playwright.sync_api import expect
 from tests.monitor.long_run import write_run
 from tests.monitor.runs import at, train
 from tests.support.cli import result_of, run
-from tests.support.server import running_server, wait_for
+from tests.support.server import wait_for
 from tests.web.conftest import audit, browser, faults, new_page, page  # noqa: F401
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with running_server(tmp_path_factory.mktemp("data")) as server:
-        yield server
 
 
 def upload(server, path):
@@ -71,14 +65,14 @@ def test_the_health_page_opens_on_the_suspect(server, long_run, page, audit):  #
 def test_the_page_follows_a_live_run(server, page, tmp_path):  # noqa: F811
     def live_runs():
         runs = server.client.get("/runs")["items"]
-        return [one["id"] for one in runs if one["live"] and one["analyses"] == ["health"]]
+        return [one["id"] for one in runs if one["name"] == "followed" and one["analyses"]]
 
     def open_page_then_break(model):
         page.goto(f"{server.url}/runs/{wait_for(live_runs)[0]}")
         expect(page.get_by_role("heading", name="Training looks healthy.")).to_be_visible()
         model.head.bias.data.fill_(float("nan"))
 
-    train(tmp_path, steps=8, plant=at(6, open_page_then_break), server=server.url)
+    train(tmp_path, steps=8, plant=at(6, open_page_then_break), server=server.url, name="followed")
     expect(page.locator(".suspects > li").first).to_contain_text("step 6, rank 0")
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
-import os
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,6 +9,7 @@ from typing import Any
 from probeboard.collector import environment
 from probeboard.collector.errors import NonFiniteError
 from probeboard.collector.frameworks import Adapter, Session
+from probeboard.collector.lifetime import ClosedAtExit
 from probeboard.collector.notices import Notices
 from probeboard.collector.options import Numbers, Options
 from probeboard.collector.recording.births import FirstBirths
@@ -20,7 +19,7 @@ from probeboard.collector.recording.recorder import Recorder
 from probeboard.collector.run import Destination, Process, Run
 
 
-class Capture:
+class Capture(ClosedAtExit):
     """Within a step, `resume` and `suspend` may alternate. `next_step` ends it."""
 
     def __init__(
@@ -46,9 +45,7 @@ class Capture:
             self._triggers.append(FirstDepartures(options.reference, options.differences))
         self._run: Run | None = None
         self._steps_begun = self._steps_recorded = 0
-        self._is_closed = False
-        self._pid = os.getpid()
-        atexit.register(self.close)
+        super().__init__()
 
     def resume(self, models: Sequence[Any]) -> None:
         """Attach the hooks, if this step and rank are to be recorded."""
@@ -83,12 +80,8 @@ class Capture:
                 f"Run: probeboard overflow {self._destination.folder}"
             )
 
-    def close(self) -> None:
-        if self._is_closed or os.getpid() != self._pid:
-            return
+    def _finish(self) -> None:
         self.suspend()
-        self._is_closed = True
-        atexit.unregister(self.close)
         self.notices.attempt(self._end_run)
 
     def _attach(self, models: Sequence[Any]) -> None:

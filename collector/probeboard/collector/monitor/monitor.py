@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import atexit
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from probeboard.collector.errors import OptionError
 from probeboard.collector.frameworks import adapter_for, as_models
+from probeboard.collector.lifetime import ClosedAtExit
 from probeboard.collector.monitor.options import MonitorOptions
 from probeboard.collector.monitor.training import training_of
 from probeboard.collector.monitor.watch import Watch
@@ -16,7 +16,7 @@ from probeboard.collector.options import Numbers, Patterns
 from probeboard.collector.run import Destination
 
 
-class Monitor:
+class Monitor(ClosedAtExit):
     """Records each step of `optimizer` into the folder `path`, until it is closed.
 
     Args:
@@ -80,9 +80,8 @@ class Monitor:
         adapter, destination = adapter_for(models), Destination.checked(path, server, name)
         self._training = training_of(adapter.name, models, optimizer, options.modules)
         self._watch = Watch(adapter, models, self._training, destination, options)
-        self._pid: int | None = os.getpid()  # None once it is closed
         self._watch.notices.attempt(self._training.attach, self._watch)
-        atexit.register(self.close)
+        super().__init__()
 
     def __enter__(self) -> Monitor:
         return self
@@ -96,15 +95,10 @@ class Monitor:
         Under loss scaling of your own, give `loss_scale`, and say `skipped=True` in place of a
         step that is left out. torch's `GradScaler` needs neither.
         """
-        if self._pid is not None:
+        if not self._is_closed:
             self._training.observe(self._log, bool(skipped), values)
 
-    def close(self) -> None:
-        """End the run, and give its upload a few seconds to finish."""
-        if self._pid != os.getpid():
-            return
-        self._pid = None
-        atexit.unregister(self.close)
+    def _finish(self) -> None:
         self._watch.notices.attempt(self._training.detach)
         self._training.observe(self._watch.close)
 

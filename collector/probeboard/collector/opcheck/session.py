@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
-import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -11,6 +9,7 @@ from typing import Any
 from torch.optim import optimizer as optimizers
 
 from probeboard.collector import environment
+from probeboard.collector.lifetime import ClosedAtExit
 from probeboard.collector.notices import Notices
 from probeboard.collector.opcheck.checker import Checker, Finding
 from probeboard.collector.opcheck.mode import CheckMode
@@ -24,7 +23,7 @@ from probeboard.core import capture
 from probeboard.core.opcheck import records
 
 
-class Session:
+class Session(ClosedAtExit):
     """Within a step, `resume` and `suspend` may alternate. `next_step` ends it."""
 
     def __init__(self, destination: Destination, options: Options, *, counts_steps: bool) -> None:
@@ -42,9 +41,8 @@ class Session:
         self._last_file: StepFile | None = None
         self._hooks: ExitStack | None = None
         self._files_begun = 0
-        self._has_updated = self._is_closed = False
-        self._pid = os.getpid()
-        atexit.register(self.close)
+        self._has_updated = False
+        super().__init__()
 
     def resume(self, _models: Sequence[Any] = ()) -> None:
         if self._hooks is not None or self._is_closed:
@@ -68,12 +66,8 @@ class Session:
         self.suspend()
         self._advance()
 
-    def close(self) -> None:
-        if self._is_closed or os.getpid() != self._pid:
-            return
+    def _finish(self) -> None:
         self.suspend()
-        self._is_closed = True
-        atexit.unregister(self.close)
         self._checker.close()
         if self._run is not None and self._is_rank_wanted(self._run):
             self.notices.attempt(self._end, self._run)
