@@ -32,7 +32,8 @@ HEALTHY = [
     ("context_and_data-4", ONE, SKETCHES),
     ("dispatched-2", EXPERTS, TENSORS),
     ("pipeline_tied-2", TIED, SKETCHES),
-    ("padded-2", ONE, BOTH),
+    ("padded-2", ONE, TENSORS),
+    ("padded_twofold-2", ONE, BOTH),
     (ONE, "flat-2", SKETCHES),
     ("zero-2", ONE, SKETCHES),
 ]
@@ -163,7 +164,7 @@ def test_the_assumed_layout_is_shown(runs):
     assert "cuts its data along axis 0" in text
     assert "module.layers.*.attention.out, module.layers.*.mlp.down along axis 1" in text
     assert "cannot be joined" in text
-    assert "lacks step 1" in text
+    assert "lacks step 1," in text
     fused = result_of("compare", runs("by_hand_fused-2"), runs("whole_fused-1"))
     assert "layers.*.attention.qkv section by section (3)" in layout_of(fused)
     padded = result_of("compare", runs(ONE), runs("padded-2", tensors=False))
@@ -189,12 +190,23 @@ def test_a_layout_file_says_how_a_weight_is_fused(runs, tmp_path):
     assert (first["module"], first["kind"]) == ("layers.0.attention.qkv", "parameter")
 
 
+def test_a_layout_file_says_where_padding_starts(runs, tmp_path):
+    pair, file = (runs("padded-2"), runs("padded_twofold-2")), tmp_path / "layout.yaml"
+    assert "index 40-47 of the 48" in result_of("compare", *pair)["suspects"][0]["reason"]
+    file.write_text("target:\n  vocabulary: 40\n  fused: {qkv: [1, 1]}\n")
+    result = result_of("compare", *pair, "--layout", file)
+    assert result["verdict"] == "noise"
+    assert any("`qkv` matches no module" in warning for warning in result["warnings"])
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
         ("", "says nothing"),
         ("targte: {}", "did you mean `target`"),
         ("target: {first_layers: [0, x]}", "whole numbers"),
+        ("target: {first_layers: [0, 0]}", "through the whole model"),
+        ("target: {vocabulary: '50,257'}", "whole numbers"),
         ("target: {fused: {qkv: 3}}", "sizes of its sections"),
         ("target: [", "not valid YAML"),
     ],

@@ -79,6 +79,6 @@ def _renumbering(axis: str, target: Dump, golden: Dump, warnings: list[str]) -> 
 
 
 def listing(snapshots: Iterable[Snapshot]) -> str:
-    names = [f"step {snapshot.step} rank {snapshot.rank}" for snapshot in snapshots]
+    names = [snapshot.place for snapshot in snapshots]
     more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
     return ", ".join(names[:_LISTED]) + more

@@ -37,7 +37,7 @@ class Trace:
     tensors: TensorSource | None = None
     warnings: list[str] = field(default_factory=list)
     complete: bool = True  # False if records are missing, so that silence proves nothing
-    statistics_roundoff: float = 0.0  # relative, where the writer printed few digits
+    statistics_roundoff: float = 0.0  # relative: few digits were printed, or ranks were joined
     # `conv` and `matmul`, if TF32 or HF32 let them round their float32 operands to 11 bits.
     narrowed: frozenset[str] = frozenset()
 
@@ -65,6 +65,10 @@ class Snapshot:
     rank: int
     size: int  # bytes to parse, tensors aside
     read: Callable[[], Trace]
+
+    @property
+    def place(self) -> str:
+        return f"step {self.step} rank {self.rank}"
 
 
 class Content(str, Enum):

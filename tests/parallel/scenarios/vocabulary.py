@@ -60,6 +60,22 @@ def padded(path):
     train(path, with_padded_vocabulary(Decoder()), without_padding)
 
 
+def with_logits_apart(model, tokens, labels):
+    """The cross entropy of logits that no rank has all of."""
+    logits = model(tokens)
+    words = torch.arange(logits.shape[-1]) + model.embed.first
+    logits = logits.masked_fill(words >= VOCABULARY, -1e9)
+    total = SumValue.apply(logits.exp().sum(-1), None)
+    right = SumValue.apply((logits * (words == labels[..., None])).sum(-1), None)
+    (total.log() - right).mean().backward()
+
+
+@scenario(2)
+def padded_twofold(path):
+    """Each shard has the shape of the whole."""
+    train(path, with_padded_vocabulary(Decoder(), 2 * VOCABULARY), with_logits_apart)
+
+
 @scenario(2)
 def padded_in_the_loss(path):
     model = with_padded_vocabulary(Decoder())

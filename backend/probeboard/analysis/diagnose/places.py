@@ -63,10 +63,12 @@ def reordered_value(facts: Facts, row: int) -> int:
 
     Where two runs agree to the bit, a sum that differs only by rounding was taken in another order.
     """
+    target, golden = facts.alignment.target, facts.alignment.golden
+    is_rounded = target.statistics_roundoff or golden.statistics_roundoff
     differing = np.flatnonzero(
         facts.measures.differs[:row] & facts.comparable[:row] & facts.is_float[:row]
     )
-    if not len(differing) or facts.error[row] < _LEAST_REORDERING:
+    if not len(differing) or facts.error[row] < _LEAST_REORDERING or is_rounded:
         return ABSENT
     first = int(differing[0])
     same_extremes = all(np.equal(*facts.statistic(which))[first] for which in (MAX, MIN))

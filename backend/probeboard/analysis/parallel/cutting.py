@@ -4,7 +4,7 @@ import numpy as np
 
 from probeboard.analysis.parallel.hands import Hand
 from probeboard.analysis.parallel.pile import MODEL
-from probeboard.analysis.parallel.splits import UNCUT, Split, find_splits
+from probeboard.analysis.parallel.splits import UNCUT, Split, Vocabularies, find_splits
 from probeboard.trace import CallKind
 
 Ways = list[tuple[Split, Split]]
@@ -13,21 +13,25 @@ Ways = list[tuple[Split, Split]]
 def cut(ours: Hand, theirs: Hand) -> list[Ways]:
     """Give both hands their likeliest splits. Return, by row, all that tie; none if none fits."""
     vocabularies, ties = _vocabularies(ours, theirs), []
+    # Where a weight is padded, shards that look like terms of a sum are its logits.
+    likely, owners = vocabularies and vocabularies._replace(doubt=-1.5), set[str | None]()
     for row in range(len(ours.slots)):
         left, right = ours.pieces(row), theirs.pieces(row)
         ways: Ways = []
         if left and right:
-            ways = find_splits(left, right, vocabularies)
+            ways = find_splits(left, right, likely if ours.module(row) in owners else vocabularies)
             if not ways and _is_flattened(ours, theirs, row):
                 ways = find_splits(ours.flat(left, row), theirs.flat(right, row))
         ties.append(ways := ways or _by_size(ours, theirs, row))
         for side, hand in enumerate((ours, theirs)):
             hand.splits.append(ways[0][side] if ways else Split(hand.form(row).shape, UNCUT, 1))
+            if hand.splits[row].padded and ours.is_state[row]:
+                owners.add(ours.module(row))
     return ties
 
 
-def _vocabularies(ours: Hand, theirs: Hand) -> tuple[int, int] | None:
-    """The lengths of both runs' embedding tables, if one is padded further than the other."""
+def _vocabularies(ours: Hand, theirs: Hand) -> Vocabularies | None:
+    """None unless one is padded further than the other."""
     operators = ours.trace.calls.operator
     for row in np.flatnonzero(ours.is_state & (ours.kind != CallKind.UPDATE)).tolist():
         left, right = ours.form(row).shape, theirs.form(row).shape
@@ -35,7 +39,8 @@ def _vocabularies(ours: Hand, theirs: Hand) -> tuple[int, int] | None:
         if is_table and left[1:] == right[1:]:
             lengths = _table_length(ours, row), _table_length(theirs, row)
             if lengths[0] != lengths[1]:
-                return lengths
+                stated = (hand.team.hints.vocabulary for hand in (ours, theirs))
+                return Vocabularies(*lengths, min(*lengths, *filter(None, stated)))
     return None
 
 

@@ -51,9 +51,8 @@ class Hand:
             return None if any(varies) else Pieces(shape, (1, 1, 1), varies, varies)
         lengths = tuple(self.pile.lengths[self.slots[row], : len(shape)].tolist())
         is_gradient = bool(self.is_gradient[row])
-        return Pieces(
-            lengths, extents, varies, (is_gradient, is_gradient, bool(self.is_awaited[row]))
-        )
+        is_term = self.is_declared_partial[row] or (self.is_awaited[row] and not self.is_state[row])
+        return Pieces(lengths, extents, varies, (is_gradient, is_gradient, bool(is_term)))
 
     def flat(self, pieces: Pieces, row: int) -> Pieces:
         return pieces._replace(lengths=(int(self.pile.size[self.slots[row]]),))
@@ -121,6 +120,14 @@ class Hand:
         unreduced &= np.isin(self.call, self.call[given]) & self.is_float & ~self.is_state
         unreduced &= self.contracts | weighs | self.is_output & (self.kind == CallKind.MODULE)
         return unreduced
+
+    @cached_property
+    def serves_a_term(self) -> Bools:
+        """Gradients of operators that made a term, which a rank may mask as it did the term."""
+        slots, calls = self.trace.slots, self.trace.calls
+        makers = slots.call[self.team.skeleton.is_awaited & (slots.role == Role.OUTPUT)]
+        serves: Bools = np.isin(calls.twin[self.call], makers) & (self.kind == CallKind.OPERATOR)
+        return serves
 
     @cached_property
     def in_expert(self) -> Bools:

@@ -16,6 +16,7 @@ class Hints:
 
     first_layers: tuple[tuple[int, ...], ...] = ()  # by stage, then by virtual stage
     fused: tuple[tuple[str, tuple[int, ...]], ...] = ()  # a pattern of paths, and its sections
+    vocabulary: int | None = None  # without its padding
 
     def sections_of(self, path: str | None) -> tuple[int, ...] | None:
         found = (parts for pattern, parts in self.fused if fnmatchcase(path or "", pattern))
@@ -42,15 +43,20 @@ def parse_layout(text: str, label: str) -> LayoutHints:
 
 
 def _hints(entries: Any, side: str) -> Hints:
-    check_keys(entries, ("first_layers", "fused"), f"`{side}`")
+    check_keys(entries, ("first_layers", "fused", "vocabulary"), f"`{side}`")
     stages, fused = entries.get("first_layers") or [], entries.get("fused") or {}
     if not isinstance(stages, list):
         raise ValueError(f"`first_layers` of `{side}` must be a list, with an item for each stage")
     if not isinstance(fused, dict):
         raise ValueError(f"`fused` of `{side}` must map module paths to their sections")
+    first_layers = tuple(_numbers(stage, 0, f"`first_layers` of `{side}`") for stage in stages)
+    if len(set().union(*first_layers)) < sum(map(len, first_layers)):
+        raise ValueError(f"`first_layers` of `{side}` must count layers through the whole model")
+    vocabulary = entries.get("vocabulary")
     return Hints(
-        tuple(_numbers(stage, 0, f"`first_layers` of `{side}`") for stage in stages),
+        first_layers,
         tuple((pattern, _sections(parts, pattern)) for pattern, parts in fused.items()),
+        _numbers([vocabulary], 1, f"`vocabulary` of `{side}`")[0] if vocabulary else None,
     )
 
 

@@ -1,5 +1,6 @@
 """Turns the ranks of two runs into two traces of one process each, and aligns those."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -93,9 +94,11 @@ class Joining:
             warnings=[
                 *team.surveyed.warnings,
                 *_absence(team),
+                *team.idle_hints(),
                 *_flatness(team, self._partners[side]),
                 *(() if side else self._warnings()),
             ],
+            statistics_roundoff=max(trace.statistics_roundoff, math.ulp(1)),  # of adding them up
             complete=team.surveyed.complete and not tensors.unreadable,
         )
 

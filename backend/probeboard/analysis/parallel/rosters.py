@@ -23,6 +23,10 @@ class Roster(Snapshot):
     members: Sequence[Snapshot]
     world: frozenset[int]  # the ranks that the run is known to have had
 
+    @property
+    def place(self) -> str:
+        return f"step {self.step}"
+
 
 def pair_runs(
     target: Dump, golden: Dump, baseline: Dump | None = None, *, join: bool = False

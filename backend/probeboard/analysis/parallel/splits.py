@@ -21,6 +21,15 @@ class Pieces(NamedTuple):
     adds_up: tuple[bool, ...]  # pieces that differ are likelier terms of a sum than shards
 
 
+class Vocabularies(NamedTuple):
+    """The lengths of both runs' embedding tables, and how much of each is compared."""
+
+    ours: int
+    theirs: int
+    shared: int
+    doubt: float = 0.5  # that an axis of the table's length is a vocabulary
+
+
 class Split(NamedTuple):
     shape: Shape  # of the whole
     axes: tuple[int | None, ...]  # for each axis of the grid, that of the tensor which it cuts
@@ -28,18 +37,18 @@ class Split(NamedTuple):
     padded: Shape = ()  # what the pieces make, if that is longer than the whole along one axis
 
 
-_Ways = defaultdict[Shape, list[tuple[int, Split]]]  # each with its doubt
+_Ways = defaultdict[Shape, list[tuple[float, Split]]]  # each with its doubt
 
 
 @lru_cache(1 << 14)
 def find_splits(
-    ours: Pieces, theirs: Pieces, vocabularies: tuple[int, int] | None = None
+    ours: Pieces, theirs: Pieces, vocabularies: Vocabularies | None = None
 ) -> list[tuple[Split, Split]]:
     """The likeliest ways in which both make one shape. More than one means a tie."""
     left, right = _ways(ours), _ways(theirs)
     if vocabularies:
-        longer = left if vocabularies[0] > vocabularies[1] else right
-        _add_unpadded(longer, max(vocabularies), min(vocabularies))
+        _add_unpadded(left, vocabularies.ours, vocabularies)
+        _add_unpadded(right, vocabularies.theirs, vocabularies)
     ranked = sorted(
         (
             ((our_doubt + their_doubt, math.prod(shape), shape), (our_split, their_split))
@@ -68,11 +77,14 @@ def _ways(pieces: Pieces) -> _Ways:
     return ways
 
 
-def _add_unpadded(ways: _Ways, padded: int, length: int) -> None:
+def _add_unpadded(ways: _Ways, padded: int, vocabularies: Vocabularies) -> None:
     for shape, splits in [(shape, [*splits]) for shape, splits in ways.items()]:
-        for axis in (axis for axis, n in enumerate(shape) if n == padded):
-            short = (*shape[:axis], length, *shape[axis + 1 :])
-            ways[short] += [(n + 1, one._replace(shape=short, padded=shape)) for n, one in splits]
+        for axis in (axis for axis, n in enumerate(shape) if n == padded > vocabularies.shared):
+            short = (*shape[:axis], vocabularies.shared, *shape[axis + 1 :])
+            ways[short] += [
+                (doubt + vocabularies.doubt, split._replace(shape=short, padded=shape))
+                for doubt, split in splits
+            ]
 
 
 def _doubt(pieces: Pieces, axes: tuple[int | None, ...]) -> int:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable
+from fnmatch import fnmatchcase
 from functools import cached_property
 
 import numpy as np
@@ -48,9 +49,9 @@ class Team:
     """The second reading, which piles up every rank's values."""
 
     def __init__(self, ours: Surveyed, other: Surveyed, hints: Hints, hints_label: str) -> None:
-        self.surveyed, self.hints = ours, hints
+        self.surveyed, self.hints, self._hints_label = ours, hints, hints_label
         self.mesh: Mesh = infer_mesh(ours.surveys, len(hints.first_layers) or None)
-        self.chunks = self._chunks(hints_label)
+        self.chunks = self._chunks()
         self.expert_shifts = expert_shifts(ours.surveys, self.mesh, Experts.of(other.surveys))
         self._parts = self._find_parts()
         self.skeleton = Skeleton(list(dict.fromkeys(self._parts.values())))
@@ -82,6 +83,14 @@ class Team:
             owners[statistics[slot].tobytes()].add(owner)
         shared = (found for found in owners.values() if len({stage for stage, _ in found}) > 1)
         return {path for found in shared for _, path in found}
+
+    def idle_hints(self) -> list[str]:
+        paths = {path or "" for path in self.skeleton.trace.calls.module}
+        return [
+            f"{self._hints_label}: `{pattern}` matches no module of {self.surveyed.roster.label}."
+            for pattern, _ in self.hints.fused
+            if not any(fnmatchcase(path, pattern) for path in paths)
+        ]
 
     def read(self, rank: int) -> Trace:
         kept = self.surveyed.programs[rank][0]
@@ -118,7 +127,7 @@ class Team:
     def _ranks(self) -> dict[tuple[int, int, int], int]:
         return {seat: rank for rank, seat in self.mesh.seats.items()}
 
-    def _chunks(self, hints_label: str) -> list[Chunk]:
+    def _chunks(self) -> list[Chunk]:
         programs, first_layers = self.surveyed.programs, self.hints.first_layers
         stages = {
             self.mesh.seats[one.rank].stage: (one, programs[one.rank][1].prefixes)
@@ -129,7 +138,7 @@ class Team:
         is_short = not self.surveyed.absent and len(found) < len(listed)
         if listed and (is_short or not found.items() <= listed.items()):
             raise InputError(
-                hints_label,
+                self._hints_label,
                 f"its `first_layers` gives the stages {list(listed.values())} virtual stages, "
                 f"while those of {self.surveyed.roster.label} have {list(found.values())}",
             )

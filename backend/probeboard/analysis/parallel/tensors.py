@@ -136,6 +136,7 @@ class JoinedTensors:
         """Where a difference is a fault. Elsewhere a value is compared only if it agrees."""
         ours, theirs = self.hands
         is_term = ours.is_awaited | ours.is_gradient | theirs.is_awaited | theirs.is_gradient
+        is_term |= ours.serves_a_term | theirs.serves_a_term
         is_outline = (ours.kind != CallKind.OPERATOR) | one_agrees & ours.is_float
         must_agree = ours.is_state & ~self.is_summed | ~is_term & is_outline & (ours.size > 1)
         overlaps = (ours.overlaps | theirs.overlaps).any(axis=1)
