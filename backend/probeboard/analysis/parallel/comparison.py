@@ -35,5 +35,6 @@ def _compare_rosters(
         healthy = join_baseline(baseline, joining, options)
     comparison = judge(joining.alignment, options, healthy)
     findings = RankBlamer(joining).blame(comparison.diagnosis.findings)
-    diagnosis = replace(comparison.diagnosis, findings=findings)
+    remarks = joining.remarks() | comparison.diagnosis.remarks
+    diagnosis = replace(comparison.diagnosis, findings=findings, remarks=remarks)
     return replace(comparison, diagnosis=diagnosis, layout=describe_layout(joining))

@@ -96,23 +96,21 @@ class Joining:
                 *_absence(team),
                 *team.idle_hints(),
                 *_flatness(team, self._partners[side]),
-                *(() if side else self._warnings()),
+                *(() if side else tensors.unreadable),
             ],
             statistics_roundoff=max(trace.statistics_roundoff, math.ulp(1)),  # of adding them up
             complete=team.surveyed.complete and not tensors.unreadable,
         )
 
-    def _warnings(self) -> list[str]:
+    def remarks(self) -> dict[str, str]:
         tensors, label = self.tensors, self.target.surveyed.roster.label
-        apart = np.flatnonzero(~tensors.is_joined)
-        if not len(apart):
-            return tensors.unreadable
+        if not len(apart := np.flatnonzero(~tensors.is_joined)):
+            return {}
         name = self.target.skeleton.trace.slot_name(int(tensors.ours.slots[apart[0]]))
-        return [
-            *tensors.unreadable,
-            f"{label}: {len(apart):,} of a step's {len(tensors.is_joined):,} tensors cannot be "
-            f"joined from its ranks, and were not checked. The first is {name}.",
-        ]
+        return {
+            "unjoined": f"{label}: {len(apart):,} of a step's {len(tensors.is_joined):,} tensors "
+            f"cannot be joined from its ranks, and were not checked. The first is {name}."
+        }
 
 
 @np.errstate(all="ignore")
