@@ -7,6 +7,7 @@ from functools import cached_property
 from probeboard.analysis.agreement.marks import odd_ones
 from probeboard.analysis.agreement.scan import RankSummary
 from probeboard.analysis.parallel.mesh import Mesh, copies_of
+from probeboard.analysis.parallel.survey import is_embedding
 from probeboard.analysis.parallel.wording import ranks_text
 from probeboard.analysis.reasons.ranks import Disagreement, RankDetail, RankReason, RankStep
 from probeboard.analysis.results import Cause, Statement, Suspect
@@ -109,7 +110,7 @@ def tied_gradients(ranks: Sequence[RankSummary], mesh: Mesh) -> Iterator[Suspect
         update.weight.digest: (one.rank, name, update)
         for one in reversed(ranks)
         for name, update in one.updates.items()
-        if name in one.users and "embed" in one.users[name].call.lower()
+        if name in one.users and is_embedding(one.users[name].call)
         if not update.weight.is_constant
     }
     for one in ranks:

@@ -11,11 +11,11 @@ from probeboard.analysis.parallel import values
 from probeboard.analysis.parallel.buffers import flat_updates, gradient_norm
 from probeboard.analysis.parallel.joining import Joining
 from probeboard.analysis.parallel.pile import MODEL
-from probeboard.analysis.parallel.survey import parameter_name
+from probeboard.analysis.parallel.survey import is_embedding, parameter_name
 from probeboard.analysis.reasons import Parameter, Sentence
 from probeboard.analysis.reasons.ranks import RankReason, RankStep
 from probeboard.analysis.results import Cause, Statement, Suspect
-from probeboard.trace import MAX, MEAN, MIN, NORM, CallKind, Role, ValueKind
+from probeboard.trace import MEAN, NORM, CallKind, Role, ValueKind
 from probeboard.trace.arrays import ABSENT
 
 
@@ -91,18 +91,18 @@ class Causes:
         return Restatement(call, *scaled_gradient(name, factor), RankStep.CHECK_DIVISION)
 
     def _tied_with_another_gradient(self, update: int, gradient: int) -> int:
-        """The gradient of the same weight on another stage, if it is not the same as this one."""
-        slots, skeleton, first = self._trace.slots, self._team.skeleton, self._team.pile.first
-        is_updated = self._trace.calls.kind[slots.call] == CallKind.UPDATE
-        weights = np.flatnonzero(is_updated & (slots.role == Role.PARAMETER))
-        own = first["statistics"][weights[slots.call[weights] == update]][:1]
-        if not len(own) or not own[0, MAX] > own[0, MIN]:
+        """The gradient of the same embedding on another stage, if it is not the same as this."""
+        calls, slots, first = self._trace.calls, self._trace.slots, self._team.pile.first
+        tied = self._team.tied_modules
+        tables = {p for p, op in zip(calls.module, calls.operator, strict=True) if is_embedding(op)}
+        if calls.module[update] not in tied & tables:
             return ABSENT
-        for call in slots.call[weights[(first["statistics"][weights] == own).all(axis=1)]].tolist():
+        is_weight = (calls.kind[slots.call] == CallKind.UPDATE) & (slots.role == Role.PARAMETER)
+        own = self._digests[is_weight & (slots.call == update)]
+        for call in slots.call[is_weight & np.isin(self._digests, own)].tolist():
             other = self._trace.slots_of(call)[0]
             error = values.distance(first[[other]], first[[gradient]], slots.size[[gradient]])
-            is_apart = skeleton.stage_of(call) != skeleton.stage_of(update)
-            if is_apart and error[0] > self._tensors.tolerance:
+            if error[0] > self._tensors.tolerance:
                 return other
         return ABSENT
 

@@ -5,6 +5,7 @@ import numpy as np
 from probeboard.analysis.parallel.hands import Hand
 from probeboard.analysis.parallel.pile import MODEL
 from probeboard.analysis.parallel.splits import UNCUT, Split, Vocabularies, find_splits
+from probeboard.analysis.parallel.survey import is_embedding
 from probeboard.trace import CallKind
 
 Ways = list[tuple[Split, Split]]
@@ -35,7 +36,7 @@ def _vocabularies(ours: Hand, theirs: Hand) -> Vocabularies | None:
     operators = ours.trace.calls.operator
     for row in np.flatnonzero(ours.is_state & (ours.kind != CallKind.UPDATE)).tolist():
         left, right = ours.form(row).shape, theirs.form(row).shape
-        is_table = len(left) == 2 and "embed" in operators[int(ours.call[row])].lower()
+        is_table = len(left) == 2 and is_embedding(operators[int(ours.call[row])])
         if is_table and left[1:] == right[1:]:
             lengths = _table_length(ours, row), _table_length(theirs, row)
             if lengths[0] != lengths[1]:

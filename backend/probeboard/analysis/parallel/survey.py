@@ -48,6 +48,11 @@ def survey(trace: Trace) -> Survey:
     )
 
 
+def is_embedding(name: str) -> bool:
+    """Of a call, a class or an operator."""
+    return "embed" in name.lower()
+
+
 def parameter_name(trace: Trace, slot: int) -> str:
     """As `named_parameters` spells it, or failing that as the dump does."""
     form, module = trace.slots.form_of(slot), trace.calls.module[trace.slots.call[slot]]

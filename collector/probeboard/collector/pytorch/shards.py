@@ -43,7 +43,8 @@ class Held(NamedTuple):
 def held_in(parameter: Any) -> list[Held]:
     """FSDP1 lays many weights end to end, and leaves a rank nothing of some."""
     if not hasattr(parameter, "_shard_param_infos"):
-        return [Held(parameter)] if parameter.numel() else []
+        is_empty = not torch.nn.parameter.is_lazy(parameter) and not parameter.numel()
+        return [] if is_empty else [Held(parameter)]
     return [
         Held(parameter, slice(start, start + size), (weight.module, weight.param_name))
         for weight, (is_held, start, size, *_) in zip(
