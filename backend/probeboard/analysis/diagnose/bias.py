@@ -64,8 +64,9 @@ class Biases:
         facts, noise = self._facts, self._noise
         tested = self._usable & facts.is_output & ~noise.is_repeat & ~noise.choices.after_flip
         tested &= (facts.family != Family.MOVE) & (facts.phase != Phase.OPTIMIZER)
-        # Statistics hide the few elements that a bias's gradient rests on.
-        tested &= ~(facts.is_blind & facts.is_backward & (facts.axes <= 1))
+        # Statistics hide how far weights drift, and the few terms that decide a bias's gradient.
+        has_drift = facts.alignment.target.step > 0
+        tested &= ~(facts.is_blind & (has_drift | facts.is_backward & (facts.axes <= 1)))
         for sign, change, bound in (
             (Sign.GROWTH, self.growth, self.growth_bound),
             (Sign.SHIFT, self.shift, self.shift_bound),
