@@ -12,7 +12,7 @@ from playwright.sync_api import sync_playwright
 
 from benchmarks.grown_dumps import grown_pair
 from benchmarks.harness import WORK, print_table
-from tests.support.programs import find_program
+from tests.support.programs import launch_chromium
 from tests.support.server import Server, running_server
 
 ROWS, REPEATS = 1_000_000, 60
@@ -56,9 +56,8 @@ def _seconds(action: Callable[..., object], *arguments: object, **keywords: obje
 
 
 def _opening(server: Server, path: str) -> Iterator[tuple[str, ...]]:
-    chromium = find_program("chromium", "chromium-browser", "google-chrome")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
+        browser = launch_chromium(playwright)
         for visit in ("First visit of anyone", "First visit of another browser"):
             page = browser.new_page(viewport={"width": 1366, "height": 768})
             page.goto(server.url + path, wait_until="commit")

@@ -13,3 +13,21 @@ def find_program(*names, path=None):
             return found
     stop = pytest.fail if os.environ.get("PROBEBOARD_REQUIRE_PROGRAMS") else pytest.skip
     return stop(f"{names[0]} is not installed")
+
+
+# Each window would load pages for an address bar that nobody sees, at up to two seconds of CPU.
+_UNSEEN = "InitialWebUI,WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIReloadButton"
+# Chromium heeds only the last such list, so ours repeats Playwright's.
+_UNWANTED = (
+    "AimEnabled,AvoidCorsURLLoaderRestartOnRedirect,AvoidUnnecessaryBeforeUnloadCheckSync,"
+    "DestroyProfileOnBrowserClose,HttpsFirstBalancedModeAutoEnable,HttpsUpgrades,LensOverlay,"
+    "MediaRouter,NetworkTimeServiceQuerying,OptimizationHints,PaintHolding,PreconnectToSearch,"
+    "ThirdPartyStoragePartitioning,Translate"
+)
+
+
+def launch_chromium(playwright):
+    return playwright.chromium.launch(
+        executable_path=find_program("chromium", "chromium-browser", "google-chrome"),
+        args=[f"--disable-features={_UNSEEN},{_UNWANTED}"],
+    )

@@ -4,16 +4,15 @@ import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.programs import find_program
+from tests.support.programs import launch_chromium
 
 expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="module")
 def browser():
-    chromium = find_program("chromium", "chromium-browser", "google-chrome")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+        yield launch_chromium(playwright)
 
 
 @pytest.fixture

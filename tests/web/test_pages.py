@@ -285,6 +285,7 @@ def test_a_dropped_folder_resumes_and_can_be_tagged_and_deleted(page, faults, se
 def test_a_bad_mapping_file_is_named_in_the_form(page, faults, decoder):
     page.goto(decoder)
     press(page, "Run again…")
+    page.get_by_text("Baseline, mappings and rules").click()
     broken = {"name": "名字.yaml", "mimeType": "text/yaml", "buffer": "a: [".encode("utf-16")}
     page.get_by_label("Mapping files").set_input_files(broken)
     expect(page.locator("dialog .chip")).to_contain_text("名字.yaml")

@@ -41,12 +41,8 @@ export function layerCard(view) {
 }
 
 function trendCard(view, keys, subject) {
-  const [panel, heading, controls, sides] = [
-    new Panel(),
-    h("span"),
-    h(".actions"),
-    Object.keys(view.sides),
-  ];
+  const [panel, heading, key, controls] = [new Panel(), h("span"), h(""), h(".actions")];
+  const sides = Object.keys(view.sides);
   let trends;
   const describe = ({ x }) => {
     const valueOf = ({ steps, values }) => number(values[steps.indexOf(x)]);
@@ -65,14 +61,16 @@ function trendCard(view, keys, subject) {
   view.follow([...keys, ...WINDOW], () => {
     const { title, query, picker } = subject();
     fill(heading, title);
-    if (!controls.contains(document.activeElement)) fill(controls, sideLegend(sides), picker);
+    if (!controls.contains(document.activeElement)) fill(controls, picker);
     const draw = (loaded) => {
       trends = loaded;
+      const hasFlaws = trends.some(({ values }) => values.some(isNonfinite));
+      fill(key, sideLegend(sides, hasFlaws));
       return chart.draw(() => figure(view, sides, trends)).element;
     };
     panel.load(() => Promise.all(sides.map((side) => view.get(side, "trend", query))), draw);
   });
-  return card(heading, controls, panel.element);
+  return card(heading, [key, controls], panel.element);
 }
 
 function figure(view, sides, trends) {

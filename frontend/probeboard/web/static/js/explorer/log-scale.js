@@ -15,7 +15,7 @@ export function logScale(points, hasBand) {
   const bounds = decades(points.filter(showsBound).map(({ bound }) => bound));
   const exponents = [sizes.most, bounds.most].filter(Number.isFinite);
   const top = exponents.length ? Math.ceil(Math.max(...exponents)) : 0;
-  const least = Math.floor(sizes.least ?? bounds.least ?? 0);
+  const least = Math.floor(Math.min(sizes.least ?? top, bounds.least ?? top));
   const span = Math.max(1, top - Math.max(least, Math.min(top, 0) - MAX_DECADES));
   const every = Math.ceil(span / 5);
   const lowest = top - every * (Math.ceil(span / every) + 1);

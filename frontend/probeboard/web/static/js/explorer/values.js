@@ -16,7 +16,7 @@ export function valuesTable(rows, isComparison) {
   const isQuiet = (row) => !isTensor(row) && (!isComparison || row.status === "equal");
   const quiet = rows
     .filter(isQuiet)
-    .map(({ target }) => h("span.setting", valueName(target), h("code", textOf(target))));
+    .map(({ target }) => h("span.setting", muted(valueName(target)), h("code", textOf(target))));
   const headings = [
     h("td"),
     h("th", { scope: "col" }, t("Type and shape")),
@@ -134,7 +134,7 @@ function links({ producer, users, user_count: total }) {
     producer && h("span", muted(t("from")), " ", link(producer)),
     total > 0 &&
       h(
-        "span.spread",
+        "span.spread.users",
         muted(t("used by")),
         users.map(link),
         total > users.length && muted(`+${count(total - users.length)}`),

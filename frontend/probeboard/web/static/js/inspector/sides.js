@@ -5,8 +5,11 @@ import { label } from "../shared/labels.js";
 
 export const CHART_HEIGHT = 170;
 
-export const sideLegend = (sides) =>
-  sides.length > 1 && legend(sides.map((side) => [side, label(side)]));
+export const sideLegend = (sides, hasFlaws = false) =>
+  legend([
+    ...(sides.length > 1 ? sides.map((side) => [side, label(side)]) : []),
+    hasFlaws && ["nonfinite", label("nonfinite")],
+  ]);
 
 /** Target is solid and golden dotted, so that they differ by more than colour. */
 export const sideLine = (side, shape) => ({

@@ -29,7 +29,12 @@ export function trendCard(source, path) {
       update({ statistic: name });
       chart.redraw();
     };
-    fill(controls, sideLegend(sides), select(t("Statistic"), STATISTICS, statistic(), choose));
+    const hasFlaws = sides.some((side) => trend[side].flatMap(Object.values).some(isNonfinite));
+    fill(
+      controls,
+      sideLegend(sides, hasFlaws),
+      select(t("Statistic"), STATISTICS, statistic(), choose),
+    );
     return chart.element;
   };
   panel.load(() => source.get(`${path}/trend`), draw);

@@ -31,12 +31,17 @@ function outputs(call) {
     h("code", key),
     figure(ratio),
     figure(error, percent),
+    msprobe && statusBadge(msprobe.passes ? "passed" : "failed"),
     figure(msprobe?.error_balance),
     at(msprobe?.max_abs_diff, msprobe?.max_abs_idx),
     at(msprobe?.max_rel_diff, msprobe?.max_rel_idx),
-    msprobe && (msprobe.passes ? t("passed") : t("failed")),
   ]);
-  const figures = [t("Error / bound"), t("Error"), t("Balance"), t("Max abs."), t("Max rel.")];
-  const headings = [t("Output"), ...figures.map((text) => `${text}#`), "msprobe"];
+  const numbers = (...texts) => texts.map((text) => `${text}#`);
+  const headings = [
+    t("Output"),
+    ...numbers(t("Error / bound"), t("Error")),
+    "msprobe",
+    ...numbers(t("Balance"), t("Max abs."), t("Max rel.")),
+  ];
   return rows.length > 0 && table(headings, rows);
 }

@@ -11,7 +11,7 @@ import { count } from "../shared/format.js";
 import { badge, moduleName, place } from "../shared/labels.js";
 import { state } from "../shared/state.js";
 
-const HOPS_IN_SIGHT = 4; // of each rank
+const HOPS_IN_SIGHT = { all: 18, each: 4 }; // the ranks share them, but each has a few
 
 analysisPage({
   async draw({ run, result }) {
@@ -62,7 +62,7 @@ function lanesCard(source, { suspects: [birth], spread }) {
       .filter((hop) => hop.rank === rank)
       .filter(isNews)
       .map(stop);
-    const rest = stops.splice(HOPS_IN_SIGHT);
+    const rest = stops.splice(Math.max(HOPS_IN_SIGHT.each, HOPS_IN_SIGHT.all / depths.size));
     const more = h(
       "li",
       button(`+${rest.length}`, () => more.replaceWith(...rest), "link"),

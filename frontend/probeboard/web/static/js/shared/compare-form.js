@@ -29,9 +29,7 @@ export async function openCompareForm(given = {}) {
   const mappings = [...(given.mappings ?? [])];
   const rules = given.rules ? [given.rules] : [];
   const layout = given.layout ? [given.layout] : [];
-  const content = [
-    field(t("Target"), choices.target, t("The run under suspicion.")),
-    field(t("Golden"), choices.golden, t("The run that you trust.")),
+  const further = [
     field(
       t("Baseline"),
       choices.baseline,
@@ -50,6 +48,12 @@ export async function openCompareForm(given = {}) {
       layout,
       false,
     ),
+  ];
+  const open = Boolean(given.baseline || mappings.length || rules.length || layout.length);
+  const content = [
+    field(t("Target"), choices.target, t("The run under suspicion.")),
+    field(t("Golden"), choices.golden, t("The run that you trust.")),
+    h("details", { open }, h("summary", t("Baseline, mappings and rules")), further),
   ];
   openForm(t("Compare runs"), content, t("Compare"), () => {
     const ids = Object.entries(choices).map(([role, { value }]) => [
