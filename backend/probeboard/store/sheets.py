@@ -90,7 +90,7 @@ class Sheet:
 
     def read_ahead(self) -> None:
         """Unpack what the tree and a call's details need."""
-        _ = self.rows, self.outline
+        _ = self.outline, self.rows
 
     def check(self, noun: str, index: int, count: int) -> None:
         if index >= count:
