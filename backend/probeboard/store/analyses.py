@@ -15,6 +15,7 @@ from probeboard.store.errors import ConflictError, NotFoundError
 from probeboard.store.jobs import JobKind
 from probeboard.store.paging import Page, Window, fetch_page
 from probeboard.store.schema import analyses
+from probeboard.trace import history
 
 COMPARISON = "comparison"  # every other kind is a name in `RUN_ANALYSES`
 
@@ -31,6 +32,7 @@ class Comparison(jobs.JobState):
     golden_name: str
     baseline: int | None
     baseline_name: str | None
+    monitored: bool  # if so, it has curves rather than calls
     headline: Statement | None  # the verdict in a sentence
     result: ComparisonResult | None
 
@@ -149,7 +151,7 @@ def _reads(run: int) -> Any:
 def _query(run: int | None = None) -> Select[Any]:
     names = (one.c.name.label(f"{one.name}_name") for one in (_TARGET, _GOLDEN, _BASELINE))
     query = (
-        select(analyses, *jobs.STATE_COLUMNS, *names)
+        select(analyses, *jobs.STATE_COLUMNS, *names, _TARGET.c.format)
         .join(schema.jobs, schema.jobs.c.id == analyses.c.job_id)
         .join(_TARGET, _TARGET.c.id == analyses.c.target_id)
         .outerjoin(_GOLDEN, _GOLDEN.c.id == analyses.c.golden_id)
@@ -197,6 +199,7 @@ def _comparison(row: Any) -> Comparison:
         golden_name=row.golden_name,
         baseline=row.baseline_id,
         baseline_name=row.baseline_name,
+        monitored=row.format in history.FORMATS,
     )
 
 

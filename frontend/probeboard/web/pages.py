@@ -163,6 +163,7 @@ def _page(
         "language": language,
         "messages": messages(language),
         "analyses": kinds,
+        "signedIn": hasattr(request.state, "token"),
         "kind": page,
         "path": path,
         "plotly": root + assets.address("plotly.min.js"),
@@ -174,7 +175,6 @@ def _page(
         "root": root,
         "asset": lambda name: root + assets.address(name),
         "theme": theme if theme in ("light", "dark") else None,
-        "signed_in": hasattr(request.state, "token"),
         "unwanted_styles": map_style_ids(),
         "context": context,
     }

@@ -5,7 +5,6 @@ import { profileCard } from "../explorer/profile.js";
 import { Source } from "../explorer/source.js";
 import { linkedVerdict, scrollToCalls } from "../explorer/suspects.js";
 import { attachInspector } from "../inspector/inspector.js";
-import { isMonitored } from "../runs/actions.js";
 import { analysisPage, download, runLink } from "../shared/analysis-page.js";
 import { get } from "../shared/api.js";
 import { openCompareForm } from "../shared/compare-form.js";
@@ -29,8 +28,8 @@ analysisPage({
     button(t("Run again…"), async () =>
       openCompareForm({ ...comparison, ...(await get(`${path}/options`)) }),
     ),
-  downloads: ({ result }) =>
-    Object.keys(result.agreement).length
+  downloads: ({ monitored }) =>
+    monitored
       ? download("CSV", `${path}/export.csv`)
       : [
           download(t("HTML report"), `${path}/report.html?language=${context.language}`),
@@ -38,9 +37,8 @@ analysisPage({
           download("xlsx", `${path}/export.xlsx`),
           download(t("Mapping file"), `${path}/mapping.yaml`),
         ],
-  async draw({ target, golden, result }) {
-    if (isMonitored(await get(`/runs/${target}`)))
-      return comparisonContent({ target, golden, result });
+  async draw({ target, golden, monitored, result }) {
+    if (monitored) return comparisonContent({ target, golden, result });
     const source = await new Source(path, { target, golden }, result.suspects).open();
     source.isJoined = result.layout.length > 0;
     const pairing = handPairing(source);

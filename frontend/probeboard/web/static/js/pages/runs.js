@@ -4,7 +4,7 @@ import { uploader } from "../runs/uploader.js";
 import { titleBar } from "../shared/analysis-page.js";
 import { get, getTranslated, isActive } from "../shared/api.js";
 import { openCompareForm } from "../shared/compare-form.js";
-import { t, url } from "../shared/context.js";
+import { context, t, url } from "../shared/context.js";
 import { boundSearch } from "../shared/controls.js";
 import { button, card, fill, h, iconButton, select, snippet } from "../shared/dom.js";
 import { bytes } from "../shared/format.js";
@@ -131,6 +131,8 @@ function welcomeCard() {
       ),
     ),
     snippet(code.join("\n")),
+    context.signedIn &&
+      h("p.muted", t("This server needs a token. Put it in PROBEBOARD_TOKEN first.")),
     h(
       "p.drop-hint",
       t(

@@ -3,7 +3,7 @@
 import { everyItem, startAndOpen } from "./api.js";
 import { t } from "./context.js";
 import { openForm } from "./dialog.js";
-import { field, fill, h, iconButton, select } from "./dom.js";
+import { field, fill, h, iconButton, select, toast } from "./dom.js";
 import { chip } from "./labels.js";
 
 /** `given` may hold any part of the request. */
@@ -11,6 +11,7 @@ export async function openCompareForm(given = {}) {
   const runs = (await everyItem("/runs")).filter(
     ({ status }) => !["failed", "cancelled"].includes(status),
   );
+  if (!runs.length) return toast(t("No run has data to compare."), "problem");
   const target =
     runs.find(({ id }) => id === given.target) ?? runs.find(({ pinned }) => !pinned) ?? runs[0];
   const others = runs.filter((run) => run !== target);
