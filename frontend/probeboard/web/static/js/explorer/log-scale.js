@@ -1,7 +1,7 @@
 // The axis of a profile.
 
 import { decades } from "../shared/chart.js";
-import { isNonfinite } from "../shared/format.js";
+import { isNonfinite, number } from "../shared/format.js";
 
 const MAX_DECADES = 10;
 
@@ -21,8 +21,13 @@ export function logScale(points, hasBand) {
   const lowest = top - every * (Math.ceil(span / every) + 1);
   const highest = top + (values.some(isNonfinite) ? every : 0);
   const levelOf = (exponent) => (exponent - lowest) / (highest - lowest);
+  // Percentages give way to plain numbers from 100 up, and "1000%" under "1000" would mislead.
   const name = (exponent, format) =>
-    exponent === lowest ? "0" : exponent > top ? "NaN, Inf" : format(10 ** exponent);
+    exponent === lowest
+      ? "0"
+      : exponent > top
+        ? "NaN, Inf"
+        : (top > 1 ? number : format)(10 ** exponent);
   return {
     showsBound,
     level: (value) =>

@@ -14,7 +14,7 @@ const SHAPES = {
   plain: CIRCLE,
   inherited: "m0-3l3.3 5.5h-6.6z",
   nonfinite: "m-2.5-2.5h5v5h-5z",
-  born: "m0-7.5l7.5 7.5l-7.5 7.5l-7.5-7.5z",
+  born: "m0-6.5l6.5 6.5l-6.5 6.5l-6.5-6.5z",
 };
 
 export class ProfilePlot {

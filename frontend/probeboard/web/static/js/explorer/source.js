@@ -1,6 +1,8 @@
 // The run or comparison that a page browses, at the step, rank and call that the address names.
 
 import { everyItem, get, request } from "../shared/api.js";
+import { t } from "../shared/context.js";
+import { toast } from "../shared/dom.js";
 import { state, update, watch } from "../shared/state.js";
 
 /** Ranks that were joined have one sheet for each step, as rank 0. */
@@ -21,11 +23,18 @@ export class Source extends EventTarget {
 
   /** Settles where the page starts: the address's own place, or else the first suspect. */
   async open() {
-    await Promise.all([this.refreshSnapshots(), this.#loadNotes(), this.#selectFirst()]);
-    const fits = ({ step, rank }) =>
-      [state.step ?? step, state.rank ?? rank].join() === [step, rank].join();
-    const first = this.snapshots.find(fits);
-    if (first) update({ step: first.step, rank: first.rank });
+    const starting = this.#selectFirst().catch(() => null); // the panels say why, if it fails
+    await Promise.all([this.refreshSnapshots(), this.#loadNotes(), starting]);
+    const fitting = () =>
+      this.snapshots.find(
+        ({ step, rank }) => [state.step ?? step, state.rank ?? rank].join() === [step, rank].join(),
+      );
+    if (this.snapshots.length && !fitting()) {
+      toast(t("The address names a step or rank that is not there."), "problem");
+      update({ step: null, rank: null, node: null, call: null, row: null });
+      await this.#selectFirst();
+    }
+    update({ step: fitting()?.step, rank: fitting()?.rank });
     return this;
   }
 
@@ -105,9 +114,7 @@ export class Source extends EventTarget {
     else if (!state.step && !state.node && this.suspects.length) await this.goTo(this.suspects[0]);
     if (state.node) return;
     const query = { sort: this.isComparison ? "error" : "position", limit: 1 };
-    // The panels say so themselves if there is no such step or rank.
-    const found = await this.get("/nodes", query).catch(() => null);
-    update({ node: found?.items[0]?.index });
+    update({ node: (await this.get("/nodes", query)).items[0]?.index });
   }
 
   async #loadNotes() {

@@ -58,7 +58,7 @@ function valueGroup(row, isComparison) {
     row.tolerance !== null &&
     row.error !== 0 &&
     muted(t("rounding explains"), " ", figure(row.tolerance, percent));
-  const notes = [metrics(row), links(row)].flat().filter(Boolean);
+  const notes = [metrics(row), checksums(row), links(row)].flat().filter(Boolean);
   return h(
     `tbody.${row.status}`,
     wide(
@@ -105,6 +105,13 @@ function sideRow(row, side, isComparison) {
     form,
     STATISTICS.map((statistic) => h("td.number", figure(slot[statistic]))),
   );
+}
+
+/** They can be all that tells two tensors apart, as when one is the other transposed. */
+function checksums({ target, golden, error }) {
+  const [ours, theirs] = [target?.checksum, golden?.checksum];
+  if (error !== 0 || !ours || !theirs || ours === theirs) return null;
+  return h("span", muted(label("checksums")), " ", h("code", `${ours} ≠ ${theirs}`));
 }
 
 function metrics({ cosine, metrics: measured, error, evidence }) {

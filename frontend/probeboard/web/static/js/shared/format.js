@@ -45,7 +45,7 @@ export function figure(value, format = number) {
 }
 
 /** An error, marked where it was not measured on the tensors themselves. */
-export function errorFigure({ error, evidence }) {
+export function errorFigure({ error, evidence, status }) {
   if (error === null) return figure(error);
   if (evidence === "checksum")
     return h("span", { title: t("From checksums") }, error ? t("differs") : "0");
@@ -54,6 +54,6 @@ export function errorFigure({ error, evidence }) {
       sketch: ["≈", t("estimated from sketches")],
       statistics: ["≥", t("a lower estimate, from statistics")],
     }[evidence] ?? [];
-  if (!sign || !error || isNonfinite(error)) return figure(error, percent);
+  if (!sign || (!error && status === "equal") || isNonfinite(error)) return figure(error, percent);
   return h("span.figure", { title: `${error}: ${meaning}` }, h("span.muted", sign), percent(error));
 }
