@@ -84,7 +84,9 @@ def export_alignment(target: Dump, golden: Dump, options: CompareOptions = NO_OP
         if ours.step == pairs[0][0].step:
             with collection_paused():
                 lines |= export_mapping(align(ours.read(), theirs.read(), options.mappings))
-    return mapping_text(lines)
+    # These hold what the alignment does not show: unpaired calls, and pairs within one operator.
+    given = {rule.target: rule.golden for rule in options.mappings.names}
+    return mapping_text({name: lines[name] for name in lines if name not in given} | given)
 
 
 def find_overflow(dump: Dump, progress: Progress | None = None) -> OverflowResult:
