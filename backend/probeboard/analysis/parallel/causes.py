@@ -37,7 +37,7 @@ class Causes:
     def in_flat_buffers(self) -> list[Finding]:
         if not (updates := flat_updates(self._team)):
             return []
-        ratio = np.divide(*map(gradient_norm, self._joining.teams))
+        ratio = np.divide(gradient_norm(self._team), gradient_norm(self._joining.golden))
         factor = float(self._tensors.factors.nearest(np.array([ratio]))[0])
         if factor == 1 or not abs(ratio / factor - 1) < self._margin:
             return []

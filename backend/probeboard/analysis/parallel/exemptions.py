@@ -83,7 +83,8 @@ def _is_rounding(hand: Hand) -> Bools:
     rows = np.flatnonzero((hand.kind == CallKind.UPDATE) & is_taken)
     first = hand.pile.first["statistics"][hand.slots[rows]]
     peak = np.fmax(np.abs(first[:, MAX]), np.abs(first[:, MIN]))
-    module = np.unique([str(hand.module(row)) for row in rows], return_inverse=True)[1]
+    paths = [str(hand.module(row)) for row in rows.tolist()]
+    module = np.unique(np.array(paths, str), return_inverse=True)[1]
     largest = np.zeros(len(rows))
     np.fmax.at(largest, module, peak)
     faint = (peak > 0) & (peak < hand.team.tolerance * largest[module])

@@ -26,7 +26,9 @@ class Tile(NamedTuple):
         if array.size != math.prod(self.shape):
             cause = f"it has shape {list(array.shape)}, but the dump says {list(self.shape)}"
             raise InputError(self.location, cause)
-        return array.reshape(self.shape)[(..., *(slice(len(own)) for own in self.indices))]
+        unpadded: Any = (..., *(slice(len(own)) for own in self.indices))
+        kept: Array = array.reshape(self.shape)[unpadded]
+        return kept
 
 
 @dataclass(frozen=True)
