@@ -10,7 +10,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from probeboard.collector import Monitor, OptionError
-from probeboard.core.history import Quantity
+from probeboard.core.history import Quantity, sample_of
 from probeboard.readers import find_dump
 from tests.monitor.runs import Decoder, at, first_suspect, loss_of, train
 from tests.support.cli import result_of
@@ -79,6 +79,23 @@ def test_values_under_accumulation_and_clipping(tmp_path):
     assert value(history, Quantity.GRADIENT, "checksum", name) == zlib.crc32(gradient.numpy())
     ((_, signs),) = history.signs([])
     assert signs[name].bits == np.packbits(gradient.numpy() > 0).tobytes()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+def test_norms_and_samples_are_the_same_from_numpy_and_from_torch(tmp_path, dtype):
+    """NumPy takes only float32. The other types go the way that a device's tensors do."""
+    values = (torch.arange(31 * 40.0) % 50 - 20).reshape(31, 40)
+    model = torch.nn.ParameterDict({"weight": values.to(dtype, copy=True)})
+    optimizer = torch.optim.SGD(model.parameters(), 0.25)
+    with Monitor(model, optimizer, tmp_path):
+        (model["weight"].square() / 2).sum().backward()
+        optimizer.step()
+    history, sample = history_of(tmp_path), values.flatten()[sample_of(values.numel())].numpy()
+    for quantity in (Quantity.WEIGHT, Quantity.LOCAL_GRADIENT, Quantity.GRADIENT):
+        assert value(history, quantity, "norm", "weight") == pytest.approx(values.norm().item())
+    assert value(history, Quantity.WEIGHT, "fingerprint", "weight") == zlib.crc32(sample.tobytes())
+    assert value(history, Quantity.UPDATE, "ratio", "weight") == pytest.approx(0.25)
+    assert next(history.signs([]))[1]["weight"].bits == np.packbits(sample > 0).tobytes()
 
 
 @pytest.mark.parametrize("sees_forward", [True, False])

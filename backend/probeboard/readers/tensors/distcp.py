@@ -91,7 +91,7 @@ def _join(tensor: PickledTensor, chunks: list[_Chunk], verify: bool) -> Array:
         try:
             part = pt.parse(data, verify).tensors[UNNAMED].load()
             place = (slice(at, at + n) for at, n in zip(corner, part.shape, strict=True))
-            whole[(*place, ...)] = part
+            whole[tuple(place)] = part
         except (KeyError, IndexError, ValueError) as error:
             raise ValueError(f"its chunk in {file.path.name} is damaged ({error})") from None
         filled += part.size

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import Any
 
 import numpy as np
@@ -37,8 +37,8 @@ class Arithmetic:
         return _vector_norm(values, dtype=torch.float32 if is_narrow else None)
 
     def norms(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor | float]:
-        if all(tensor.is_cpu for tensor in tensors):
-            return list(map(self.norm, tensors))
+        if flats := _all_on_host(tensors):
+            return list(map(_host_norm, flats))
         norms: list[torch.Tensor | float] = []
         for dtype, group in groupby(map(_values, tensors), key=lambda tensor: tensor.dtype):
             alike = list(group)
@@ -66,7 +66,7 @@ class Arithmetic:
 
 
 def _all_on_host(tensors: Sequence[torch.Tensor]) -> list[NDArray[np.float32]]:
-    flats = [flat for flat in map(flat_floats, tensors) if flat is not None]
+    flats: list[Any] = list(takewhile(lambda flat: flat is not None, map(flat_floats, tensors)))
     return flats if len(flats) == len(tensors) else []
 
 
