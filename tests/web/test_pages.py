@@ -273,7 +273,7 @@ def test_a_dropped_folder_resumes_and_can_be_tagged_and_deleted(page, faults, se
 
     open_actions(page, "dropped")
     press(page, "Edit…")
-    page.get_by_label("Tags", exact=False).last.fill("npu, nightly")
+    page.get_by_role("dialog").get_by_label("Tags").fill("npu, nightly")
     press(page, "Save")
     expect(row.locator(".chip")).to_have_text(["nightly", "npu"])
     open_actions(page, "dropped")
