@@ -1,6 +1,6 @@
 """Compiles `fused.c`, if the machine has a C compiler. NumPy does the same work without one.
 
-It is built anew in each process, in a third of a second, so there is no cache to go stale or to
+It is built anew in each process, in under half a second, so there is no cache to go stale or to
 be shared between ranks, and no wheel for each platform.
 """
 
