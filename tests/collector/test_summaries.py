@@ -8,10 +8,12 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from probeboard.collector import Probe
 from probeboard.collector.pytorch.device import DEVICE
 from probeboard.collector.summaries import HOST, Elements, Summaries, fused, host, pieces
 from probeboard.core import dtypes
 from probeboard.core.sketch import TILE, WIDTH, sketch
+from tests.support.cli import result_of
 
 BACKENDS = {"numpy": HOST, "fused": HOST, "device": DEVICE}
 
@@ -106,6 +108,18 @@ def test_a_fingerprint_changes_with_any_element_or_its_place(backend):
 def test_a_compiler_that_fails_leaves_the_work_to_numpy(compiler, monkeypatch):
     monkeypatch.setenv("CC", compiler)
     assert fused._compiled.__wrapped__() is None
+
+
+def test_sums_in_another_order_are_no_finding(tmp_path, monkeypatch):
+    for name, least in (("fused", 0), ("numpy", math.inf)):
+        monkeypatch.setattr(fused, "_LEAST_ELEMENTS", least)
+        torch.manual_seed(0)
+        model = torch.nn.Sequential(torch.nn.Linear(256, 700), torch.nn.Linear(700, 256))
+        optimizer = torch.optim.AdamW(model.parameters())
+        with Probe(model, tmp_path / name) as probe, probe.step():
+            model(torch.randn(64, 256)).square().mean().backward()
+            optimizer.step()
+    assert result_of("compare", tmp_path / "fused", tmp_path / "numpy")["suspects"] == []
 
 
 def test_the_sketch_estimates_every_shape_of_error():

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from probeboard.analysis.diagnose import Finding, History
 from probeboard.analysis.diagnose.weights import step_noise
+from probeboard.analysis.measure.sketches import SKETCH_ROUNDOFF
 from probeboard.analysis.reasons import Detail, NextStep, Reason
 from probeboard.analysis.results import Cause, Confidence, Statement, Suspect
 from probeboard.trace.arrays import ABSENT
@@ -44,4 +45,5 @@ def _drift_bound(step: int, now: History, earlier: tuple[int, History] | None) -
     healthy = _GROWTH * steps * before.drift + steps**1.5 * step_noise(
         error, max(before.step_size, now.step_size)
     )
-    return max(2.5 * now.cast + min(healthy, _MOST_DRIFT + before.drift), 3 * now.baseline_drift)
+    explained = 2.5 * now.cast + min(healthy, _MOST_DRIFT + before.drift)
+    return max(explained, 3 * now.baseline_drift, SKETCH_ROUNDOFF)
