@@ -99,3 +99,10 @@ def test_weights_that_are_only_rounded_are_no_setting(tmp_path):
     target = capture(tmp_path / "target", change=lambda model: model.bfloat16())
     settings = result_of("compare", target, capture(tmp_path / "golden"))["settings"]
     assert [one["name"] for one in settings if one["name"].startswith(("weight.", "batch."))] == []
+
+
+def test_a_loss_that_ends_up_apart_is_not_dated_before_its_cause(tmp_path, golden):
+    train(tmp_path, steps=STEPS, plant=at(17, lambda model: model.head.weight.data.mul_(0.1)))
+    suspects = result_of("compare", tmp_path, golden)["suspects"]
+    assert site(suspects[0]) == (17, 0, "head")
+    assert min(suspect["step"] for suspect in suspects) == 17

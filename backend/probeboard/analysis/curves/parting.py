@@ -159,6 +159,6 @@ def _drift(ours: Curves, theirs: Curves, chosen: Bools) -> Iterator[Alarm]:
     noise = _DRIFT_ERRORS * gaps[last].std() / np.sqrt(span)
     if abs(gap) > max(noise, _DRIFT_OF_PROGRESS * progress, 0.02 * abs(level)):
         # The step from which the gap's running total only grows.
-        start = int(np.argmin(np.cumsum(gaps / gap - 0.1)))
+        start = int(np.argmin(np.append(0, np.cumsum(gaps / gap - 0.1))[:-1]))
         values = {"target": float(first[last].mean()), "golden": float(level)}
         yield Alarm(int(ours.steps[rows[start]]), LOSS, Symptom.CURVES_DRIFT, {**values})
