@@ -6,10 +6,13 @@ import tracemalloc
 import ml_dtypes
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from probeboard.analysis.compare import compare_traces
 from probeboard.analysis.measure import compare_arrays
+from tests.support.captures import capture_of
 
 BOTH_PATHS = pytest.mark.parametrize("fused", [False, True], ids=["numpy", "fused"])
 DTYPE_PAIRS = [
@@ -71,3 +74,13 @@ def test_memory_does_not_grow_with_the_tensor(fused):
     tracemalloc.stop()
     assert metrics.max_absolute == 2
     assert peak < golden.nbytes / 3
+
+
+def test_sketches_give_no_cosine_against_zeros(tmp_path):
+    zeros, ones = (
+        capture_of(tmp_path / str(value), lambda value=value: torch.full((64,), value).neg())
+        for value in (0.0, 1.0)
+    )
+    measures = compare_traces(zeros, ones).measures
+    assert measures.error[-1] == pytest.approx(1, abs=1e-4)  # it is an estimate
+    assert math.isnan(measures.cosine[-1])

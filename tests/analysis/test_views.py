@@ -6,11 +6,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from probeboard.analysis.compare import compare_traces
+from probeboard.analysis.diagnose import Status
 from probeboard.analysis.views import slabs
 from probeboard.analysis.views.nodes import leading
+from probeboard.analysis.views.outline import outline_of_comparison
 from probeboard.analysis.views.tensor_grid import grid
 from probeboard.analysis.views.tensor_summary import summarise
 from probeboard.analysis.views.tree import Tree
+from probeboard.readers import find_dump
+from probeboard.trace import Frame
+from tests.support.dumps import call, tensor, write_dump
 
 
 @st.composite
@@ -111,3 +117,28 @@ def test_flaws_on_one_side_stand_out_and_shared_ones_and_masks_do_not():
 def test_any_values_have_a_histogram(values):
     array = np.array([values])
     assert sum(summarise([array]).histogram.counts[0]) == np.isfinite(array).sum()
+
+
+def test_a_call_whose_result_could_not_be_compared_is_not_shown_as_equal(tmp_path):
+    bare = {"type": "torch.Tensor", "dtype": "torch.float32", "shape": [2]}
+    records = {
+        "Torch.tanh.0.forward": call([tensor([1, 2])], tensor([3, 4])),
+        "Torch.tanh.1.forward": call([tensor([3, 4])], bare),
+    }
+    trace = find_dump(write_dump(tmp_path, records)).snapshots[0].read()
+    outline = outline_of_comparison(compare_traces(trace, trace))
+    assert outline.status.tolist() == [Status.EQUAL, Status.UNCHECKED]
+
+
+@pytest.mark.parametrize(
+    ("file", "is_library"),
+    [
+        ("/usr/lib/python3.11/contextlib.py", True),
+        ("<frozen runpy>", True),
+        ("/env/lib/python3.11/site-packages/torch/nn/modules/linear.py", True),
+        ("/env/lib/python3.11/site-packages/transformers/modeling_llama.py", False),
+        ("/home/ada/lib/train.py", False),
+    ],
+)
+def test_which_frames_are_the_users(file, is_library):
+    assert Frame(file, 1, "forward", "").is_library is is_library

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple, TypeAlias
 
 _INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\](\w+)")
+_STANDARD = re.compile(r"<frozen |.*[/\\](?:lib[/\\]python3\.\d+|Python3\d+[/\\]Lib)[/\\]")
 _FRAMEWORKS = frozenset(
     {"torch", "torch_npu", "mindspore", "mindtorch", "msadapter", "msprobe", "probeboard"}
 )
@@ -18,14 +19,13 @@ class Frame(NamedTuple):
 
     @property
     def is_library(self) -> bool:
-        """Whether it belongs to a framework, or is an installed package's wrapper.
+        """Whether it belongs to Python or to a framework, or is an installed package's wrapper.
 
         A model from an installed package, such as transformers, counts as the user's code.
         """
-        package = _INSTALLED.search(self.file)
-        return package is not None and (
-            package[1] in _FRAMEWORKS or _PLUMBING.fullmatch(self.function) is not None
-        )
+        if package := _INSTALLED.search(self.file):
+            return package[1] in _FRAMEWORKS or _PLUMBING.fullmatch(self.function) is not None
+        return _STANDARD.match(self.file) is not None
 
 
 Stack: TypeAlias = tuple[Frame, ...]  # innermost first

@@ -54,6 +54,7 @@ def estimate_from_sketches(
     distance = np.clip(distance, least, our_norm + their_norm)
     error = np.where(their_norm > 0, distance / their_norm, distance > 0)
     cosine = 1 - (distance**2 - (our_norm - their_norm) ** 2) / (2 * our_norm * their_norm)
+    cosine[our_norm * their_norm == 0] = np.nan  # zeros point nowhere
 
     our_masks, their_masks = mask_counts(target)[ours], mask_counts(golden)[theirs]
     moved = np.abs(our_masks - their_masks) / np.maximum(np.maximum(our_masks, their_masks), 1)

@@ -99,6 +99,7 @@ def outline_of_comparison(comparison: TraceComparison) -> Outline:
     tree = Tree.of(alignment.parent)
     status = np.full(len(tree.parent), Status.UNCHECKED, np.int8)
     np.maximum.at(status, alignment.node[alignment.paired], diagnosis.status[alignment.paired])
+    status[_only_inputs_checked(comparison) & (status <= Status.NOISE)] = Status.UNCHECKED
     sidedness = np.select(
         [alignment.golden_call == ABSENT, alignment.target_call == ABSENT],
         [Status.TARGET_ONLY, Status.GOLDEN_ONLY],
@@ -125,6 +126,18 @@ def outline_of_comparison(comparison: TraceComparison) -> Outline:
         error=take(error, worst_row, np.nan),
         tolerance=take(tolerances(comparison), worst_row, np.nan),
     )
+
+
+def _only_inputs_checked(comparison: TraceComparison) -> Bools:
+    """By node. Inputs that agree say nothing of a call whose results could not be compared."""
+    alignment, nodes = comparison.alignment, len(comparison.alignment.parent)
+    results = alignment.paired & (alignment.slot_column("role") == Role.OUTPUT)
+    checked = results & (comparison.diagnosis.status != Status.UNCHECKED)
+    has_results, has_checked = (
+        np.bincount(alignment.node[rows], minlength=nodes) > 0 for rows in (results, checked)
+    )
+    only_inputs: Bools = has_results & ~has_checked
+    return only_inputs
 
 
 def _severity(status: Ints, error: Floats) -> Floats:
