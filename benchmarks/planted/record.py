@@ -48,7 +48,7 @@ def targets_for(tool: str) -> list[Run]:
         return [run for run in targets if run.fault]
     if tool in ("tensors", "msprobe-compare"):  # these are slow
         targets = [run for run in targets if run.architecture in HELD_OUT]
-    if tool == "tensors":  # those of a pretrained model take gigabytes
+    if tool in ("tensors", "modules"):  # a pretrained model's tensors take gigabytes
         targets = [run for run in targets if run.architecture not in PRETRAINED]
     return targets
 

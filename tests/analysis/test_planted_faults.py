@@ -17,9 +17,11 @@ from probeboard.readers import find_dump
 from probeboard.trace.arrays import ABSENT
 
 
-def planted(architecture, label, module, precision="bf16"):
+def planted(architecture, label, module, precision="bf16", **training):
     kind = next(kind for kind in KINDS if kind.label == label)
-    return Run(architecture, precision, fault=Change(label, module, kind.plant, kind.phase))
+    return Run(
+        architecture, precision, fault=Change(label, module, kind.plant, kind.phase), **training
+    )
 
 
 OTHERS = [
@@ -27,6 +29,9 @@ OTHERS = [
     planted("conv", "bias_gradient_lost", "head"),
     planted("llama", "weight_gradient_pruned", "model.layers.1.mlp.up_proj"),
     planted("llama", "kernel_one_element", "model.layers.0.self_attn.v_proj"),
+    planted("llama", "block_output_halved", "model.layers.2", "fp32"),  # here too
+    planted("llama", "input_detached", "model.layers.0.self_attn.k_proj"),
+    planted("conv", "ascends", "head", optimizer="adamw", steps=(0, 1, 2)),
 ]
 RUNS = {run.name: run for run in cases.faulty() + cases.clean() + OTHERS}
 FAULTY = [
@@ -46,6 +51,7 @@ FAULTY = [
 FAULTY_BY_STATISTICS = [
     "conv-bias_gradient_lost-bf16-0",
     "conv-kernel_shrinks-fp16-0",
+    "llama-input_detached-bf16-0",
     "llama-kernel_one_element-bf16-0",
     "llama-rows_interleaved-bf16-0",
 ]

@@ -20,6 +20,7 @@ _DTYPE_LIMITS = [
     for one in dtypes.FLOAT_FORMATS.values()
     if one.roundoff < 0.01
 ]
+_UPDATE_SWITCHES = frozenset({"amsgrad", "centered", "maximize", "nesterov"})
 _WRITTEN_DIGITS = 6  # a number with more was computed
 
 
@@ -37,7 +38,7 @@ def changed_arguments(facts: Facts, noise: Noise) -> Bools:
 def argument_alarms(facts: Facts, changed: Bools) -> Iterator[Alarm]:
     """A changed factor or mode is a fault even where rounding hides its effect.
 
-    Integers and switches are not: many spell one thing in two ways, or are computed from data.
+    Integers and most switches are not: many spell one thing in two ways, or come from data.
     """
     passes_input_on = facts.any_by_node(facts.is_output & (facts.origin != ABSENT))
     for row in np.flatnonzero(changed).tolist():
@@ -48,7 +49,9 @@ def argument_alarms(facts: Facts, changed: Bools) -> Iterator[Alarm]:
             continue  # if it matters, it is an argument of some call within
         is_factor = any(isinstance(value, float) for value in values)
         is_mode = all(isinstance(value, str) for value in values) and not is_setting(facts, row)
-        if is_factor or (is_mode and facts.kind[row] == CallKind.OPERATOR):
+        is_mode &= facts.kind[row] == CallKind.OPERATOR
+        is_switch = facts.kind[row] == CallKind.UPDATE and _key_of(facts, row) in _UPDATE_SWITCHES
+        if is_factor or is_mode or is_switch:
             yield Alarm(row, Sign.SETTING if facts.phase[row] == Phase.OPTIMIZER else Sign.ARGUMENT)
 
 
@@ -73,10 +76,12 @@ def activation_alarms(facts: Facts) -> Iterator[Alarm]:
 
 
 def is_setting(facts: Facts, row: int) -> bool:
+    return _key_of(facts, row).startswith(SETTING_PREFIX)
+
+
+def _key_of(facts: Facts, row: int) -> str:
     slot = int(facts.alignment.target_slot[row])
-    return slot != ABSENT and facts.alignment.target.slots.form_of(slot).key.startswith(
-        SETTING_PREFIX
-    )
+    return "" if slot == ABSENT else facts.alignment.target.slots.form_of(slot).key
 
 
 def values_of(facts: Facts, row: int) -> tuple[object, object]:

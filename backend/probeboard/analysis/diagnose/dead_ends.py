@@ -28,6 +28,8 @@ def without_effect(facts: Facts) -> Bools:
     rewritten[parent[~facts.node_paired]] = True
     rewritten = rewritten[:-1] | take(rewritten[:-1], facts.node_forward, False)
 
+    loud &= ~_is_result_of_a_block(facts, rewritten)
+
     limit = result * np.where(rewritten, _IF_REWRITTEN, _OTHERWISE)
     inside = take(limit, parent, np.inf)
     # A module such as a dropout or a softmax is only a wrapper around one of its parent's steps.
@@ -54,6 +56,20 @@ def _is_miscomputed(facts: Facts, loud: Bools, usual: Floats) -> Bools:
     is_layer &= ~facts.any_by_node(~facts.is_output & (~inputs | (facts.error > _SOUND * usual)))
     wrong: Bools = loud & facts.is_computed & is_layer[facts.node] & ~facts.measures.other_shape
     return wrong
+
+
+def _is_result_of_a_block(facts: Facts, rewritten: Bools) -> Bools:
+    """What a module with layers hands to unchanged code is held to, though a norm may erase it."""
+    parent = facts.alignment.parent
+    holds_layers = np.zeros(facts.nodes + 1, bool)
+    is_module = (facts.node_kind == CallKind.MODULE) & (facts.node_phase == Phase.FORWARD)
+    holds_layers[parent[is_module & facts.any_by_node(facts.is_parameter)]] = True
+    is_block = holds_layers[:-1] & facts.node_paired & ~take(rewritten, parent, False)
+    is_first = facts.is_output & ~np.append(
+        False, facts.is_output[:-1] & (np.diff(facts.node) == 0)
+    )
+    result: Bools = is_first & is_block[facts.node] & ~facts.measures.other_shape
+    return result
 
 
 def _usual_error(facts: Facts) -> Floats:

@@ -3,17 +3,29 @@
 import numpy as np
 
 from probeboard.analysis.diagnose.facts import Facts
+from probeboard.analysis.diagnose.families import Family
 from probeboard.analysis.diagnose.lineage import weight_name
 from probeboard.trace import CallKind, Phase, ValueKind
 from probeboard.trace.arrays import ABSENT, Bools, take
 
 
 def gradients_of_one_side(facts: Facts) -> Bools:
-    """Parameter gradients that one run lacks, though it has others."""
+    """Gradients that one run lacks, though it has others: a weight's, or a layer's input's."""
     ours, theirs = (kind == ValueKind.TENSOR for kind in facts.alignment.slot_columns("kind", -1))
     is_gradient = facts.kind == CallKind.GRADIENTS
     alone: Bools = is_gradient & (ours != theirs) & (is_gradient & ours & theirs).any()
-    return of_shared_weights(facts, alone)
+    of_input = facts.is_backward & facts.is_output & (facts.kind == CallKind.MODULE)
+    return of_shared_weights(facts, alone) | _behind_the_cut(facts, of_input & (ours != theirs))
+
+
+def _behind_the_cut(facts: Facts, rows: Bools) -> Bools:
+    """Tools differ in which inputs' gradients they record, so forward must show the cut too."""
+    if not rows.any() or (cut := first_cut(facts)) == ABSENT:
+        return np.zeros_like(rows)
+    modules = facts.alignment.call_column("module")[facts.node]
+    is_input_of_a_layer = not facts.is_output[cut] and facts.family[cut] == Family.CONTRACTION
+    behind: Bools = rows & (modules == modules[cut]) & is_input_of_a_layer
+    return behind
 
 
 def of_shared_weights(facts: Facts, rows: Bools) -> Bools:
