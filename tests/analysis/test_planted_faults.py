@@ -13,6 +13,7 @@ from benchmarks.planted.record import capture
 from benchmarks.planted.runs import Change, Run
 from probeboard.analysis import compare
 from probeboard.analysis.snapshots import pair_snapshots
+from probeboard.jobs.local import compare_dumps
 from probeboard.readers import find_dump
 from probeboard.trace.arrays import ABSENT
 
@@ -103,6 +104,16 @@ def test_the_faulty_module_is_the_only_suspect(judge, name):
 @pytest.mark.parametrize("name", FAULTY_BY_STATISTICS)
 def test_statistics_alone_name_the_faulty_module_first(judge, name):
     assert RUNS[name].is_answered_by(judge(name, "statistics").suspects[0].module)
+
+
+@pytest.mark.parametrize("module", ["model.layers.0.self_attn.k_proj", "lm_head"])
+def test_a_detached_input_shows_with_only_modules_recorded(tmp_path, module):
+    run = planted("llama", "input_detached", module)
+    for one in (run, run.golden):
+        capture(one, tmp_path / one.name, level="module")
+    result = compare_dumps(*(find_dump(tmp_path / one.name) for one in (run, run.golden)))
+    first = result.suspects[0]
+    assert (first.module, first.reason_code) == (module, "gradient_only_in_golden")
 
 
 def test_held_out_cases_share_no_architecture_and_no_kind_of_fault():

@@ -64,6 +64,9 @@ class Biases:
         facts, noise = self._facts, self._noise
         tested = self._usable & facts.is_output & ~noise.is_repeat & ~noise.choices.after_flip
         tested &= (facts.family != Family.MOVE) & (facts.phase != Phase.OPTIMIZER)
+        # A bias may have arrived with a gradient that has no counterpart.
+        unmatched = facts.is_backward & facts.is_tensor & ~facts.is_output & ~facts.alignment.paired
+        tested &= ~facts.any_by_node(unmatched)[facts.node]
         # Statistics hide how far weights drift, and the few terms that decide a bias's gradient.
         has_drift = facts.alignment.target.step > 0
         tested &= ~(facts.is_blind & (has_drift | facts.is_backward & (facts.axes <= 1)))

@@ -15,7 +15,7 @@ from probeboard.trace.arrays import ABSENT, Bools
 # Bounds assume small errors. Once there are large ones, an alarm must exceed its bound this far.
 _AFTER_FAULT, _AFTER_FLIP = 6.0, 2.5
 _CLEARLY, _AROUND = 2.0, 16
-_CLEARLY_BY_NORM = 1.4  # it rests on every element, so it strays less than an extreme
+_BARELY = 1.35  # among the thousands of statistics of a deep model, one gets this far by chance
 _BUILT_UP = 6.0  # times the root of the roundoff: 1% in float32, 38% in bfloat16
 
 
@@ -46,9 +46,11 @@ def _is_a_blip(facts: Facts, noise: Noise, alarm: Alarm) -> bool:
     row = alarm.row
     if noise.choices.after_flip[row] and alarm.excess < _AFTER_FLIP:
         return True
-    clearly = _CLEARLY_BY_NORM if alarm.sign is Sign.GROWTH else _CLEARLY
+    clearly = _BARELY if alarm.sign is Sign.GROWTH else _CLEARLY  # a norm strays less
     if not facts.is_blind[row] or not 1 < alarm.excess < clearly:
         return False
+    if alarm.excess < _BARELY:
+        return True
     is_result = noise.judged & facts.is_output & facts.is_float & ~noise.is_repeat
     results = np.flatnonzero(is_result & (facts.phase == facts.phase[row]))
     before, after = (

@@ -158,15 +158,25 @@ class Blamer:
 
     def _cut(self, row: int) -> tuple[Suspect, int]:
         facts, alignment = self.facts, self.alignment
-        node = int(facts.node[row])
-        if not (facts.is_output[row] or facts.is_parameter[row]):
-            module = places.handing_module(facts, row)
-            is_own = module == ABSENT or module == alignment.parent[node]
-            node = node if is_own or not facts.node_paired[module] else module
-        is_tracked = alignment.target.slots.form_of(int(alignment.target_slot[row])).requires_grad
+        node, is_tracked = int(facts.node[row]), alignment.target_slot[row] != ABSENT
+        if facts.is_backward[row]:  # only the gradient of the call's input shows it
+            node = int(facts.node_forward[node])
+            row = facts.rows_of(node)[0]
+        else:
+            is_tracked = alignment.target.slots.form_of(alignment.target_slot[row]).requires_grad
+            node = self._cutter(node, row)
         reason = Reason.GRADIENT_ONLY_IN_TARGET if is_tracked else Reason.GRADIENT_ONLY_IN_GOLDEN
         suspect = self._at(node, Cause.STRUCTURE, reason, {"name": self.wording.name(row)}, row)
         return replace(suspect, phase=Phase.BACKWARD.name.lower()), node
+
+    def _cutter(self, node: int, row: int) -> int:
+        """An untracked input may have been handed in by a module further out."""
+        facts = self.facts
+        if facts.is_output[row] or facts.is_parameter[row]:
+            return node
+        module = places.handing_module(facts, row)
+        is_own = module == ABSENT or module == self.alignment.parent[node]
+        return node if is_own or not facts.node_paired[module] else module
 
     def _alone(self, row: int) -> Suspect:
         alignment = self.alignment

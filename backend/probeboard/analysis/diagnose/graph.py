@@ -24,7 +24,9 @@ def _behind_the_cut(facts: Facts, rows: Bools) -> Bools:
         return np.zeros_like(rows)
     modules = facts.alignment.call_column("module")[facts.node]
     is_input_of_a_layer = not facts.is_output[cut] and facts.family[cut] == Family.CONTRACTION
-    behind: Bools = rows & (modules == modules[cut]) & is_input_of_a_layer
+    behind: Bools = (
+        rows & (modules == modules[cut]) & (is_input_of_a_layer | facts.is_backward[cut])
+    )
     return behind
 
 
@@ -45,7 +47,7 @@ def of_shared_weights(facts: Facts, rows: Bools) -> Bools:
 
 
 def first_cut(facts: Facts) -> int:
-    """The first forward row that autograd tracks on one side only, or ABSENT."""
+    """The first row that autograd tracks on one side only, or ABSENT."""
     alignment = facts.alignment
     ours, theirs = alignment.form_columns(lambda form: form.requires_grad, None)
     forward = (facts.phase == Phase.FORWARD) & facts.is_float & facts.comparable
@@ -67,4 +69,20 @@ def first_cut(facts: Facts) -> int:
     meets_tracked = ~facts.is_output & facts.any_by_node(tracked & facts.is_output)[facts.node]
     leaves = facts.is_output & (facts.kind == CallKind.MODULE)
     rows = np.flatnonzero(differs & (meets_tracked | leaves | facts.is_parameter))
-    return int(rows[0]) if len(rows) else ABSENT
+    return int(rows[0]) if len(rows) else _cut_within_a_module(facts, tracked)
+
+
+def _cut_within_a_module(facts: Facts, tracked: Bools) -> int:
+    """With no operators to show it: the input of a module that gives it a gradient in one run."""
+    if (facts.node_kind == CallKind.OPERATOR).any():
+        return ABSENT
+    ours, theirs = (
+        slots != ABSENT for slots in (facts.alignment.target_slot, facts.alignment.golden_slot)
+    )
+    lacking = (
+        facts.is_backward & facts.is_output & (facts.kind == CallKind.MODULE) & (ours != theirs)
+    )
+    lacking &= facts.node_paired[facts.node] & ~facts.node_holds[facts.node]
+    takes_tracked = facts.any_by_node(tracked & ~facts.is_output & ~facts.is_parameter)
+    lacking &= take(takes_tracked, facts.node_forward, False)[facts.node]
+    return int(lacking.argmax()) if lacking.any() else ABSENT

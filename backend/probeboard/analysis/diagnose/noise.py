@@ -120,7 +120,7 @@ class Noise:
         floor = np.where(facts.is_parameter, facts.roundoff + drift, self.blind_level)
         carried[hidden] = np.maximum(carried, floor)[hidden]
         # One other index picks a wholly other value. After a flip, so does a size or a count.
-        decides = facts.is_discrete | facts.is_argument & after_flip
+        decides = facts.is_discrete & facts.alignment.paired | facts.is_argument & after_flip
         carried[decides] = self.error[decides] > 0
         is_measured = facts.is_argument & ~after_flip & (self.error < 4 * self.blind_level)
         carried[is_measured] = self.error[is_measured]
