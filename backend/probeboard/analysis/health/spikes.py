@@ -71,8 +71,7 @@ def _are_seeds(history: History, weights: Curves) -> Bools:
     """By name: whether it began at about zero, as LoRA's B, a gate or a bias does."""
     first = weights.values[:1]
     is_small = first <= np.fmax(100 * history.resolution, _SEED * largest_by_step(first))
-    seeds: Bools = is_small.any(axis=0)
-    return seeds
+    return np.asarray(is_small.any(axis=0))
 
 
 def _signals(history: History, quantity: Quantity, growth: Array, climb: Array) -> Iterator[Alarm]:
