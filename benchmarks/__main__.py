@@ -16,7 +16,7 @@ NAMES = [
     "dashboard",
     "server_load",
 ]
-BY_NAME_ONLY = ["accuracy"]  # it takes tens of minutes
+BY_NAME_ONLY = ["accuracy"]  # it takes over an hour
 
 names = sys.argv[1:] or NAMES
 if unknown := set(names) - {*NAMES, *BY_NAME_ONLY}:

@@ -1,6 +1,6 @@
 """How often the faulty module is named first, and how often a clean run raises an alarm.
 
-Recordings are kept between runs. Making them all takes about an hour. While changing a rule, pass
+Recordings are kept between runs. Making them all takes over an hour. While changing a rule, pass
 `--tuning`, which leaves the held-out cases unscored: once seen, they are held out no longer.
 """
 

@@ -1,7 +1,7 @@
 """Cases drawn by lot: a kind of fault, a module that it fits and a precision.
 
 Nobody picks them, so they are not those that the rules' authors had in mind. The held-out cases
-share neither an architecture nor a kind of fault with any other.
+have architectures of their own, and draw from their own half of the kinds.
 """
 
 import random
