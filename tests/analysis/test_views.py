@@ -11,6 +11,7 @@ from probeboard.analysis.diagnose import Status
 from probeboard.analysis.views import slabs
 from probeboard.analysis.views.nodes import leading
 from probeboard.analysis.views.outline import outline_of_comparison
+from probeboard.analysis.views.search import Searchable
 from probeboard.analysis.views.tensor_grid import grid
 from probeboard.analysis.views.tensor_summary import summarise
 from probeboard.analysis.views.tree import Tree
@@ -142,3 +143,10 @@ def test_a_call_whose_result_could_not_be_compared_is_not_shown_as_equal(tmp_pat
 )
 def test_which_frames_are_the_users(file, is_library):
     assert Frame(file, 1, "forward", "").is_library is is_library
+
+
+@pytest.mark.parametrize("needle", ["LAYER", "r25", "layer599", "5\0", "9layer", "none"])
+def test_a_search_finds_what_a_loop_would(needle):
+    texts = [f"Layer{number}" for number in range(600)]
+    expected = [needle.lower() in text.lower() for text in texts]
+    assert Searchable(texts).containing(needle).tolist() == expected

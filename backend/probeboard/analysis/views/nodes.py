@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import repeat
-from operator import contains
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -47,8 +45,8 @@ class NodeFilter:
         if self.statuses:
             is_alone = has_status(outline.sidedness, self.statuses) & (outline.sidedness > 0)
             found &= has_status(outline.status, self.statuses) | is_alone
-        if needle := (self.search or "").lower():
-            found &= np.fromiter(map(contains, outline.searchable, repeat(needle)), bool)
+        if self.search:
+            found &= outline.searchable.containing(self.search)
         if self.after is not None:
             found[: self.after + 1] = False
         if self.before is not None:

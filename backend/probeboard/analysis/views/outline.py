@@ -12,6 +12,7 @@ from probeboard.analysis.compare import TraceComparison
 from probeboard.analysis.diagnose import Status
 from probeboard.analysis.views.arrays import narrow, prominence, top_of_groups
 from probeboard.analysis.views.rows import tolerances
+from probeboard.analysis.views.search import Searchable
 from probeboard.analysis.views.tree import Tree
 from probeboard.trace import MAX, MEAN, MIN, NORM, CallKind, Role, Trace, ValueKind, dtypes
 from probeboard.trace.arrays import ABSENT, Array, Bools, Floats, Ints, Objects, objects, take
@@ -70,9 +71,11 @@ class Outline(Tree):
         return self.holds(self.nonfinite)
 
     @cached_property
-    def searchable(self) -> list[str]:
+    def searchable(self) -> Searchable:
         names = zip(self.name.tolist(), self.module.tolist(), self.partner.tolist(), strict=True)
-        return [f"{name}\n{module or ''}\n{other or ''}".lower() for name, module, other in names]
+        return Searchable(
+            [f"{name}\n{module or ''}\n{other or ''}" for name, module, other in names]
+        )
 
 
 def outline_of_run(trace: Trace) -> Outline:
