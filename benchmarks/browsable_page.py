@@ -1,10 +1,11 @@
 """From two dumps of 240,000 rows to a page that shows their tree, beside `graph_visualize`.
 
-Our time runs from starting a server until it has served the page and its tree. msprobe's ends
-when its database is written, before a TensorBoard has been started on it.
+Our time runs from starting a server until it has served the page and its tree, and stopped.
+msprobe's ends when its database is written, before a TensorBoard has been started on it.
 """
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -42,7 +43,7 @@ def _browse(folders: list[str]) -> None:
         TemporaryDirectory() as scratch,
         running_server(Path(scratch, "data"), "--allow-folder", WORK.resolve()) as server,
     ):
-        runs = [server.client.register(folder, wait=False) for folder in folders]
+        runs = list(ThreadPoolExecutor().map(server.client.register, folders))  # both at once
         page = f"/comparisons/{server.client.compare(*runs, wait=False)['id']}"
         server.settled(page)
         server.http.get(page).raise_for_status()

@@ -12,6 +12,7 @@ from tests.support.corpus import ROOT
 
 SERVE_EVERYTHING = """
 import re, sys
+from pathlib import Path
 from fastapi.testclient import TestClient
 from probeboard import migrations, web
 from probeboard.api.settings import Settings
@@ -28,6 +29,7 @@ for page in ("/", "/comparisons/1"):
     for asset in [*assets, "/static/plotly.min.js"]:
         client.get(asset).raise_for_status()
 assert "torch" not in sys.modules
+assert Path(web.__file__).parents[1].joinpath("collector/summaries/fused.c").exists()
 print(web.__file__, migrations.__file__)
 """
 
