@@ -46,11 +46,12 @@ def _is_a_blip(facts: Facts, noise: Noise, alarm: Alarm) -> bool:
     row = alarm.row
     if noise.choices.after_flip[row] and alarm.excess < _AFTER_FLIP:
         return True
-    clearly = _BARELY if alarm.sign is Sign.GROWTH else _CLEARLY  # a norm strays less
-    if not facts.is_blind[row] or not 1 < alarm.excess < clearly:
+    if not facts.is_blind[row] or not 1 < alarm.excess < _CLEARLY:
         return False
     if alarm.excess < _BARELY:
         return True
+    if alarm.sign is Sign.GROWTH:  # a norm rests on every element, and strays no further
+        return False
     is_result = noise.judged & facts.is_output & facts.is_float & ~noise.is_repeat
     results = np.flatnonzero(is_result & (facts.phase == facts.phase[row]))
     before, after = (
