@@ -17,11 +17,21 @@ def corpus(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def server(tmp_path_factory):
-    """A real `probeboard serve`, shared by the tests that need no store of their own."""
+def lasting_server(tmp_path_factory):
     allowed = tmp_path_factory.getbasetemp()
     with running_server(tmp_path_factory.mktemp("data"), "--allow-folder", allowed) as running:
         yield running
+
+
+@pytest.fixture(scope="module")
+def server(lasting_server):
+    """A real `probeboard serve`, shared by the tests that need no store of their own.
+
+    Each file finds it empty, since which files ran before differs from run to run.
+    """
+    yield lasting_server
+    for run in lasting_server.client.runs():
+        lasting_server.client.delete_run(run)
 
 
 @pytest.fixture

@@ -22,7 +22,7 @@ def new_database(request):
 
 
 @pytest.fixture(scope="session")
-def server(new_database, faults, tmp_path_factory):
+def lasting_server(new_database, faults, tmp_path_factory):
     with running_server(
         tmp_path_factory.mktemp("data"),
         *("--allow-folder", tmp_path_factory.getbasetemp(), "--workers", 2),
