@@ -2,9 +2,11 @@ import io
 import json
 from pathlib import Path
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from probeboard.core.errors import InputError
 from probeboard.readers.json_stream import CutOffError, JsonStream
 from probeboard.readers.places import Place
 
@@ -27,3 +29,11 @@ def test_a_stream_gives_the_whole_members_before_the_cut(members, indent, share)
         is_cut = True
     assert is_cut == (kept != text)
     assert repr(read) == repr(list(members.items())[: len(read) if is_cut else None])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_fault_far_into_a_file_is_placed(encoding):
+    lines = ["{", *(f' "中{n}": {n},' for n in range(60_000)), ' "a" 1', "}"]
+    file = io.BytesIO("\n".join(lines).encode(encoding))
+    with pytest.raises(InputError, match="at line 60002: expected ':'"):
+        list(JsonStream(file, Place(Path(), "x.json")).items())

@@ -9,6 +9,8 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import chain
 from typing import Any, BinaryIO
 
 import jiter
@@ -49,7 +51,7 @@ class JsonStream:
         self._text = ""
         self._at = 0
         self._run_from = 0  # before this, members are parsed one by one
-        self._lines_dropped = 0
+        self._dropped = 0  # characters before `_text`
 
     def keys(self) -> Iterator[str]:
         """Walk the object that starts here. Follow each key with `value()` or `keys()`."""
@@ -63,10 +65,14 @@ class JsonStream:
 
     def items(self) -> Iterator[tuple[str, Any]]:
         """The members of the object that starts here."""
+        return chain.from_iterable(map(dict.items, self.runs()))
+
+    def runs(self) -> Iterator[dict[str, Any]]:
+        """The same, many at a time."""
         for key in self.keys():
-            yield key, self.value()
+            yield {key: self.value()}
             while run := self._run_of_members():
-                yield from run.items()
+                yield run
 
     def _run_of_members(self) -> dict[str, Any]:
         """Indentation suggests where a member ends, and parsing up to there proves it."""
@@ -151,12 +157,18 @@ class JsonStream:
         chunk = self._file.read(max(_CHUNK_BYTES, len(pending)))
         if not chunk:
             raise CutOffError
-        self._lines_dropped += self._text.count("\n", 0, self._at)
+        self._dropped += self._at
         try:
             self._text, self._at, self._run_from = pending + self._decoder.decode(chunk), 0, 0
         except UnicodeDecodeError:
             raise InputError(self._place, f"it is not {self._encoding.upper()} text") from None
 
     def _malformed(self, cause: str, position: int) -> InputError:
-        line = self._lines_dropped + self._text.count("\n", 0, position) + 1
+        self._file.seek(0)  # counting lines all along would slow every sound file
+        chunks = iter(partial(self._file.read, _CHUNK_BYTES), b"")
+        line, left = 1, self._dropped + position
+        for text in codecs.iterdecode(chunks, self._encoding, "replace"):
+            line += text.count("\n", 0, left)
+            if (left := left - len(text)) <= 0:
+                break
         return InputError(self._place, f"cannot read the JSON at line {line}: {cause}")

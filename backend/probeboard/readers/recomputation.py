@@ -3,8 +3,9 @@
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
 
-from probeboard.trace import Call, CallKind, Phase
+from probeboard.trace import Call
 from probeboard.trace.arrays import ABSENT
+from probeboard.trace.calls import BACKWARD, FORWARD, MODULE
 
 
 def link_recomputation(
@@ -26,7 +27,7 @@ def link_recomputation(
     expected = ABSENT
     for number in order:
         call = calls[number]
-        if call.phase is not Phase.FORWARD:
+        if call.phase is not FORWARD:
             expected = ABSENT
             continue
         same_value = originals[_identity(call), first_value(number)]
@@ -41,7 +42,7 @@ def link_recomputation(
         elif same_value:
             call.repeats = same_value[0]
         else:
-            call.phase = Phase.BACKWARD
+            call.phase = BACKWARD
             continue
         repeated.add(call.repeats)
         call.module = calls[call.repeats].module
@@ -49,4 +50,4 @@ def link_recomputation(
 
 
 def _identity(call: Call) -> Hashable:
-    return call.operator, call.module if call.kind is CallKind.MODULE else None
+    return call.operator, call.module if call.kind is MODULE else None

@@ -3,6 +3,7 @@
 import codecs
 import json
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 
 from probeboard.core.errors import InputError
@@ -10,6 +11,7 @@ from probeboard.readers.limits import MAX_NAME_CHARS
 from probeboard.readers.places import Place
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_PRINTABLE_ASCII = bytes(range(0x20, 0x7F))
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -32,6 +34,13 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def are_printable(texts: Sequence[str]) -> bool:
+    """A quick test that `printable` would change none of them. Only ASCII passes it."""
+    joined = "".join(texts)
+    is_clean = joined.isascii() and not joined.encode().translate(None, _PRINTABLE_ASCII)
+    return is_clean and max(map(len, texts), default=0) <= MAX_NAME_CHARS
 
 
 def natural_order(name: str) -> list[str | int]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from probeboard.core.sketch import SKETCH_SIZE
-from probeboard.trace.arrays import ABSENT, Bools, Floats, Objects, objects
+from probeboard.trace.arrays import ABSENT, Bools, Floats, objects
 from probeboard.trace.calls import Call, Calls
 from probeboard.trace.slots import Count, SlotForm, Slots
 
@@ -21,9 +21,7 @@ class TraceBuilder:
         self._forms: dict[SlotForm, int] = {}
         self._form: list[int] = []
         self._statistics: list[object] = []
-        self._checksum: list[str | None] = []
-        self._value: list[object] = []
-        self._location: list[str | None] = []
+        self._extras: dict[int, tuple[str | None, object, str | None]] = {}  # most slots have none
 
     def add_call(self, call: Call) -> int:
         self.calls.append(call)
@@ -42,11 +40,10 @@ class TraceBuilder:
         location: str | None = None,
     ) -> None:
         """`statistics` holds the maximum, minimum, mean and norm; None for one not recorded."""
+        if checksum is not None or value is not None or location is not None:
+            self._extras[len(self._form)] = checksum, value, location
         self._form.append(form)
         self._statistics += statistics
-        self._checksum.append(checksum)
-        self._value.append(value)
-        self._location.append(location)
 
     def first_value(self, call: int) -> str:
         """Text that is equal for two calls if their first slots hold the same value."""
@@ -54,7 +51,8 @@ class TraceBuilder:
         following = self._first_slot[call + 1 : call + 2] or [len(self._form)]
         if slot == following[0]:
             return ""
-        return f"{self._statistics[4 * slot : 4 * slot + 4]}{self._checksum[slot]}"
+        checksum = self._extras[slot][0] if slot in self._extras else None
+        return f"{self._statistics[4 * slot : 4 * slot + 4]}{checksum}"
 
     def build(self, order: Sequence[int] | None = None) -> tuple[Calls, Slots]:
         """`order` lists every call in causal order, if they were not added in it.
@@ -64,9 +62,13 @@ class TraceBuilder:
         order = range(len(self.calls)) if order is None else order
         new_index = np.argsort(order).astype(np.int32)
         calls = Calls.from_rows([self.calls[index] for index in order], new_index)
-        owner = np.repeat(new_index, np.diff([*self._first_slot, len(self._form)]))
+        owner = np.repeat(new_index, np.diff(np.array([*self._first_slot, len(self._form)], int)))
         by_call = np.argsort(owner, kind="stable")
-        statistics, known = _numbers(objects(self._statistics))
+        statistics, known = _numbers(self._statistics)
+        extras = np.full((3, len(owner)), None)
+        for column, cells in zip(extras, zip(*self._extras.values(), strict=True), strict=False):
+            column[list(self._extras)] = objects(cells)
+        checksum, value, location = extras.take(by_call, axis=1)
         absent = np.broadcast_to(np.int64(ABSENT), len(owner))
         return calls, Slots(
             forms=list(self._forms),
@@ -74,9 +76,9 @@ class TraceBuilder:
             call=owner[by_call],
             statistics=statistics.reshape(-1, 4)[by_call],
             known=known.reshape(-1, 4)[by_call],
-            checksum=objects(self._checksum)[by_call],
-            value=objects(self._value)[by_call],
-            location=objects(self._location)[by_call],
+            checksum=checksum,
+            value=value,
+            location=location,
             counts=np.broadcast_to(np.int64(ABSENT), (len(owner), len(Count))),
             plain_norm=np.broadcast_to(np.nan, len(owner)),
             sketch=absent,
@@ -86,11 +88,11 @@ class TraceBuilder:
         )
 
 
-def _numbers(cells: Objects) -> tuple[Floats, Bools]:
+def _numbers(cells: list[object]) -> tuple[Floats, Bools]:
     try:
-        numbers = cells.astype(np.float64)  # None becomes NaN
+        numbers = np.fromiter(cells, np.float64, len(cells))  # None becomes NaN
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"a statistic is not a number ({error})") from None
     known = ~np.isnan(numbers)
-    known[~known] = [cell is not None for cell in cells[~known]]
+    known[~known] = [cells[place] is not None for place in np.flatnonzero(~known).tolist()]
     return numbers, known

@@ -23,6 +23,11 @@ class CallKind(IntEnum):
     UPDATE = 4  # an optimizer's step on one parameter: gradient and settings in, new value out
 
 
+# For loops over every call: before Python 3.12, finding an enum's member is as slow as a call.
+FORWARD, BACKWARD, OPTIMIZER = Phase
+MODULE, OPERATOR, GRADIENTS, SAVED, UPDATE = CallKind
+
+
 class Pattern(str, Enum):
     """Which way data moves in a communication call."""
 
@@ -87,9 +92,9 @@ class Calls:
         relink = np.append(new_index, ABSENT).astype(np.int32)
         return cls(
             name=[row.name for row in rows],
-            kind=np.array([row.kind for row in rows], np.int8),
+            kind=np.fromiter([row.kind for row in rows], np.int8),
             operator=[row.operator for row in rows],
-            phase=np.array([row.phase for row in rows], np.int8),
+            phase=np.fromiter([row.phase for row in rows], np.int8),
             module=[row.module for row in rows],
             parent=relink[[row.parent for row in rows]],
             twin=relink[[row.twin for row in rows]],

@@ -9,7 +9,7 @@ import numpy as np
 from probeboard.analysis.align import Alignment
 from probeboard.analysis.measure import Measures
 from probeboard.analysis.settings.environment import Setting
-from probeboard.trace import NORM, CallKind, Phase, Role, Trace, ValueKind, dtypes
+from probeboard.trace import NORM, CallKind, Phase, Role, Trace, ValueKind
 from probeboard.trace.arrays import Bools
 
 _MOST_TENSORS = 5  # of each group
@@ -42,15 +42,15 @@ def _tensors(
 ) -> Iterator[Setting]:
     """Each as it was first used, since a buffer may change within the step."""
     target, golden = alignment.target, alignment.golden
+    rounding = _ROUNDINGS * np.maximum(*alignment.slot_columns("roundoff", 0.0))
+    is_off = chosen & (measures.error > np.maximum(rounding, _LEAST_ERROR))
     seen: set[str] = set()
-    for row in np.flatnonzero(chosen) if (chosen & measures.differs).any() else ():
+    for row in np.flatnonzero(chosen) if is_off.any() else ():
         ours, theirs = int(alignment.target_slot[row]), int(alignment.golden_slot[row])
-        forms = target.slots.form_of(ours), golden.slots.form_of(theirs)
         owner = target.calls.module[int(target.slots.call[ours])] if group == "weight" else None
-        name = ".".join(filter(None, (group, owner, forms[0].key)))
-        rounding = _ROUNDINGS * max(dtypes.float_format(form.dtype).roundoff for form in forms)
-        error = float(measures.error[row])
-        if name not in seen and error > max(rounding, _LEAST_ERROR):
+        name = ".".join(filter(None, (group, owner, target.slots.form_of(ours).key)))
+        if name not in seen and is_off[row]:
+            error = float(measures.error[row])
             is_measured = math.isfinite(error) and not measures.other_shape[row]
             sides = _describe(target, ours), _describe(golden, theirs)
             yield Setting.of(name, *sides, error if is_measured else None)

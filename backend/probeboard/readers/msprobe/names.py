@@ -2,11 +2,13 @@
 
 from sys import intern
 
-from probeboard.trace import Call, CallKind, Phase
+from probeboard.trace import Call
+from probeboard.trace.calls import BACKWARD, FORWARD, GRADIENTS, MODULE, OPERATOR, SAVED
 
 _MODULE_PREFIXES = ("Module.", "Cell.")
-_PHASES = {"forward": Phase.FORWARD, "backward": Phase.BACKWARD}
-_GRADIENTS = "parameters_grad"
+_PHASES = {"forward": FORWARD, "backward": BACKWARD}
+_GRADIENTS_MARKER = "parameters_grad"
+_MARKERS = frozenset({*_PHASES, _GRADIENTS_MARKER})
 
 
 def parse_name(name: str) -> Call | None:
@@ -14,21 +16,21 @@ def parse_name(name: str) -> Call | None:
     head, _, last = name.rpartition(".")
     stem, _, before_last = head.rpartition(".")
     if name.startswith(_MODULE_PREFIXES):
-        if last.isdigit() and before_last in (*_PHASES, _GRADIENTS):
+        if last.isdigit() and before_last in _MARKERS:
             return _module_call(name, stem, before_last)
-        if last == _GRADIENTS:
+        if last == _GRADIENTS_MARKER:
             return _module_call(name, head, last)
         if last in _PHASES and before_last.isdigit():  # as `module_dump` names them
             return _module_call(name, stem, last)
     if not (stem and before_last.isdigit()):
         return None
     if last == "forward":
-        return Call(name, CallKind.OPERATOR, intern(stem))
+        return Call(name, OPERATOR, intern(stem))
     if last == "backward":
-        return Call(name, CallKind.OPERATOR, intern(stem), Phase.BACKWARD, partial=True)
+        return Call(name, OPERATOR, intern(stem), BACKWARD, partial=True)
     if last == "debug":
-        phase = Phase.BACKWARD if stem.endswith("_grad") else Phase.FORWARD
-        return Call(name, CallKind.SAVED, stem, phase)
+        phase = BACKWARD if stem.endswith("_grad") else FORWARD
+        return Call(name, SAVED, stem, phase)
     return None
 
 
@@ -40,5 +42,5 @@ def forward_name(backward: Call) -> str:
 
 def _module_call(name: str, stem: str, marker: str) -> Call:
     path, _, class_name = stem.partition(".")[2].rpartition(".")
-    kind = CallKind.GRADIENTS if marker == _GRADIENTS else CallKind.MODULE
-    return Call(name, kind, intern(class_name), _PHASES.get(marker, Phase.BACKWARD), intern(path))
+    kind = GRADIENTS if marker == _GRADIENTS_MARKER else MODULE
+    return Call(name, kind, intern(class_name), _PHASES.get(marker, BACKWARD), intern(path))

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 from probeboard.core.errors import InputError
 from probeboard.readers.json_stream import CutOffError, stream_json
 from probeboard.readers.places import Place
-from probeboard.readers.text import printable
+from probeboard.readers.text import are_printable, printable
 from probeboard.trace import Frame, Stack
 from probeboard.trace.arrays import ABSENT
 
@@ -29,7 +30,7 @@ class Construct(NamedTuple):
 def read_stacks(place: Place, warnings: list[str]) -> Stacks:
     indices: dict[Stack, int] = {}
     of_call: dict[str, int] = {}
-    for key, entry in _members(place, warnings):
+    for key, entry in chain.from_iterable(map(dict.items, _runs(place, warnings))):
         match entry:
             case [list(names), list(frames)]:  # grouped, from 8.x on
                 pass
@@ -46,28 +47,40 @@ def read_stacks(place: Place, warnings: list[str]) -> Stacks:
 
 def read_construct(place: Place, warnings: list[str]) -> Construct:
     construct = Construct({}, {})
-    for key, entry in _members(place, warnings):
-        if key == "megatron_micro_step_number":
-            continue
-        name, parent, micro_step = printable(key), entry, ABSENT
-        if type(entry) is list and len(entry) == 2 and type(entry[1]) is int:
-            parent, micro_step = entry
-        if parent is not None and type(parent) is not str:
-            raise InputError(place, f"the parent of {name} is not a name")
-        construct.parent[name] = printable(parent) if parent else None
-        if 0 <= micro_step < _MAX_MICRO_STEP:
-            construct.micro_step[name] = micro_step
+    for run in _runs(place, warnings):
+        run.pop("megatron_micro_step_number", None)
+        if _holds_only_names(run):
+            construct.parent.update(run)
+        else:
+            for key, entry in run.items():
+                _add_entry(construct, printable(key), entry, place)
     return construct
 
 
-def _members(place: Place, warnings: list[str]) -> Iterator[tuple[str, Any]]:
+def _holds_only_names(run: dict[str, Any]) -> bool:
+    parents = [parent for parent in run.values() if parent is not None]
+    return set(map(type, parents)) <= {str} and all(parents) and are_printable([*run, *parents])
+
+
+def _add_entry(construct: Construct, name: str, entry: Any, place: Place) -> None:
+    parent, micro_step = entry, ABSENT
+    if type(entry) is list and len(entry) == 2 and type(entry[1]) is int:
+        parent, micro_step = entry
+    if parent is not None and type(parent) is not str:
+        raise InputError(place, f"the parent of {name} is not a name")
+    construct.parent[name] = printable(parent) if parent else None
+    if 0 <= micro_step < _MAX_MICRO_STEP:
+        construct.micro_step[name] = micro_step
+
+
+def _runs(place: Place, warnings: list[str]) -> Iterator[dict[str, Any]]:
     if not place.path.is_file():
         return
     try:
         if not place.path.stat().st_size:
             raise CutOffError
         with stream_json(place) as stream:
-            yield from stream.items()
+            yield from stream.runs()
             stream.finish()
     except CutOffError:
         warnings.append(f"{place}: the file is cut off. Its complete entries were used.")

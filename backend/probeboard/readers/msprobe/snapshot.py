@@ -13,8 +13,9 @@ from probeboard.readers.msprobe.values import SlotWriter
 from probeboard.readers.places import Place
 from probeboard.readers.tensors import TensorFolder
 from probeboard.readers.text import printable
-from probeboard.trace import Call, CallKind, Phase, Trace
+from probeboard.trace import Call, Trace
 from probeboard.trace.builder import TraceBuilder
+from probeboard.trace.calls import FORWARD, OPERATOR, SAVED
 from probeboard.trace.garbage import collection_paused
 
 
@@ -98,14 +99,14 @@ class _SnapshotReader:
         self._slots.widens_bfloat16 = is_version_1
         for key, record in records:
             name = printable(key)
-            call = parse_name(name) or Call(name, CallKind.OPERATOR, name)
+            call = parse_name(name) or Call(name, OPERATOR, name)
             call.artefact = is_version_1 and call.operator == "Tensor.view_as"
             number = self._builder.add_call(call)
             try:
                 self._slots.add(call, record)
             except ValueError as error:
                 raise InputError(self._file, f"the record {name} is wrong: {error}") from None
-            if call.kind is CallKind.SAVED or call.phase is not Phase.FORWARD:
+            if call.kind is SAVED or call.phase is not FORWARD:
                 continue
             if record.get("is_recompute") is True:
                 self._flagged_recomputed.add(number)

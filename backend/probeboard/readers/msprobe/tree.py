@@ -8,9 +8,10 @@ from probeboard.readers.limits import MAX_TREE_DEPTH
 from probeboard.readers.msprobe.names import forward_name, parse_name
 from probeboard.readers.msprobe.side_files import Construct, Stacks
 from probeboard.readers.recomputation import link_recomputation
-from probeboard.trace import Call, CallKind, Phase, Stack
+from probeboard.trace import Call, Stack
 from probeboard.trace.arrays import ABSENT, Ints
 from probeboard.trace.builder import TraceBuilder
+from probeboard.trace.calls import BACKWARD, FORWARD, GRADIENTS, MODULE, OPERATOR, OPTIMIZER, SAVED
 
 _OPTIMIZER_PARENTS = ("optimizer", "clip_grad")  # they have no record
 
@@ -46,7 +47,7 @@ def _link_parents(builder: TraceBuilder, construct: Construct) -> None:
     for call in calls:  # this list grows: a parent that was not recorded joins it, with no slots
         parent = construct.parent.get(call.name)
         if parent in _OPTIMIZER_PARENTS:
-            call.phase = Phase.OPTIMIZER
+            call.phase = OPTIMIZER
         elif parent is not None:
             if parent not in index and (unrecorded := parse_name(parent)):
                 index[parent] = builder.add_call(unrecorded)
@@ -58,7 +59,7 @@ def _nest_modules_by_path(calls: list[Call]) -> None:
     next_to_end: dict[str, int] = {}
     for number in reversed(range(len(calls))):
         call = calls[number]
-        if call.kind is CallKind.MODULE and call.phase is Phase.FORWARD:
+        if call.kind is MODULE and call.phase is FORWARD:
             path = outer = call.module or ""
             while outer and call.parent == ABSENT:
                 outer = outer.rpartition(".")[0]
@@ -84,7 +85,7 @@ def _depths(calls: list[Call]) -> Ints:
 def _inherit_from_parents(calls: list[Call], top_down: list[int], has_tree: bool) -> None:
     for number in top_down:
         call = calls[number]
-        if call.kind is CallKind.OPERATOR and has_tree:
+        if call.kind is OPERATOR and has_tree:
             call.module = "" if call.parent == ABSENT else calls[call.parent].module
 
 
@@ -94,11 +95,11 @@ def _run_by_backward(calls: list[Call], top_down: list[int], stacks: list[Stack]
     found: set[int] = set()
     for number in top_down:
         call = calls[number]
-        if call.phase is Phase.FORWARD and (
+        if call.phase is FORWARD and (
             call.stack in inside_autograd
             if call.stack != ABSENT
             else call.parent in found
-            or (call.parent != ABSENT and calls[call.parent].phase is Phase.BACKWARD)
+            or (call.parent != ABSENT and calls[call.parent].phase is BACKWARD)
         ):
             found.add(number)
     return found
@@ -115,12 +116,10 @@ def _is_inside_autograd(stack: Stack) -> bool:
 
 def _link_backward(calls: list[Call]) -> None:
     """construct.json is unreliable in backward, so that tree mirrors the forward one."""
-    forward = {
-        call.name: number for number, call in enumerate(calls) if call.phase is Phase.FORWARD
-    }
+    forward = {call.name: number for number, call in enumerate(calls) if call.phase is FORWARD}
     backward_of: dict[int, int] = {}
     for number, call in enumerate(calls):
-        if call.phase is Phase.BACKWARD:
+        if call.phase is BACKWARD:
             twin = forward.get(forward_name(call), ABSENT)
             if twin != ABSENT:
                 call.twin = twin if calls[twin].repeats == ABSENT else calls[twin].repeats
@@ -130,7 +129,7 @@ def _link_backward(calls: list[Call]) -> None:
         if call.twin != ABSENT:
             outer = calls[call.twin].parent
             while outer != ABSENT and outer not in backward_of:
-                outer = calls[outer].parent if calls[outer].phase is Phase.FORWARD else ABSENT
+                outer = calls[outer].parent if calls[outer].phase is FORWARD else ABSENT
             call.parent = backward_of.get(outer, ABSENT)
 
 
@@ -139,9 +138,9 @@ def _link_gradients(calls: list[Call]) -> None:
     backward: dict[str | None, list[int]] = defaultdict(list)
     gradients: dict[str | None, list[Call]] = defaultdict(list)
     for number, call in enumerate(calls):
-        if call.kind is CallKind.GRADIENTS:
+        if call.kind is GRADIENTS:
             gradients[call.module].append(call)
-        elif call.kind is CallKind.MODULE and call.phase is Phase.BACKWARD:
+        elif call.kind is MODULE and call.phase is BACKWARD:
             backward[call.module].append(number)
     for module, records in gradients.items():
         # Where there are fewer records than backward calls, they tell of the last ones.
@@ -152,19 +151,20 @@ def _link_gradients(calls: list[Call]) -> None:
 
 def _causal_order(calls: list[Call], recorded: int, top_down: list[int]) -> list[int]:
     """File order, but for what was filed ahead of its cause or not filed at all."""
-    times = [float(number if number < recorded else ABSENT) for number in range(len(calls))]
-    for number in reversed(top_down):
+    times = [*map(float, range(recorded)), *[float(ABSENT)] * (len(calls) - recorded)]
+    for number in reversed(top_down) if len(calls) > recorded else ():
         parent = calls[number].parent
         if parent >= recorded:
             times[parent] = max(times[parent], times[number] + 1e-3)
-    last_backward = max(
-        (n for n in range(recorded) if calls[n].phase is Phase.BACKWARD), default=ABSENT
+    last_backward = next(
+        (n for n in reversed(range(recorded)) if calls[n].phase is BACKWARD), ABSENT
     )
     for number, call in enumerate(calls[:recorded]):
-        if call.kind is CallKind.SAVED and call.phase is Phase.BACKWARD:
+        if call.kind is SAVED and call.phase is BACKWARD:
             times[number] = 2 * recorded - number  # gradients flow in reverse
-        elif call.kind is CallKind.GRADIENTS and not call.name[-1].isdigit():  # 8.3
+        elif call.kind is GRADIENTS and not call.name[-1].isdigit():  # 8.3
             times[number] = (
                 last_backward + 0.5 if call.parent == ABSENT else times[call.parent] - 0.5
             )
-    return sorted(range(len(calls)), key=times.__getitem__)
+    order: list[int] = np.argsort(times, kind="stable").tolist()
+    return order
