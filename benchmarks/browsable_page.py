@@ -44,8 +44,7 @@ def _browse(folders: list[str]) -> None:
         running_server(Path(scratch, "data"), "--allow-folder", WORK.resolve()) as server,
     ):
         runs = list(ThreadPoolExecutor().map(server.client.register, folders))  # both at once
-        page = f"/comparisons/{server.client.compare(*runs, wait=False)['id']}"
-        server.settled(page)
+        page = f"/comparisons/{server.client.compare(*runs)['id']}"
         server.http.get(page).raise_for_status()
         assert server.client.get(f"{page}/tree")["items"]
 

@@ -18,11 +18,12 @@ from probeboard import migrations, web
 from probeboard.api.settings import Settings
 from probeboard.cli.samples import load_samples
 from probeboard.store import Store
+from probeboard.web.app import create_app
 
 settings = Settings()
 store = Store(settings.data)
 load_samples(store)
-client = TestClient(web.create_app(settings, store), "http://127.0.0.1")
+client = TestClient(create_app(settings, store), "http://127.0.0.1")
 for page in ("/", "/comparisons/1"):
     assets = re.findall(r'"(/static/[^"]+)"', client.get(page).raise_for_status().text)
     assert {".css", ".js"} <= {asset[asset.rindex(".") :].partition("?")[0] for asset in assets}

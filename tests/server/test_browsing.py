@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.support.cli import result_of
-from tests.support.dumps import call, tensor, write_dump
+from tests.support.dumps import call, number, tensor, write_dump
 from tests.support.tensor_dumps import BAD_ELEMENT, FAULTY_CALL, write_tensor_pair
 
 
@@ -67,6 +67,31 @@ def test_a_trend_follows_a_name_through_steps_of_other_structure(server, tmp_pat
         write_dump(tmp_path, extra | kept, step)
     trend = server.client.get(f"/runs/{server.client.upload(tmp_path)['id']}/rows/1/trend")
     assert [(point["step"], point["max"]) for point in trend["target"]] == [(0, 0), (2, 2)]
+
+
+def test_a_step_of_many_chunks_is_listed_followed_and_noted(server, tmp_path):
+    flawed = {0, 127, 128, 600}
+    for step in range(3):
+        records = {
+            f"Torch.a_b.{n}.forward": call(
+                [number(n)], tensor([np.nan if n in flawed else n + step])
+            )
+            for n in range(601)
+        }
+        lookalike = {"Torch.AxB.599.forward": call([], tensor([-1]))} if step == 2 else {}
+        write_dump(tmp_path, lookalike | records, step)
+    path = f"/runs/{server.client.upload(tmp_path)['id']}"
+
+    slots = list(server.client.items(f"{path}/slots", limit=300))
+    assert [slot["value"] for slot in slots[::2]] == [str(n) for n in range(601)]
+    assert [slot["name"] for slot in slots[1::2]] == [f"{name}.output.0" for name in records]
+    found = server.client.items(f"{path}/slots", nonfinite=True, limit=1)
+    assert [(slot["call"], slot["max"]) for slot in found] == [(n, "NaN") for n in sorted(flawed)]
+    trend = server.client.get(f"{path}/rows/{2 * 599 + 1}/trend")["target"]
+    assert [point["max"] for point in trend] == [599, 600, 601]
+    for name, status in (("Torch.a_b.600.forward", 204), ("torch.a_b.600.forward", 404)):
+        note = {"step": 0, "rank": 0, "call": name, "text": "odd"}
+        assert server.http.put(f"/api/v1{path}/notes", json=note).status_code == status
 
 
 def test_a_runs_heatmap_tells_nan_from_no_data_and_from_a_mask(server, tmp_path):

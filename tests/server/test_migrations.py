@@ -1,7 +1,8 @@
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
-from sqlalchemy import text
+from sqlalchemy import MetaData, text
+from sqlalchemy.schema import CreateIndex, CreateTable
 
 from probeboard import migrations
 from probeboard.core.errors import ProbeboardError
@@ -14,8 +15,26 @@ from tests.support.server import running_server
 
 
 def test_the_migrations_build_the_schema(tmp_path, new_database):
-    with Store(tmp_path, new_database()).database.reading() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+    with Database(new_database() or f"sqlite:///{tmp_path}/migrated.db").writing() as migrated:
+        migrations.upgrade(migrated)
+        assert compare_metadata(MigrationContext.configure(migrated), metadata) == []
+        expected = described(migrated)
+    with Store(tmp_path, new_database()).database.reading() as new:
+        assert described(new) == expected
+
+
+def described(connection):
+    tables = MetaData()
+    tables.reflect(connection, only=lambda name, _: name != "alembic_version")
+    parts = {
+        line.strip(", ")
+        for table in tables.sorted_tables
+        for statement in (CreateTable(table), *map(CreateIndex, table.indexes))
+        for line in (
+            f"{table.name} {one}" for one in str(statement.compile(connection)).split("\n")
+        )
+    }
+    return parts, MigrationContext.configure(connection).get_current_revision()
 
 
 def test_a_newer_database_is_refused(tmp_path, new_database):

@@ -4,7 +4,7 @@ from fastapi.testclient import TestClient
 
 from probeboard.api.settings import Settings
 from probeboard.store import Store, tokens
-from probeboard.web import create_app
+from probeboard.web.app import create_app
 
 
 def browser_of(data, address="http://127.0.0.1:8000", **given):

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from probeboard.cli.flags import load_settings, setting_flags
+from probeboard.trace.garbage import kept_for_good
 
 
 @click.command()
@@ -14,7 +15,8 @@ def serve(**flags: Any) -> None:
 
     Each flag can also be a variable: PROBEBOARD_ALLOW_HOST stands for --allow-host.
     """
-    from probeboard.cli.serving import run_server
+    with kept_for_good():
+        from probeboard.cli.serving import run_server
 
     run_server(load_settings(flags))
 
@@ -30,8 +32,9 @@ def serve(**flags: Any) -> None:
 @setting_flags("host", "port", "allow_host", "require_tokens", "root_path")
 def demo(**flags: Any) -> None:
     """Run the dashboard with sample runs already compared."""
-    from probeboard.cli.samples import load_samples
-    from probeboard.cli.serving import run_server
+    with kept_for_good():
+        from probeboard.cli.samples import load_samples
+        from probeboard.cli.serving import run_server
 
     # The samples must not land in a database that the environment names for `serve`.
     settings = load_settings(flags).model_copy(update={"database": None, "scheduler": None})

@@ -7,14 +7,14 @@ from collections.abc import Callable
 from importlib.util import find_spec
 
 import click
-import uvicorn
 
 from probeboard.api.settings import Settings
 from probeboard.cli.logs import configure_logs
 from probeboard.core.errors import ProbeboardError
 from probeboard.jobs.cluster import NEEDS_DASK
+from probeboard.jobs.workers import Workers
 from probeboard.store import Store, tokens
-from probeboard.web import create_app
+from probeboard.trace.garbage import kept_for_good
 
 _FIRST_TOKEN = "first"
 _DRAIN_SECONDS = 20  # for requests under way, once the server is told to stop
@@ -23,12 +23,20 @@ _DRAIN_SECONDS = 20  # for requests under way, once the server is told to stop
 def run_server(settings: Settings, prepare: Callable[[Store], None] | None = None) -> None:
     _check(settings)
     configure_logs(settings.log_level, settings.log_format)
+    workers = Workers.of(settings.workers, settings.scheduler)
+    if not settings.scheduler:
+        workers.start()
+    with kept_for_good():  # only now, since workers need none of it
+        import uvicorn
+
+        from probeboard.web.app import create_app
+
     with _bind(settings.host, settings.port) as listener:
         store = Store(settings.data, settings.database, settings.quota)
         if prepare:
             prepare(store)
         config = uvicorn.Config(
-            create_app(settings, store),
+            create_app(settings, store, workers),
             log_config=None,
             access_log=False,
             timeout_graceful_shutdown=_DRAIN_SECONDS,

@@ -8,8 +8,8 @@ import logging
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
+from collections.abc import Iterator
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from itertools import islice
 
 from probeboard.core.errors import ProbeboardError
@@ -31,14 +31,15 @@ _log = logging.getLogger(__name__)
 
 
 class Runner:
-    def __init__(self, store: Store, make_executor: Callable[[], Executor], workers: int) -> None:
+    def __init__(self, store: Store, workers: Workers) -> None:
         self._store = store
-        self._workers = Workers(make_executor, workers)
+        self._workers = workers
         self._name = uuid.uuid4().hex
         self._active: dict[int, jobs.Claim] = {}
         self._claiming = threading.Lock()
         self._news = threading.Event()
         self._stopping = threading.Event()
+        self._attempt_ended = threading.Condition()
         loops = [self._work] * _CONCURRENT_JOBS + [self._renew_leases]
         self._threads = [threading.Thread(target=loop, daemon=True) for loop in loops]
 
@@ -49,6 +50,11 @@ class Runner:
     def wake(self) -> None:
         """Look for jobs now, rather than at the next poll."""
         self._news.set()
+
+    def pause(self, seconds: float) -> None:
+        """Sleep, but only until this runner is through with some job."""
+        with self._attempt_ended:
+            self._attempt_ended.wait(seconds)
 
     def stop(self) -> None:
         """Finish the tasks under way, and hand their jobs back for the next start."""
@@ -94,6 +100,8 @@ class Runner:
         finally:
             del self._active[job.id]
             self.wake()  # others may have waited for it
+            with self._attempt_ended:
+                self._attempt_ended.notify_all()
         return True
 
     def _attempt(self, job: jobs.Claim) -> None:

@@ -4,8 +4,12 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Executor
 from contextlib import contextmanager
+from functools import partial
+from importlib import import_module
 
 from probeboard.jobs.cluster import Cluster, SchedulerLostError, WorkerDiedError
+from probeboard.jobs.pools import process_pool
+from probeboard.trace.garbage import kept_for_good
 
 
 class Workers:
@@ -16,6 +20,23 @@ class Workers:
         self._local_size = local_size
         self._executor: Executor | None = None
         self._lock = threading.Lock()
+
+    @classmethod
+    def of(cls, processes: int, scheduler: str | None) -> "Workers":
+        """A Dask cluster's, or else local ones."""
+        local = partial(process_pool, processes)
+        return cls(partial(Cluster, scheduler) if scheduler else local, processes)
+
+    def start(self) -> None:
+        """Before a process has threads, workers can be forked from it, with all it has imported.
+
+        They must inherit no database connection and no socket.
+        """
+        with kept_for_good():
+            import_module("probeboard.jobs.plans")
+        with self.borrow() as executor:
+            for _ in range(self._local_size):
+                executor.submit(_warm_up)
 
     @contextmanager
     def borrow(self) -> Iterator[Executor]:
@@ -39,3 +60,8 @@ class Workers:
     def stop(self) -> None:
         if self._executor:
             self._executor.shutdown(cancel_futures=True)
+
+
+def _warm_up() -> None:
+    with kept_for_good():  # while the server is still starting, and not in the first job
+        import_module("pandas")

@@ -4,13 +4,15 @@ import shutil
 from itertools import chain
 from pathlib import Path
 
-from sqlalchemy import JSON, Connection, MetaData, Table, Text, cast, func, select
+from sqlalchemy import JSON, Connection, LargeBinary, MetaData, Table, Text, cast, func, select
 
 from probeboard.core.errors import InputError, ProbeboardError
 from probeboard.store import schema
 from probeboard.store.database import BATCH_ROWS, insert_cells
 from probeboard.store.files import BACKUP_LOCK, DataFolder
 from probeboard.store.store import DATABASE_FILE, Store, installation_of
+
+_BATCH_OF_LARGE_ROWS = 8  # one block can hold a hundred megabytes
 
 
 def back_up(store: Store, destination: Path) -> None:
@@ -48,7 +50,9 @@ def copy_tables(source: Connection, destination: Connection) -> None:
     for table in found.sorted_tables:
         columns = [cast(one, Text) if isinstance(one.type, JSON) else one for one in table.c]
         query = select(*columns).order_by(*table.primary_key)
-        for rows in source.execute(query.execution_options(yield_per=BATCH_ROWS)).partitions():
+        is_large = any(isinstance(one.type, LargeBinary) for one in table.c)
+        batch = _BATCH_OF_LARGE_ROWS if is_large else BATCH_ROWS
+        for rows in source.execute(query.execution_options(yield_per=batch)).partitions():
             insert_cells(destination, table.name, table.c.keys(), [*chain.from_iterable(rows)])
         _continue_ids(destination, table)
 

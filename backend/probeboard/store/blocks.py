@@ -19,10 +19,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import orjson
-import pandas as pd
 from cachetools import LRUCache, cached
 from sqlalchemy import Connection, insert, select
 
+from probeboard.analysis.views.arrays import factorize
 from probeboard.store.schema import blocks
 from probeboard.trace.arrays import Array, objects
 
@@ -46,8 +46,8 @@ def pack(view: Any) -> bytes:
     for name in sorted(columns, key=lambda name: _place(columns[name])):
         column, labels = columns[name], b""
         if column.dtype == object:
-            codes, distinct = pd.factorize(column)
-            column, labels = codes.astype("<i4"), zlib.compress(orjson.dumps(list(distinct)), 1)
+            codes, distinct = factorize(column)
+            column, labels = codes.astype("<i4"), zlib.compress(orjson.dumps(distinct.tolist()), 1)
         table.append((name, column.dtype.str, column.shape, column.nbytes, len(labels)))
         data += [column.tobytes(), labels]
     header = orjson.dumps(table)

@@ -11,7 +11,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from probeboard.core.errors import ProbeboardError
 from probeboard.store.errors import NoRoomError, UnavailableError
-from probeboard.trace.arrays import Array
+from probeboard.trace.arrays import Array, objects
 
 BATCH_ROWS = 50_000
 
@@ -106,7 +106,7 @@ def _naming_outages() -> Iterator[None]:
 
 def _configure_sqlite(connection: Any, _: object) -> None:
     connection.isolation_level = None  # `_begin_sqlite` opens transactions instead of the driver
-    for pragma in ("journal_mode = WAL", "foreign_keys = ON"):
+    for pragma in ("page_size = 16384", "journal_mode = WAL", "foreign_keys = ON"):
         connection.execute(f"PRAGMA {pragma}")
 
 
@@ -119,19 +119,15 @@ def _begin_sqlite(connection: Connection) -> None:
 def insert_columns(
     connection: Connection, table: Table, owner: int, columns: Mapping[str, Array | list[Any]]
 ) -> None:
-    """Fill a bulk table. Its first key is `owner`; its second counts up, unless it is given.
-
-    NaN is stored as NULL, since databases disagree about it.
-    """
+    """Fill a table whose first key is `owner`, and whose second counts up."""
     owner_key, index_key = (column.name for column in table.primary_key)
     count = len(next(iter(columns.values())))
     columns = {owner_key: np.broadcast_to(owner, count), index_key: np.arange(count), **columns}
     for start in range(0, count, BATCH_ROWS):
         cells = np.empty((min(BATCH_ROWS, count - start), len(columns)), object)
         for place, column in enumerate(columns.values()):
-            cells[:, place] = batch = column[start : start + BATCH_ROWS]
-            if isinstance(batch, np.ndarray) and batch.dtype.kind == "f":
-                cells[np.isnan(batch), place] = None
+            batch = column[start : start + BATCH_ROWS]
+            cells[:, place] = objects(batch) if isinstance(batch, list) else batch
         insert_cells(connection, table.name, list(columns), cells.ravel().tolist())
 
 

@@ -7,9 +7,10 @@ from typing import Any, Literal, TypeAlias
 
 from sqlalchemy import Connection, delete, insert, select
 
+from probeboard.store.chunks import find_call
 from probeboard.store.errors import NotFoundError
 from probeboard.store.paging import Page, Window, fetch_page
-from probeboard.store.schema import calls, notes
+from probeboard.store.schema import notes
 from probeboard.store.sheets import Book, Position
 
 Mark: TypeAlias = Literal["confirmed", "expected", "ignore"]
@@ -35,8 +36,7 @@ def put(
 ) -> None:
     """Replace the call's note. One with neither mark nor text is removed."""
     snapshot = Book.of_run(run).open(connection, at).record
-    named = select(calls.c.call).filter_by(structure_id=snapshot.structure_id, name=call)
-    if connection.scalar(named.limit(1)) is None:
+    if find_call(connection, snapshot.structure_id, call) is None:
         raise NotFoundError(f"Run {run} has no call {call} at that step and rank.")
     key = {"run_id": run, "step": snapshot.step, "rank": snapshot.rank, "call": call}
     connection.execute(delete(notes).filter_by(**key))

@@ -12,6 +12,8 @@ from probeboard.core.errors import ProbeboardError
 
 _T = TypeVar("_T")
 
+_FOREIGN_CURSOR = "The cursor is not one that this listing gave."
+
 
 @dataclass(frozen=True)
 class Page(Generic[_T]):
@@ -23,6 +25,14 @@ class Page(Generic[_T]):
 class Window:
     limit: int = 100
     cursor: str | None = None
+
+    @property
+    def start(self) -> int:
+        """Where a listing is an array, its cursor is simply an offset."""
+        cursor = self.cursor or "0"
+        if not (cursor.isdecimal() and len(cursor) <= 10):
+            raise ProbeboardError(_FOREIGN_CURSOR)
+        return int(cursor)
 
 
 def fetch_page(
@@ -57,7 +67,7 @@ def _decode(cursor: str, keys: Sequence[ColumnElement[Any]]) -> list[object]:
             return list(values)
     except (ValueError, TypeError, RecursionError):
         pass
-    raise ProbeboardError("The cursor is not one that this listing gave.")
+    raise ProbeboardError(_FOREIGN_CURSOR)
 
 
 def _fits(value: object, key: ColumnElement[Any]) -> bool:

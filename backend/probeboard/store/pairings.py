@@ -12,7 +12,7 @@ from probeboard.analysis.views.outline import Outline, outline_of_comparison
 from probeboard.analysis.views.rows import ComparedRows, Flows
 from probeboard.store.blocks import pack, write_blocks
 from probeboard.store.errors import ConflictError
-from probeboard.store.schema import analyses, pairings, slot_values, snapshots
+from probeboard.store.schema import analyses, pairings, snapshots
 from probeboard.trace import Trace
 
 
@@ -50,10 +50,7 @@ def prepare_pairing(analysis: int, comparison: TraceComparison) -> Callable[[Con
 
 def delete_pairings(connection: Connection, analysis: int) -> None:
     connection.execute(delete(pairings).where(pairings.c.analysis_id == analysis))
-    is_joined = snapshots.c.rank.in_(joined_ranks(analysis))
-    joined = select(snapshots.c.id).where(is_joined)
-    connection.execute(delete(slot_values).where(slot_values.c.snapshot_id.in_(joined)))
-    connection.execute(delete(snapshots).where(is_joined))
+    connection.execute(delete(snapshots).where(snapshots.c.rank.in_(joined_ranks(analysis))))
 
 
 def check_unchanged(snapshot: Any, trace: Trace) -> None:

@@ -1,20 +1,23 @@
 """Reads the slots and stacks of a stored run."""
 
 import json
-import math
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
-from sqlalchemy import Connection, Select, select, tuple_
+import numpy as np
+from sqlalchemy import Connection, select
 
 from probeboard.analysis.results import JsonNumber, json_number
 from probeboard.analysis.views.names import label
-from probeboard.store.paging import Page, Window, fetch_page
-from probeboard.store.schema import calls, forms, slot_values, slots, snapshots, stacks
-from probeboard.store.traces import STATISTICS, ValueFlag
+from probeboard.store import chunks
+from probeboard.store.paging import Page, Window
+from probeboard.store.schema import forms, snapshots, stacks
 from probeboard.trace import Frame, Role, ValueKind
 
+_STATISTICS = ("max", "min", "mean", "norm")
 _MAX_STEPS = 5000  # of a trend; the latest are kept
 
 
@@ -71,7 +74,7 @@ class CallRecord:
 
 def call_record(connection: Connection, snapshot: Any, call: int) -> CallRecord:
     structure = snapshot.structure_id
-    row = connection.execute(select(calls).filter_by(structure_id=structure, call=call)).one()
+    row = chunks.read_calls(connection, structure, [call])[call]
     query = select(stacks.c.frames).filter_by(structure_id=structure, stack=row.stack)
     frames = [Frame(*frame) for frame in json.loads(connection.scalar(query) or "[]")]
     stack = [FrameView(*frame, library=frame.is_library) for frame in frames]
@@ -83,89 +86,81 @@ def call_record(connection: Connection, snapshot: Any, call: int) -> CallRecord:
 def slot_page(
     connection: Connection, snapshot: Any, window: Window, *, nonfinite: bool = False
 ) -> Page[SlotView]:
-    query = _slot_query(snapshot)
+    start = min(window.start, snapshot.slot_count)
+    following: Iterable[int] = range(start, snapshot.slot_count)
     if nonfinite:
-        query = query.where(slot_values.c.flags.bitwise_and(int(ValueFlag.NONFINITE)) != 0)
-    return fetch_page(connection, query, [slot_values.c.slot], window, _slot_view)
+        following = chunks.nonfinite_slots(connection, snapshot.id, start)
+    shown = list(islice(following, window.limit + 1))
+    cursor = str(shown.pop()) if len(shown) > window.limit else None
+    return Page(list(slot_views(connection, snapshot, shown).values()), cursor)
 
 
 def slot_views(
     connection: Connection, snapshot: Any, indices: Collection[int]
 ) -> dict[int, SlotView]:
-    query = _slot_query(snapshot).where(slot_values.c.slot.in_(list(indices)))
-    return {row.slot: _slot_view(row) for row in connection.execute(query)}
+    stored = chunks.read_slots(connection, snapshot.id, indices)
+    owners = {index: int(slot.record["call"]) for index, slot in stored.items()}
+    calls = chunks.read_calls(connection, snapshot.structure_id, owners.values())
+    wanted = forms.c.form.in_({int(slot.record["form"]) for slot in stored.values()})
+    query = select(forms).filter_by(structure_id=snapshot.structure_id).where(wanted)
+    described = {form.form: form for form in connection.execute(query)}
+    return {
+        index: _slot_view(index, slot, calls[owners[index]].name, described[slot.record["form"]])
+        for index, slot in stored.items()
+    }
 
 
 def trend(connection: Connection, snapshot: Any, slot: int) -> list[TrendPoint]:
     """The statistics of the slot with this one's name, at each step of its rank."""
-    named = connection.execute(_slot_query(snapshot).where(slot_values.c.slot == slot)).one()
+    view = slot_views(connection, snapshot, [slot])[slot]
+    call = chunks.read_calls(connection, snapshot.structure_id, [view.call])[view.call].name
     of_rank = select(snapshots).filter_by(run_id=snapshot.run_id, rank=snapshot.rank)
     latest = connection.execute(of_rank.order_by(snapshots.c.step.desc()).limit(_MAX_STEPS)).all()
-    places = {snapshot.structure_id: slot}
-    for structure in {one.structure_id for one in latest} - {snapshot.structure_id}:
-        places[structure] = _find_slot(connection, structure, named.name, named.suffix)
-    keys = [(one.id, places[one.structure_id]) for one in latest]
-    query = (
-        select(slot_values, snapshots.c.step)
-        .join(snapshots, snapshots.c.id == slot_values.c.snapshot_id)
-        .where(slot_values.c.snapshot_id.in_([one.id for one in latest]))
-        .where(slot_values.c.slot.in_(set(places.values())))
-        .where(tuple_(slot_values.c.snapshot_id, slot_values.c.slot).in_(keys))
-    )
-    rows = connection.execute(query.order_by(snapshots.c.step))
-    return [TrendPoint(**_statistics(row), step=row.step) for row in rows]
+
+    places: dict[int, int | None] = {snapshot.structure_id: slot}
+    holders: dict[int, list[int]] = defaultdict(list)
+    for one in latest:
+        if one.structure_id not in places:
+            places[one.structure_id] = _find_slot(connection, one, call, view.name)
+        if (place := places[one.structure_id]) is not None:
+            holders[place].append(one.id)
+    records: dict[int, np.void] = {}
+    for place, ids in holders.items():
+        records |= chunks.read_across(connection, ids, place)
+    return [
+        TrendPoint(**_statistics(records[one.id]), step=one.step)
+        for one in reversed(latest)
+        if one.id in records
+    ]
 
 
-def _find_slot(connection: Connection, structure: int, name: str, suffix: str) -> int:
-    """-1 if the structure has none of that name."""
-    call = connection.execute(select(calls).filter_by(structure_id=structure, name=name)).first()
-    if call is None:
-        return -1
-    query = (
-        select(slots.c.slot)
-        .join(forms, (forms.c.structure_id == structure) & (forms.c.form == slots.c.form))
-        .where(slots.c.structure_id == structure, forms.c.suffix == suffix)
-        .where(slots.c.slot.between(call.first_slot, call.first_slot + call.slot_count - 1))
-    )
-    slot: int | None = connection.scalar(query)
-    return -1 if slot is None else slot
+def _find_slot(connection: Connection, snapshot: Any, call: str, name: str) -> int | None:
+    row = chunks.find_call(connection, snapshot.structure_id, call)
+    if row is None:
+        return None
+    views = slot_views(connection, snapshot, range(row.first_slot, row.first_slot + row.slot_count))
+    return next((index for index, view in views.items() if view.name == name), None)
 
 
-def _slot_query(snapshot: Any) -> Select[Any]:
-    structure = snapshot.structure_id
-    described = forms.c["role", "key", "suffix", "kind", "dtype", "shape", "device"]
-    return (
-        select(slot_values, slots.c.call, calls.c.name, *described)
-        .select_from(slot_values)
-        .join(slots, (slots.c.structure_id == structure) & (slots.c.slot == slot_values.c.slot))
-        .join(forms, (forms.c.structure_id == structure) & (forms.c.form == slots.c.form))
-        .join(calls, (calls.c.structure_id == structure) & (calls.c.call == slots.c.call))
-        .where(slot_values.c.snapshot_id == snapshot.id)
-    )
+def _statistics(record: np.void) -> dict[str, JsonNumber | None]:
+    figures = zip(_STATISTICS, record["statistics"].tolist(), record["known"], strict=True)
+    return {name: json_number(figure) if is_known else None for name, figure, is_known in figures}
 
 
-def _statistics(row: Any) -> dict[str, JsonNumber | None]:
-    numbers = {
-        name: math.nan if row.flags >> bit & 1 else getattr(row, name)
-        for bit, name in enumerate(STATISTICS)
-    }
-    return {name: None if n is None else json_number(n) for name, n in numbers.items()}
-
-
-def _slot_view(row: Any) -> SlotView:
+def _slot_view(index: int, slot: chunks.StoredSlot, call: str, form: Any) -> SlotView:
     return SlotView(
-        index=row.slot,
-        call=row.call,
-        name=row.name + row.suffix,
-        role=label(Role(row.role)),
-        key=row.key,
-        kind=label(ValueKind(row.kind)),
-        dtype=row.dtype,
-        shape=json.loads(row.shape),
-        **_statistics(row),
-        device=row.device,
-        nonfinite_count=row.nonfinite_count,
-        checksum=row.checksum,
-        value=row.value,
-        has_tensor=bool(row.flags & ValueFlag.HAS_TENSOR),
+        index=index,
+        call=int(slot.record["call"]),
+        name=call + form.suffix,
+        role=label(Role(form.role)),
+        key=form.key,
+        kind=label(ValueKind(form.kind)),
+        dtype=form.dtype,
+        shape=json.loads(form.shape),
+        **_statistics(slot.record),
+        device=form.device,
+        nonfinite_count=int(slot.record["nonfinite_count"]) or None,
+        checksum=slot.checksum,
+        value=slot.value,
+        has_tensor=bool(slot.record["has_tensor"]),
     )

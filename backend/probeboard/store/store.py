@@ -39,7 +39,7 @@ class Store:
         self.intake = Intake(self.database, self.files, quota)
         try:
             with self.files.lock("opening"), self.database.writing(alone=True) as connection:
-                migrations.upgrade(connection)
+                migrations.bring_up_to_date(connection, schema.metadata)
                 self.files.pair_with(installation_of(connection))
         except (DBAPIError, UnavailableError) as error:
             where = self.database.engine.url.set(query={}).render_as_string()

@@ -3,10 +3,8 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping
-from enum import IntFlag
 from typing import Any, TypeAlias
 
-import numpy as np
 import orjson
 from sqlalchemy import Connection, Table, delete, exists, insert, select
 from sqlalchemy.exc import IntegrityError
@@ -15,27 +13,20 @@ from probeboard.analysis.views.outline import outline_of_run
 from probeboard.analysis.views.rows import Flows
 from probeboard.store import schema
 from probeboard.store.blocks import write_blocks
+from probeboard.store.chunks import call_columns, slot_columns
 from probeboard.store.database import insert_columns
 from probeboard.store.pairings import pack_sheet
-from probeboard.store.schema import slot_values, snapshots, structures
-from probeboard.trace import Count, Slots, Trace
-
-STATISTICS = ("max", "min", "mean", "norm")
+from probeboard.store.schema import slot_chunks, snapshots, structures
+from probeboard.trace import Trace
 
 _Columns: TypeAlias = Mapping[str, Any]
 
 
-class ValueFlag(IntFlag):
-    """Bits 0 to 3 say which of the statistics are NaN, which their columns hold as NULL."""
-
-    NONFINITE = 16
-    HAS_TENSOR = 32
-
-
 def prepare_trace(run: int, trace: Trace) -> Callable[[Connection], None]:
     """Do the work now, and return the write, so that the database is not locked meanwhile."""
-    tables, values = _structure_tables(trace), _value_columns(trace.slots)
-    content = orjson.dumps(list(tables.values()), option=orjson.OPT_SERIALIZE_NUMPY)
+    tables, chunks = _structure_tables(trace), slot_columns(trace.slots)
+    # With the slots' forms in it, a slot means the same in all snapshots of one structure.
+    content = orjson.dumps([*tables.values(), trace.slots.form], option=orjson.OPT_SERIALIZE_NUMPY)
     digest = hashlib.sha256(content).hexdigest()
     packed = pack_sheet(outline_of_run(trace), Flows.of_run(trace))
 
@@ -50,35 +41,19 @@ def prepare_trace(run: int, trace: Trace) -> Callable[[Connection], None]:
             micro_steps=int(trace.calls.micro_step.max(initial=-1)) + 1,
         )
         snapshot = connection.execute(new.returning(snapshots.c.id)).scalar_one()
-        insert_columns(connection, slot_values, snapshot, values)
+        insert_columns(connection, slot_chunks, snapshot, chunks)
         write_blocks(connection, packed, snapshot_id=snapshot)
 
     return write
 
 
 def delete_traces(connection: Connection, run: int) -> None:
-    owned = select(snapshots.c.id).where(snapshots.c.run_id == run)
-    connection.execute(delete(slot_values).where(slot_values.c.snapshot_id.in_(owned)))
     connection.execute(delete(snapshots).where(snapshots.c.run_id == run))
     is_unused = ~exists().where(snapshots.c.structure_id == structures.c.id)
     unused = select(structures.c.id).where(is_unused)
-    for table in (schema.calls, schema.slots, schema.forms, schema.stacks):
+    for table in (schema.call_chunks, schema.forms, schema.stacks):
         connection.execute(delete(table).where(table.c.structure_id.in_(unused)))
     connection.execute(delete(structures).where(is_unused))
-
-
-def _value_columns(slots: Slots) -> _Columns:
-    flags = (slots.known & np.isnan(slots.statistics)) @ (1 << np.arange(len(STATISTICS)))
-    flags += ValueFlag.NONFINITE * slots.nonfinite
-    flags += ValueFlag.HAS_TENSOR * slots.location.astype(bool)
-    flawed = slots.counts[:, [Count.NAN, Count.PLUS_INF, Count.MINUS_INF]].sum(axis=1)
-    return {
-        **dict(zip(STATISTICS, slots.statistics.T, strict=True)),
-        "flags": flags,
-        "nonfinite_count": np.where(flawed > 0, flawed, np.array(None)),
-        "checksum": slots.checksum,
-        "value": [None if value is None else str(value) for value in slots.value],
-    }
 
 
 def _store_structure(connection: Connection, digest: str, tables: dict[Table, _Columns]) -> int:
@@ -98,15 +73,10 @@ def _store_structure(connection: Connection, digest: str, tables: dict[Table, _C
 
 
 def _structure_tables(trace: Trace) -> dict[Table, _Columns]:
-    calls, forms = trace.calls, trace.slots.forms
+    forms = trace.slots.forms
     spelled = ("key", "suffix", "dtype", "device")
     return {
-        schema.calls: {
-            **{name: getattr(calls, name) for name in ("name", "module", "stack")},
-            "first_slot": trace.first_slot[:-1],
-            "slot_count": np.diff(trace.first_slot),
-        },
-        schema.slots: {"call": trace.slots.call, "form": trace.slots.form},
+        schema.call_chunks: call_columns(trace),
         schema.forms: {
             **{name: [getattr(form, name) for form in forms] for name in spelled},
             "role": [int(form.role) for form in forms],

@@ -6,6 +6,14 @@ from contextlib import contextmanager
 
 
 @contextmanager
+def kept_for_good() -> Iterator[None]:
+    """For imports. What they make is never searched again: not at exit, nor in a forked worker."""
+    with collection_paused():
+        yield
+        gc.freeze()
+
+
+@contextmanager
 def collection_paused() -> Iterator[None]:
     """Its passes over the growing heap would double the time of reading a dump."""
     was_enabled = gc.isenabled()

@@ -101,10 +101,9 @@ class Client:
         )
 
     def _follow(self, collection: str, subject: Json, wait: bool) -> Json:
-        pause = 0.02
+        began = time.monotonic()
         while wait and subject["status"] in ("queued", "running") and not subject.get("live"):
-            time.sleep(pause)
-            pause = min(1.3 * pause, 1.0)
+            time.sleep(min(0.02 + (time.monotonic() - began) / 20, 1.0))
             subject = self.get(f"/{collection}/{subject['id']}")
         if subject["status"] in ("failed", "cancelled"):
             raise JobError(subject["error"] or f"{collection}/{subject['id']} was cancelled")

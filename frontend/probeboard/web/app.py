@@ -5,20 +5,20 @@ from typing import Annotated
 from fastapi import FastAPI, Header, Response
 from starlette.middleware.gzip import GZipMiddleware
 
-from probeboard.api import problems
 from probeboard.api.app import create_api
+from probeboard.api.routing import add_routes
 from probeboard.api.settings import Settings
+from probeboard.jobs.workers import Workers
 from probeboard.store import Store
 from probeboard.store.errors import NotFoundError
 from probeboard.web import assets, pages, report_route
 
 
-def create_app(settings: Settings, store: Store) -> FastAPI:
-    app = create_api(settings, store)
+def create_app(settings: Settings, store: Store, workers: Workers | None = None) -> FastAPI:
+    app = create_api(settings, store, workers)
     app.add_middleware(GZipMiddleware, compresslevel=1)
-    app.include_router(report_route.router, prefix="/api/v1", responses=problems.DOCUMENTED)
     app.add_api_route("/static/{name}", get_asset, include_in_schema=False)
-    app.include_router(pages.router, include_in_schema=False)
+    add_routes(app, report_route.router, pages.router)
     for absence in (404, NotFoundError):
         app.add_exception_handler(absence, pages.missing_page)
     return app

@@ -47,7 +47,7 @@ _HEADERS = {
     "Vary": "Accept-Language, Cookie",
 }
 
-router = APIRouter()
+router = APIRouter(include_in_schema=False)
 
 
 @router.get("/")

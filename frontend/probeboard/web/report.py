@@ -4,7 +4,7 @@ from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import sha256
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -19,11 +19,13 @@ from probeboard.analysis.views.names import label
 from probeboard.analysis.views.nodes import NodeFilter
 from probeboard.analysis.views.outline import outline_of_comparison
 from probeboard.analysis.views.profile import Point, profile
-from probeboard.store.notes import Note
 from probeboard.trace import Role, Stack, Trace, ValueKind
 from probeboard.trace.arrays import ABSENT
 from probeboard.web import report_figures
 from probeboard.web.rendering import STATIC, render
+
+if TYPE_CHECKING:  # `compare --html` should not wait for the database's libraries
+    from probeboard.store.notes import Note
 
 _STYLESHEETS = ("tokens.css", "base.css", "report.css")
 _POINTS = 600
@@ -84,7 +86,7 @@ class HtmlReport:
             self._digests[digest.step, digest.rank] = digest
 
     def text(
-        self, result: ComparisonResult, language: Language = "en", notes: Sequence[Note] = ()
+        self, result: ComparisonResult, language: Language = "en", notes: Sequence["Note"] = ()
     ) -> str:
         places = ((one.step, 0 if one.joined_call else one.rank) for one in result.suspects)
         digests = [*map(self._digests.get, places)]

@@ -1,16 +1,16 @@
 """The HTML report as a download."""
 
-from fastapi import APIRouter
 from fastapi.responses import HTMLResponse
 
 from probeboard.analysis.reasons import Language
 from probeboard.api.dependencies import MAX_PAGE, App, Id, Reader, attachment
 from probeboard.api.routes.comparisons import compare_again
+from probeboard.api.routing import api_router
 from probeboard.store import analyses, notes
 from probeboard.store.paging import Window
 from probeboard.web.report import HtmlReport
 
-router = APIRouter(tags=["comparisons"])
+router = api_router("", "comparisons")
 
 
 @router.get("/comparisons/{id}/report.html", response_class=HTMLResponse)

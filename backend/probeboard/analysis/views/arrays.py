@@ -25,5 +25,13 @@ def prominence(values: Floats, nonfinite: Bools | bool = False) -> Floats:
     return np.where(np.isnan(values), unknown, size)
 
 
+def factorize(column: Array, *, sort: bool = False) -> tuple[Ints, Array]:
+    """A code for each cell, ABSENT for None, and the distinct values that the codes index."""
+    import pandas as pd  # a tenth of the server's start-up, and few requests need it
+
+    codes, distinct = pd.factorize(column, sort=sort)
+    return codes, distinct
+
+
 def narrow(indices: Array) -> Ints:
     return indices.astype(np.int32)

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
-import pandas as pd
 
 from probeboard.analysis.diagnose import Status
 from probeboard.analysis.results import JsonNumber
-from probeboard.analysis.views.arrays import narrow, top_of_groups
+from probeboard.analysis.views.arrays import factorize, narrow, top_of_groups
 from probeboard.analysis.views.names import PhaseName, figure, label
 from probeboard.analysis.views.outline import Measure, Outline
 from probeboard.trace import Phase
@@ -41,10 +40,9 @@ class ModuleCells:
 
     @classmethod
     def of(cls, outline: Outline) -> "ModuleCells":
-        has_modules = pd.notna(outline.module).any()
-        owner = outline.module if has_modules else outline.operator
-        numbers, names = pd.factorize(np.where(pd.isna(owner), outline.operator, owner))
-        group, keys = pd.factorize(numbers * len(Phase) + outline.phase)
+        is_outside = np.equal(outline.module, np.array(None))
+        numbers, names = factorize(np.where(is_outside, outline.operator, outline.module))
+        group, keys = factorize(numbers * len(Phase) + outline.phase)
         modules = objects(name or "(root)" for name in names[keys // len(Phase)])
         layers = [_LAYER.search(module) for module in modules]
 
@@ -55,7 +53,7 @@ class ModuleCells:
         tops = [top_of_groups(group, severity, len(keys)) for severity in severities]
         return cls(
             module=modules,
-            pattern=objects(_LAYER.sub("*", module, count=1) for module in modules),
+            pattern=objects(map(_starred, modules, layers)),
             layer=np.array([int(found[0]) if found else ABSENT for found in layers], np.int32),
             phase=(keys % len(Phase)).astype(np.int8),
             node=narrow(np.stack(tops, 1)),
@@ -64,6 +62,10 @@ class ModuleCells:
             known=by_measure([outline.has_figure(measure) for measure in _MEASURES]),
             severity=by_measure(severities).astype(np.float32),
         )
+
+
+def _starred(module: str, layer: re.Match[str] | None) -> str:
+    return f"{module[: layer.start()]}*{module[layer.end() :]}" if layer else module
 
 
 @dataclass(frozen=True)
@@ -91,8 +93,8 @@ def heatmap(
         return np.asarray(whole[chosen])
 
     places = np.concatenate([np.full(len(cells.phase), place) for place, cells in sheets])[chosen]
-    row, row_names = pd.factorize(joined("pattern" if axis == "layer" else "module"))
-    column, numbers = pd.factorize(joined("layer") if axis == "layer" else places, sort=True)
+    row, row_names = factorize(joined("pattern" if axis == "layer" else "module"))
+    column, numbers = factorize(joined("layer") if axis == "layer" else places, sort=True)
     severity = joined("severity")
     rows = _worst(row, severity, len(row_names), MAX_ROWS)
     columns = _worst(column, severity, len(numbers), MAX_COLUMNS)

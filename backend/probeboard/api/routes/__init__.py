@@ -4,25 +4,28 @@ from probeboard.api.routes import (
     analyses,
     comparisons,
     curves,
+    operations,
     operator_checks,
     projects,
     runs,
+    session,
     sheets,
     tensors,
+    transfers,
     uploads,
 )
 
-ROUTERS = tuple(
-    module.router
-    for module in (
-        runs,
-        projects,
-        uploads,
-        comparisons,
-        curves,
-        analyses,
-        operator_checks,
-        sheets,
-        tensors,
-    )
+ROUTERS = (
+    operations.router,
+    runs.router,
+    projects.router,
+    uploads.router,
+    comparisons.router,
+    curves.router,
+    *analyses.ROUTERS,
+    operator_checks.router,
+    sheets.router,
+    tensors.router,
+    transfers.router,
+    session.router,
 )

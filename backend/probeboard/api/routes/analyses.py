@@ -10,18 +10,19 @@ from probeboard.analysis.run_analyses import RUN_ANALYSES, RunAnalysis
 from probeboard.analysis.views.languages import translated
 from probeboard.api.dependencies import App, Id, IdField, Index, Paged, Reader, Services, Text
 from probeboard.api.routes.runs import cancel
+from probeboard.api.routing import api_router
 from probeboard.store import analyses
 from probeboard.store.analyses import Analysis, AnalysisBrief
 from probeboard.store.paging import Page
 
-router = APIRouter()
+router = api_router("/analyses", "analyses")
 
 
 class AnalysisRequest(BaseModel):
     run: IdField
 
 
-@router.get("/analyses", tags=["analyses"])
+@router.get("")
 def list_analyses(
     connection: Reader,
     window: Paged,
@@ -70,7 +71,7 @@ def queue(app: Services, kind: str, target: int, **inputs: Any) -> Any:
 
 
 def _routes_of(kind: RunAnalysis[Any]) -> APIRouter:
-    routes = APIRouter(prefix=f"/{kind.collection}", tags=[kind.collection.replace("-", " ")])
+    routes = api_router(f"/{kind.collection}", kind.collection.replace("-", " "))
     model = Analysis[kind.result]  # type: ignore[name-defined]
 
     @routes.post("", name=f"start_{kind.name}", status_code=202, response_model=model)
@@ -82,5 +83,4 @@ def _routes_of(kind: RunAnalysis[Any]) -> APIRouter:
     return routes
 
 
-for _kind in RUN_ANALYSES.values():
-    router.include_router(_routes_of(_kind))
+ROUTERS = (router, *map(_routes_of, RUN_ANALYSES.values()))

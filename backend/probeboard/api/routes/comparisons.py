@@ -2,7 +2,6 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Literal
 
-from fastapi import APIRouter
 from fastapi.responses import FileResponse, PlainTextResponse
 from pydantic import BaseModel, Field
 from sqlalchemy import Connection
@@ -15,6 +14,7 @@ from probeboard.analysis.options import CompareOptions, OptionFile
 from probeboard.analysis.results import ComparisonResult
 from probeboard.api.dependencies import App, Id, IdField, Name, Paged, Reader, Services, attachment
 from probeboard.api.routes.analyses import add_lifecycle, queue
+from probeboard.api.routing import api_router
 from probeboard.jobs.local import Observer, compare_dumps, export_alignment
 from probeboard.jobs.plans.comparisons import open_dumps
 from probeboard.reports.directions import write_similarities
@@ -26,7 +26,7 @@ from probeboard.store.errors import ConflictError
 from probeboard.store.paging import Page
 from probeboard.trace import Dump
 
-router = APIRouter(prefix="/comparisons", tags=["comparisons"])
+router = api_router("/comparisons", "comparisons")
 
 
 class TextFile(BaseModel):

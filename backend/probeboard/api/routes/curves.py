@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import Query
 
 from probeboard.analysis import health
 from probeboard.analysis.curves import overview
@@ -15,13 +15,14 @@ from probeboard.analysis.reasons import Language
 from probeboard.analysis.results import Statement
 from probeboard.analysis.views.languages import translated
 from probeboard.api.dependencies import App, Id, Index, Reader, Services, Text
+from probeboard.api.routing import api_router
 from probeboard.core.history import Quantity
 from probeboard.jobs.plans.comparisons import open_dumps
 from probeboard.store import analyses
 from probeboard.store.errors import ConflictError, NotFoundError
 from probeboard.trace.history import Curves, History, MonitoredDump, RankLog
 
-router = APIRouter(tags=["monitored runs"])
+router = api_router("", "monitored runs")
 
 Width = Annotated[int, Query(ge=2, le=4000)]
 

@@ -1,10 +1,11 @@
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from sqlalchemy import select
 
 from probeboard.api.dependencies import Reader
+from probeboard.api.routing import api_router
 
-router = APIRouter(tags=["server"])
+router = api_router("", "server", root="")
 
 
 @router.get("/healthz")

@@ -4,10 +4,10 @@ import io
 from collections.abc import Iterator
 from typing import Literal
 
-from fastapi import APIRouter
 from fastapi.responses import StreamingResponse
 
 from probeboard.api.dependencies import App, Id, Reader, attachment
+from probeboard.api.routing import api_router
 from probeboard.core.opcheck.records import KIND
 from probeboard.reports.csv_file import CsvWriter
 from probeboard.reports.files import MEDIA_TYPES
@@ -15,7 +15,7 @@ from probeboard.reports.opcheck import TABLES, file_name
 from probeboard.store import analyses
 from probeboard.trace.checks import read_checks, require_check
 
-router = APIRouter(prefix="/operator-checks", tags=["operator checks"])
+router = api_router("/operator-checks", "operator checks")
 
 
 @router.get("/{id}/{table}.csv", response_class=StreamingResponse)

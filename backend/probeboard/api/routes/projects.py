@@ -4,15 +4,15 @@ import shutil
 from dataclasses import dataclass
 from typing import Annotated
 
-from fastapi import APIRouter
 from pydantic import BaseModel, StringConstraints
 
 from probeboard.api.dependencies import App, Id, IdField, Paged, Reader
+from probeboard.api.routing import api_router
 from probeboard.store import notes, projects, runs
 from probeboard.store.paging import Page
 from probeboard.store.sheets import Position
 
-router = APIRouter(tags=["runs"])
+router = api_router("", "runs")
 
 _Prose = Annotated[str, StringConstraints(max_length=10_000, pattern=r"^[^\x00]*$")]
 

@@ -3,12 +3,13 @@ import time
 from pathlib import Path, PurePosixPath
 from typing import Annotated
 
-from fastapi import APIRouter, Form, HTTPException, Response, UploadFile
+from fastapi import Form, HTTPException, Response, UploadFile
 from pydantic import BaseModel, Field
 
 from probeboard.analysis.reasons import Language
 from probeboard.analysis.views.languages import translated
 from probeboard.api.dependencies import App, At, Id, Name, Paged, Reader, Services, Text
+from probeboard.api.routing import api_router
 from probeboard.core.errors import ProbeboardError
 from probeboard.readers import archives, name_to_keep
 from probeboard.readers.text import printable
@@ -21,7 +22,9 @@ from probeboard.store.sheets import Book, SnapshotView
 IMPORT_WAIT_SECONDS = 20.0
 MAX_TAGS = 50
 
-router = APIRouter(prefix="/runs", tags=["runs"])
+_POLL_SECONDS = 0.25  # another server may take the job
+
+router = api_router("/runs", "runs")
 
 
 class RunChange(BaseModel, extra="forbid"):
@@ -97,7 +100,7 @@ def _await_import(app: Services, run: int, response: Response) -> Run:
     app.runner.wake()
     deadline = time.monotonic() + IMPORT_WAIT_SECONDS
     while (state := _current(app, run)).status in jobs.ACTIVE and time.monotonic() < deadline:
-        time.sleep(0.03)
+        app.runner.pause(_POLL_SECONDS)
     if state.status is jobs.JobStatus.FAILED:
         app.store.delete_run(run)
         raise ProbeboardError(state.error)

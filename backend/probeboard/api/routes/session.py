@@ -1,14 +1,15 @@
 from dataclasses import dataclass
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 from pydantic import BaseModel
 
 from probeboard.api.access import COOKIE, token_of, unauthorised
 from probeboard.api.dependencies import App
+from probeboard.api.routing import api_router
 from probeboard.store import tokens
 from probeboard.store.tokens import Scope
 
-router = APIRouter(prefix="/session", tags=["server"])
+router = api_router("/session", "server")
 
 
 class SignIn(BaseModel):

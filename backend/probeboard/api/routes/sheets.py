@@ -6,7 +6,7 @@ from functools import partial
 from typing import Annotated, Generic, Literal, TypeVar
 
 import numpy as np
-from fastapi import APIRouter, Depends, Query
+from fastapi import Depends, Query
 
 from probeboard.analysis.views import nodes, profile
 from probeboard.analysis.views.heatmaps import Axis, Heatmap
@@ -15,7 +15,7 @@ from probeboard.analysis.views.nodes import NodeFilter, NodeView
 from probeboard.analysis.views.outline import Measure
 from probeboard.analysis.views.rows import ComparedRows
 from probeboard.api.dependencies import At, Count, Id, Index, Paged, Reader, Text
-from probeboard.core.errors import ProbeboardError
+from probeboard.api.routing import api_router
 from probeboard.store import details
 from probeboard.store.paging import Page
 from probeboard.store.sheets import Book, Sheet
@@ -23,7 +23,7 @@ from probeboard.trace.arrays import Ints
 
 _T = TypeVar("_T")
 
-router = APIRouter(prefix="/{collection}/{id}", tags=["browsing a run or a comparison"])
+router = api_router("/{collection}/{id}", "browsing a run or a comparison")
 
 
 @dataclass(frozen=True)
@@ -53,11 +53,8 @@ def _filter(
 
 
 def _span(window: Paged, offset: Count = 0) -> range:
-    """These listings are arrays, so their cursor is simply an offset."""
-    cursor = window.cursor or str(offset)
-    if not (cursor.isdecimal() and len(cursor) <= 10):
-        raise ProbeboardError("The cursor is not one that this listing gave.")
-    return range(int(cursor), int(cursor) + window.limit)
+    start = window.start if window.cursor else offset
+    return range(start, start + window.limit)
 
 
 Opened = Annotated[Sheet, Depends(_sheet)]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
-from fastapi import APIRouter, Depends, Query
+from fastapi import Depends, Query
 from fastapi.responses import StreamingResponse
 
 from probeboard.analysis.measure.blocks import paired_blocks
@@ -14,13 +14,14 @@ from probeboard.analysis.views.tensor_grid import Grid, grid
 from probeboard.analysis.views.tensor_summary import TensorSummary, summarise
 from probeboard.api.dependencies import App, Id, attachment
 from probeboard.api.routes import sheets
+from probeboard.api.routing import api_router
 from probeboard.core.errors import ProbeboardError
 from probeboard.store.errors import NotFoundError
 from probeboard.store.sheets import Side
 from probeboard.store.tensors import tensors_of_row
 from probeboard.trace.arrays import Array
 
-router = APIRouter(prefix=f"{sheets.router.prefix}/rows/{{row}}", tags=["tensors"])
+router = api_router("/rows/{row}", "tensors", root=sheets.router.prefix)
 
 _WINDOW = r"^(\d{1,18}:\d{1,18})?(,(\d{1,18}:\d{1,18})?)*$"
 _SENT_ELEMENTS = 1 << 20  # at a time

@@ -3,16 +3,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote
 
-from fastapi import APIRouter
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
 from probeboard.api.dependencies import App, Id
+from probeboard.api.routing import api_router
 from probeboard.core.paths import files_below
 from probeboard.store import jobs, runs
 from probeboard.store.errors import ConflictError, GoneError, NotFoundError
 
-router = APIRouter(prefix="/runs", tags=["runs"])
+router = api_router("/runs", "runs")
 
 _TAR = "application/x-tar"
 _CHUNK_BYTES = 1 << 20

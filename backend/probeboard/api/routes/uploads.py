@@ -1,11 +1,12 @@
 import zlib
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Header, Path, Request
+from fastapi import Header, Path, Request
 from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 
 from probeboard.api.dependencies import App, IdField, Name, Services
+from probeboard.api.routing import api_router
 from probeboard.core import packs
 from probeboard.core.errors import ProbeboardError
 from probeboard.readers import archives
@@ -16,7 +17,7 @@ from probeboard.store.manifests import Manifest, ManifestFile
 from probeboard.store.runs import Run
 from probeboard.store.uploads import Gap
 
-router = APIRouter(prefix="/uploads", tags=["uploads"])
+router = api_router("/uploads", "uploads")
 
 _HEX = "^[0-9a-f]{32}$"
 UploadId = Annotated[str, Path(pattern=_HEX)]

@@ -6,6 +6,7 @@ from importlib.resources import as_file, files
 from typing import NamedTuple
 
 from probeboard.jobs.runner import Runner
+from probeboard.jobs.workers import Workers
 from probeboard.readers import archives
 from probeboard.store import Store, analyses, jobs, runs
 from probeboard.store.paging import Window
@@ -44,7 +45,7 @@ def load_samples(store: Store) -> None:
         is_empty = not runs.page(connection, Window(1)).items
     for sample in SAMPLES if is_empty else ():
         _queue(store, sample)
-    runner = Runner(store, lambda: ThreadPoolExecutor(1), workers=1)  # too small to repay processes
+    runner = Runner(store, Workers(lambda: ThreadPoolExecutor(1), 1))  # too small for processes
     runner.start()
     try:
         while _is_busy(store):

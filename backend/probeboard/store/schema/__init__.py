@@ -1,7 +1,7 @@
 """The tables. A change here needs a migration; a test holds the two together.
 
-Tables with a row for each call or slot have no foreign keys, which would be checked a million
-times for each step. The functions that delete their owners delete them too.
+The tables of a structure have no foreign keys, which would be checked for each of their rows. The
+function that deletes a structure deletes them too.
 """
 
 from probeboard.store.schema.access_tables import installation, sessions, tokens
@@ -10,10 +10,9 @@ from probeboard.store.schema.base import metadata
 from probeboard.store.schema.job_tables import jobs, task_summaries
 from probeboard.store.schema.run_tables import notes, runs, tags
 from probeboard.store.schema.trace_tables import (
-    calls,
+    call_chunks,
     forms,
-    slot_values,
-    slots,
+    slot_chunks,
     snapshots,
     stacks,
     structures,
@@ -22,7 +21,7 @@ from probeboard.store.schema.trace_tables import (
 __all__ = [
     "analyses",
     "blocks",
-    "calls",
+    "call_chunks",
     "forms",
     "installation",
     "jobs",
@@ -31,8 +30,7 @@ __all__ = [
     "pairings",
     "runs",
     "sessions",
-    "slot_values",
-    "slots",
+    "slot_chunks",
     "snapshots",
     "stacks",
     "structures",

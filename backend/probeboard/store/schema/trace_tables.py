@@ -1,36 +1,27 @@
-"""The calls and values of each step and rank."""
+"""The calls and values of each step and rank. `store.chunks` gives the format of chunks."""
 
 from sqlalchemy import (
-    BigInteger,
+    Boolean,
     Column,
-    Double,
     ForeignKey,
     Integer,
+    LargeBinary,
     SmallInteger,
+    Table,
     Text,
     UniqueConstraint,
 )
 
-from probeboard.store.schema.base import bulk, entity, required
+from probeboard.store.schema.base import bulk, entity, metadata, required
 
 # Names, trees and shapes repeat across steps and ranks, so each distinct set is stored once.
 structures = entity("structures", required("digest", Text, unique=True))
-calls = bulk(
-    "calls",
-    "structure_id",
-    "call",
-    required("name", Text),
-    Column("module", Text),
-    required("stack", Integer),  # -1 if it has none
-    required("first_slot", Integer),
-    required("slot_count", Integer),
-)
-slots = bulk(
-    "slots",
-    "structure_id",
-    "slot",
-    required("call", Integer),
-    required("form", Integer),
+call_chunks = Table(
+    "call_chunks",
+    metadata,
+    Column("structure_id", Integer, primary_key=True, autoincrement=False),
+    Column("chunk", Integer, primary_key=True, autoincrement=False),
+    required("calls", Text),
 )
 forms = bulk(
     "forms",
@@ -59,16 +50,14 @@ snapshots = entity(
 )
 # A comparison keeps the traces that it joined from many ranks under negative ranks of its own.
 is_recorded = snapshots.c.rank >= 0
-slot_values = bulk(
-    "slot_values",
-    "snapshot_id",
-    "slot",
-    Column("max", Double),
-    Column("min", Double),
-    Column("mean", Double),
-    Column("norm", Double),
-    required("flags", SmallInteger),  # see `traces.ValueFlag`
-    Column("nonfinite_count", BigInteger),  # of elements, where some are and the dump says how many
-    Column("checksum", Text),
-    Column("value", Text),
+slot_chunks = Table(
+    "slot_chunks",
+    metadata,
+    Column(
+        "snapshot_id", Integer, ForeignKey("snapshots.id", ondelete="CASCADE"), primary_key=True
+    ),
+    Column("chunk", Integer, primary_key=True, autoincrement=False),
+    required("has_nonfinite", Boolean),
+    required("records", LargeBinary),
+    required("texts", LargeBinary),
 )
