@@ -19,6 +19,7 @@ DTYPE_PAIRS = [
     (np.float32, np.float32),
     (ml_dtypes.bfloat16, np.float32),
     (np.float16, np.float32),
+    (np.float16, ml_dtypes.bfloat16),
     (ml_dtypes.float8_e4m3fn, ml_dtypes.bfloat16),
 ]
 
@@ -48,14 +49,25 @@ def test_metrics_equal_the_reference(fused, ours, theirs, shape, seed):
 
 @BOTH_PATHS
 def test_nonfinite_elements_are_counted_and_opposite_infinities_conflict(fused):
-    target = np.array([1, np.nan, np.inf, np.inf, 5], np.float32)
-    golden = np.array([1, np.nan, -np.inf, 2, 5], np.float32)
+    target = np.array([1, np.nan, np.inf, 5, 5, 5, 5, 5, 5, np.inf], np.float32)
+    golden = np.array([1, np.nan, -np.inf, 5, 5, 5, 5, 5, 5, 2], np.float32)
     metrics = compare_arrays(target, golden, fused=fused)
     assert (metrics.target_nan, metrics.target_inf) == (1, 2)
     assert (metrics.golden_nan, metrics.golden_inf) == (1, 1)
     assert metrics.conflicts == 2
     assert math.isnan(metrics.cosine)
     assert not metrics.equal
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16])
+@pytest.mark.parametrize("size", [7, 8, 9, 1003])
+def test_the_paths_agree_on_unaligned_data_with_a_flaw_at_its_end(dtype, size):
+    golden = np.arange(200, 200 + size).astype(dtype)  # 1 in 200 is just at a threshold
+    target = np.frombuffer(bytearray(b"x" + (golden + 1).tobytes()), dtype, offset=1)
+    for last in (0, np.nan):
+        target[-1] = last
+        fused, plain = (compare_arrays(target, golden, fused=one) for one in (True, False))
+        assert fused == pytest.approx(plain, rel=1e-12, nan_ok=True)
 
 
 def test_integers_that_differ_past_53_bits_are_not_equal():

@@ -1,7 +1,6 @@
 """The server's settings. Each is a flag of `serve`, and the variable `PROBEBOARD_<NAME>`."""
 
 import ipaddress
-import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,6 +8,7 @@ from pydantic import BeforeValidator, ByteSize, Field, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from probeboard.readers.limits import MAX_UNPACKED_BYTES
+from probeboard.trace.shares import cores
 
 
 def _split(value: Any) -> Any:
@@ -31,7 +31,7 @@ class Settings(BaseSettings):
     host: str = Field("127.0.0.1", description="The address to listen on.")
     port: int = Field(8000, ge=0, le=65535, description="The port; 0 picks a free one.")
     workers: int = Field(
-        default_factory=lambda: min(os.cpu_count() or 1, 8),
+        default_factory=cores,
         ge=1,
         description="Local worker processes. By default one for each core, up to 8.",
     )

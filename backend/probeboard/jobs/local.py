@@ -1,6 +1,5 @@
 """Runs an analysis to its end in this process and its children, with no database."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,6 +18,7 @@ from probeboard.core.errors import ProbeboardError
 from probeboard.reports.table import Table, TableWriter, build_table, shared_content
 from probeboard.trace import Content, Dump, Snapshot, Trace
 from probeboard.trace.garbage import collection_paused
+from probeboard.trace.shares import cores
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -27,7 +27,6 @@ Progress: TypeAlias = Callable[[int, int], None]  # done, total
 _T = TypeVar("_T")
 
 _PARALLEL_FROM_BYTES = 4 << 20  # less is parsed before a second process has started
-_MAX_WORKERS = 8
 
 
 class Observer(Protocol):
@@ -138,7 +137,7 @@ def _scan(scan: Callable[[Trace], _T], snapshot: Snapshot) -> _T:
 
 
 def _is_worth_processes(snapshots: Sequence[Snapshot]) -> bool:
-    return sum(one.size for one in snapshots) >= _PARALLEL_FROM_BYTES and (os.cpu_count() or 1) > 1
+    return sum(one.size for one in snapshots) >= _PARALLEL_FROM_BYTES and cores() > 1
 
 
 def _run(
@@ -170,7 +169,7 @@ def _workers(tasks: int, scheduler: str | None) -> Iterator[tuple["Executor", in
     if scheduler is None:
         from probeboard.jobs.pools import process_pool
 
-        size = min(os.cpu_count() or 1, _MAX_WORKERS, tasks)
+        size = min(cores(), tasks)
         with process_pool(size) as pool:
             yield pool, size
     else:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import groupby
 from typing import IO, cast
 
@@ -11,8 +11,10 @@ import orjson
 
 from probeboard.reports.table import Column, Numbers, Table, row_count
 from probeboard.trace.arrays import Floats, Objects
+from probeboard.trace.shares import cores, write_in_turn
 
 _CHUNK_ROWS = 2048
+_LEAST_SHARED_ROWS = 30_000  # to repay a process
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _NEEDS_QUOTES = re.compile(r'[",\r\n;]')
 _ROW_END = b"\xff"  # no UTF-8 text holds it
@@ -25,16 +27,18 @@ class CsvWriter:
         self._escaped = _Escaped()
 
     def write(self, table: Table) -> None:
-        header = "" if self._has_header else f"{','.join(table)}\n"
-        self._has_header = True
-        with ThreadPoolExecutor(1) as disk:  # one chunk is written while the next is made
-            written = disk.submit(self._file.write, header.encode())
-            for start in range(0, row_count(table), _CHUNK_ROWS):
-                lines = self._lines(table, slice(start, start + _CHUNK_ROWS))
-                written.result()
-                written = disk.submit(self._file.write, lines)
-            written.result()
+        if not self._has_header:
+            self._file.write(f"{','.join(table)}\n".encode())
+            self._has_header = True
+        rows = row_count(table)
+        count = max(min(cores(), rows // _LEAST_SHARED_ROWS), 1)
+        shares = (range(rows * n // count, rows * (n + 1) // count) for n in range(count))
+        write_in_turn([partial(self._write_rows, table, share) for share in shares], self._file)
         self._escaped.clear()
+
+    def _write_rows(self, table: Table, rows: range, file: IO[bytes]) -> None:
+        for start in rows[::_CHUNK_ROWS]:
+            file.write(self._lines(table, slice(start, min(start + _CHUNK_ROWS, rows.stop))))
 
     def _lines(self, table: Table, rows: slice) -> bytes:
         pieces = self._pieces([column[rows] for column in table.values()])

@@ -58,18 +58,19 @@ class _Rules:
     def __init__(self, comparison: TraceComparison) -> None:
         self._comparison = comparison
         self._alignment = alignment = comparison.alignment
-        operators = alignment.call_column("operator")
+        operators = alignment.call_column("operator").tolist()
         names = {operator: bare_name(operator) for operator in set(operators)}
-        skipped, half_skipped = (
-            np.fromiter((names[name] in group for name in operators), bool)[alignment.node]
-            for group in (_NEVER_JUDGED, _INPUTS_NOT_JUDGED)
-        )
+
+        def is_among(group: frozenset[str]) -> Bools:
+            chosen = {operator for operator, name in names.items() if name in group}
+            return np.fromiter(map(chosen.__contains__, operators), bool)[alignment.node]
+
+        skipped, half_skipped = is_among(_NEVER_JUDGED), is_among(_INPUTS_NOT_JUDGED)
         has_outputs = np.isin(alignment.call_column("kind"), (CallKind.MODULE, CallKind.OPERATOR))
         self._outputs = (alignment.slot_column("role") == Role.OUTPUT) & has_outputs[alignment.node]
         self._judged = ~skipped & (self._outputs | ~half_skipped)
         self._judged_whole = ~skipped & ~half_skipped
-        follows_output = np.append(False, self._outputs[:-1] & (np.diff(alignment.node) == 0))
-        self._first_output = self._outputs & ~follows_output & self._judged_whole
+        self._first_output = self._outputs & alignment.is_first_output & self._judged_whole
 
     def for_content(self, content: Content) -> Iterator[_Rule]:
         if content is Content.CHECKSUMS:

@@ -49,6 +49,12 @@ class Alignment:
         found[found] = list(map(same_order, ours[found], theirs[found]))
         return found
 
+    @cached_property
+    def is_first_output(self) -> Bools:
+        """By row, of its call."""
+        is_output: Bools = self.slot_column("role") == Role.OUTPUT
+        return is_output & ~np.append(False, is_output[:-1] & (np.diff(self.node) == 0))
+
     def slot_columns(self, name: str, missing: object) -> tuple[Array, Array]:
         """A column of `Slots` by row, from the target and from the golden run."""
         return (

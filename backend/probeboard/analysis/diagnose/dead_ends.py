@@ -65,11 +65,8 @@ def _is_result_of_a_block(facts: Facts, rewritten: Bools) -> Bools:
     is_module = (facts.node_kind == CallKind.MODULE) & (facts.node_phase == Phase.FORWARD)
     holds_layers[parent[is_module & facts.any_by_node(facts.is_parameter)]] = True
     is_block = holds_layers[:-1] & facts.node_paired & ~take(rewritten, parent, False)
-    is_first = facts.is_output & ~np.append(
-        False, facts.is_output[:-1] & (np.diff(facts.node) == 0)
-    )
-    result: Bools = is_first & is_block[facts.node] & ~facts.measures.other_shape
-    return result
+    result: Bools = facts.alignment.is_first_output & is_block[facts.node]
+    return result & ~facts.measures.other_shape
 
 
 def _usual_error(facts: Facts) -> Floats:

@@ -1,100 +1,163 @@
-"""`sum_block` as one fused, vectorised pass. Importing this module takes a second or so."""
+"""`sum_block` as one vectorised pass, which LLVM compiles for this processor and each dtype pair.
 
+It is written against llvmlite. numba would take a second to start, and choose narrower vectors.
+"""
+
+import ctypes
 import math
-from collections.abc import Callable
-from typing import Any
+import platform
+import threading
+from functools import cache
+from typing import Any, NamedTuple
 
-import numba
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
+from llvmlite import binding, ir
 
-from probeboard.analysis.measure.sums import FIVE_THOUSANDTHS, THOUSANDTH, Sums
+from probeboard.analysis.measure.sums import FIVE_THOUSANDTHS, THOUSANDTH, Sums, sum_block
 from probeboard.trace.arrays import Array
 
-# numba has no 16-bit floats, so each travels as an integer type that `_widen` recognises.
-_CARRIERS = {
-    "float64": np.float64,
-    "float32": np.float32,
-    "bfloat16": np.uint16,
-    "float16": np.int16,
+_LANES = 8
+_TOTALS = (
+    *("product", "target_squares", "golden_squares", "difference_squares"),
+    *("within_thousandth", "within_five_thousandths"),
+)
+_PEAKS = ("max_absolute", "max_relative")
+_STORED = {
+    "float64": ir.DoubleType(),
+    "float32": ir.FloatType(),
+    "float16": ir.HalfType(),
+    "bfloat16": ir.IntType(16),
 }
+_DOUBLES = ir.VectorType(ir.DoubleType(), _LANES)
+_COUNT = ir.IntType(64)
+_SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, ctypes.c_int64)
+
+_compiling = threading.Lock()
+
+
+class _Kernel(NamedTuple):
+    run: Any
+    engine: Any  # which owns the code
 
 
 def supports(array: Array) -> bool:
-    return array.dtype.type.__name__ in _CARRIERS and array.dtype.isnative
+    name = array.dtype.type.__name__  # `dtype.name` is slow
+    return name in _STORED and array.dtype.isnative and (name != "float16" or _converts_float16())
 
 
 def fused_sums(target: Array, golden: Array, epsilon: float) -> Sums | None:
     """None if the blocks hold a non-finite value, which this pass does not handle."""
-    product, t_squares, g_squares, d_squares, absolute, relative, near, fairly_near = _sum(
-        _carry(target), _carry(golden), epsilon
-    )
+    vectors, left_over = divmod(target.size, _LANES)
+    if not vectors:
+        return None
+    with _compiling:
+        kernel = _compiled(target.dtype.type.__name__, golden.dtype.type.__name__, epsilon)
+    target, golden = np.ascontiguousarray(target), np.ascontiguousarray(golden)
+    lanes = np.empty((len(_TOTALS) + len(_PEAKS), _LANES))
+    kernel.run(target.ctypes.data, golden.ctypes.data, lanes.ctypes.data, vectors)
+    *totals, absolute, relative = lanes.tolist()
+    product, t_squares, g_squares, d_squares, near, fairly_near = map(sum, totals)
     if not math.isfinite(t_squares + g_squares):
         return None
-    largest = np.array([absolute, relative], np.int64).view(np.float64).tolist()
-    sums = Sums(product, t_squares, g_squares, d_squares, largest[0], largest[1], near, fairly_near)
+    peaks = max(absolute), max(relative)
+    sums = Sums(product, t_squares, g_squares, d_squares, *peaks, int(near), int(fairly_near))
     sums.unmasked_golden_squares, sums.unmasked_difference_squares = g_squares, d_squares
+    if left_over:
+        sums.add(sum_block(target[-left_over:], golden[-left_over:], epsilon))
     return sums
 
 
-def _carry(block: Array) -> Array:
-    if not (block.flags.c_contiguous and block.flags.aligned):
-        block = block.copy()
-    carried: Array = block.view(_CARRIERS[block.dtype.type.__name__])  # `dtype.name` is slow
-    carried.flags.writeable = False  # numba would compile writable arrays separately
-    return carried
+def _terms(code: ir.IRBuilder, t: ir.Value, g: ir.Value, epsilon: float) -> dict[str, ir.Value]:
+    """What a vector of pairs gives to each of the totals and peaks."""
+    fabs = ir.Function(
+        code.module, ir.FunctionType(_DOUBLES, [_DOUBLES]), f"llvm.fabs.v{_LANES}f64"
+    )
+    difference = code.call(fabs, [code.fsub(t, g)])
+    is_zero = code.fcmp_ordered("==", g, _all(0))
+    ratio = code.fdiv(difference, code.select(is_zero, _all(epsilon), code.call(fabs, [g])))
+
+    def count_below(limit: float) -> ir.Value:
+        return code.select(code.fcmp_ordered("<", ratio, _all(limit)), _all(1), _all(0))
+
+    def times(left: ir.Value, right: ir.Value) -> ir.Value:
+        return code.fmul(left, right, flags=["contract"])
+
+    return {
+        "product": times(t, g),
+        "target_squares": times(t, t),
+        "golden_squares": times(g, g),
+        "difference_squares": times(difference, difference),
+        "within_thousandth": count_below(THOUSANDTH),
+        "within_five_thousandths": count_below(FIVE_THOUSANDTHS),
+        "max_absolute": difference,
+        "max_relative": ratio,
+    }
 
 
-def _widen_signature(_: Any, carrier: Any) -> Any:
-    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        (value,) = arguments
-        if carrier == types.uint16:
-            bits = builder.shl(builder.zext(value, ir.IntType(32)), ir.IntType(32)(16))
-            value = builder.bitcast(bits, ir.FloatType())
-        elif carrier == types.int16:
-            value = builder.fpext(builder.bitcast(value, ir.HalfType()), ir.FloatType())
-        return value if carrier == types.float64 else builder.fpext(value, ir.DoubleType())
+def _loop(target: str, golden: str, epsilon: float) -> ir.Module:
+    """`sums(target, golden, results, vectors)`, which leaves a row of lanes for each term."""
+    module = ir.Module()
+    vectors = [ir.VectorType(_STORED[dtype], _LANES) for dtype in (target, golden)]
+    parameters = [*(kind.as_pointer() for kind in (*vectors, _DOUBLES)), _COUNT]
+    function = ir.Function(module, ir.FunctionType(ir.VoidType(), parameters), "sums")
+    ours, theirs, results, count = function.args
+    start, loop, end = (function.append_basic_block() for _ in range(3))
+    ir.IRBuilder(start).branch(loop)
 
-    return types.float64(carrier), generate
+    code, after = ir.IRBuilder(loop), ir.IRBuilder(end)
+    at, so_far = code.phi(_COUNT), {name: code.phi(_DOUBLES) for name in (*_TOTALS, *_PEAKS)}
+    terms = _terms(code, _load(code, ours, at, target), _load(code, theirs, at, golden), epsilon)
+    for row, (name, old) in enumerate(so_far.items()):
+        if name in _PEAKS:
+            new = code.select(code.fcmp_ordered(">", terms[name], old), terms[name], old)
+        else:
+            new = code.fadd(old, terms[name], flags=["contract", "nsz"])
+        old.add_incoming(_all(0), start)
+        old.add_incoming(new, loop)
+        after.store(new, after.gep(results, [_COUNT(row)]), align=1)
+    following = code.add(at, _COUNT(1))
+    at.add_incoming(_COUNT(0), start)
+    at.add_incoming(following, loop)
+    code.cbranch(code.icmp_signed("<", following, count), loop, end)
+    after.ret_void()
+    return module
 
 
-def _bits_signature(_: Any, number: Any) -> Any:
-    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(arguments[0], ir.IntType(64))
-
-    return types.int64(number), generate
-
-
-_widen = intrinsic(_widen_signature)
-_bits = intrinsic(_bits_signature)
+def _load(code: ir.IRBuilder, vectors: ir.Value, at: ir.Value, dtype: str) -> ir.Value:
+    stored = code.load(code.gep(vectors, [at]), align=1)
+    if dtype == "bfloat16":  # the upper half of a float32
+        words = ir.VectorType(ir.IntType(32), _LANES)
+        bits = code.shl(code.zext(stored, words), words([16] * _LANES))
+        stored = code.bitcast(bits, ir.VectorType(ir.FloatType(), _LANES))
+    return code.fpext(stored, _DOUBLES)
 
 
-def _compile(function: Callable[..., Any]) -> Any:
-    # Never the fast-math flags that assume finite values.
-    options = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+def _all(number: float) -> ir.Constant:
+    return _DOUBLES([float(number)] * _LANES)
+
+
+@cache
+def _compiled(target: str, golden: str, epsilon: float) -> _Kernel:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
+        binding.get_host_cpu_name(), _features(), jit=True
+    )
+    module = binding.parse_assembly(str(_loop(target, golden, epsilon)))
+    engine = binding.create_mcjit_compiler(module, machine)
+    engine.finalize_object()
+    return _Kernel(_SIGNATURE(engine.get_function_address("sums")), engine)
+
+
+@cache
+def _features() -> str:
     try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # there is no folder to cache in
-        return numba.njit(**options)(function)
+        return str(binding.get_host_cpu_features().flatten())
+    except RuntimeError:  # LLVM cannot list them on every system
+        return ""
 
 
-@_compile
-def _sum(target: Array, golden: Array, epsilon: float) -> tuple[float, ...]:
-    product = t_squares = g_squares = d_squares = 0.0
-    absolute = relative = near = fairly_near = 0
-    for index in range(target.size):
-        t, g = _widen(target[index]), _widen(golden[index])
-        difference = abs(t - g)
-        ratio = difference / (epsilon if g == 0 else abs(g))
-        product += t * g
-        t_squares += t * t
-        g_squares += g * g
-        d_squares += difference * difference
-        # Positive floats order as their bits do, and only an integer maximum vectorises.
-        absolute = max(absolute, _bits(difference))
-        relative = max(relative, _bits(ratio))
-        near += ratio < THOUSANDTH
-        fairly_near += ratio < FIVE_THOUSANDTHS
-    return product, t_squares, g_squares, d_squares, absolute, relative, near, fairly_near
+@cache
+def _converts_float16() -> bool:
+    """Without an instruction for it, the code would call a library that is not loaded."""
+    return platform.machine().lower() in ("aarch64", "arm64") or "+f16c" in _features()

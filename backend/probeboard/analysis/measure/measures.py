@@ -1,12 +1,11 @@
 """One error for each row of an alignment, whatever the evidence behind it."""
 
 import math
-import os
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import partial
+from importlib import import_module
 
 import numpy as np
 
@@ -23,9 +22,9 @@ from probeboard.analysis.measure.tensors import TensorMetrics, compare_arrays
 from probeboard.core.errors import InputError
 from probeboard.trace import MAX, MIN, SlotForm, Trace, ValueKind, dtypes
 from probeboard.trace.arrays import ABSENT, Array, Bools, Floats, Ints, take
+from probeboard.trace.shares import shared_map
 
-FUSED_FROM_ELEMENTS = 1 << 25  # below this, NumPy is done before numba has started
-_MAX_THREADS = 8  # more only wait for the disk
+FUSED_FROM_ELEMENTS = 1 << 22  # below this, NumPy is done before LLVM has started
 
 
 class Evidence(IntEnum):
@@ -171,12 +170,9 @@ def _measure_tensors(alignment: Alignment, measures: Measures, candidates: Bools
     rows = np.flatnonzero(candidates & ours.astype(bool) & theirs.astype(bool) & (size > 0))
     fused = bool(size[rows].sum() >= FUSED_FROM_ELEMENTS)
     compare = partial(_compare_files, alignment, fused=fused)
-    outcomes: Iterable[TensorMetrics | InputError]
     if fused:
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
-            outcomes = list(pool.map(compare, rows.tolist()))
-    else:
-        outcomes = map(compare, rows.tolist())
+        import_module("probeboard.analysis.measure.kernel")  # once, and not in each process
+    outcomes = (shared_map if fused else map)(compare, rows.tolist())
     for row, outcome in zip(rows.tolist(), outcomes, strict=True):
         if isinstance(outcome, InputError):
             measures.unreadable[row] = f"{outcome}."  # its statistics can still show a fault

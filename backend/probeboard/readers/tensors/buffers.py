@@ -36,7 +36,8 @@ def windows(buffer: Buffer, span: range) -> Iterator[range]:
     """`span` in pieces. Each piece's pages are handed back once the next is asked for."""
     for start in span[::_WINDOW_BYTES]:
         yield range(start, min(start + _WINDOW_BYTES, span.stop))
-        release_pages(buffer)
+        if len(span) >= _MAPPED_FROM_BYTES:
+            release_pages(buffer)
 
 
 def crc32(buffer: Buffer, span: range) -> int:
