@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 from typing import Any
-
-from pydantic import TypeAdapter
 
 from probeboard.core.opcheck.records import Check, Tensor
 from probeboard.readers.tensors.buffers import check_shape
@@ -15,7 +14,6 @@ from probeboard.trace.checks import REFERENCE_SUFFIX
 
 Locate = Callable[[str, str, Tensor], str | None]  # given a call's name and a slot's key
 
-_TENSOR = TypeAdapter(Tensor)
 _INFIXES = {Role.INPUT: ".input", Role.OUTPUT: ".output"}
 
 
@@ -79,9 +77,16 @@ def _leaves(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         if isinstance(value, list) and any(isinstance(member, dict) for member in value):
             yield from _leaves({f"{key}.{at}": member for at, member in enumerate(value)})
         elif isinstance(value, dict) and "tensor" in value:
-            yield printable(key), _TENSOR.validate_python(value["tensor"])
+            yield printable(key), _tensor_validator()(value["tensor"])
         elif isinstance(value, int | float):
             yield printable(key), value
         elif value is not None:
             shown = next(iter(value.values()), "") if isinstance(value, dict) else value
             yield printable(key), printable(str(shown))
+
+
+@cache
+def _tensor_validator() -> Callable[[object], Tensor]:
+    from pydantic import TypeAdapter  # too slow to import for every dump
+
+    return TypeAdapter(Tensor).validate_python
