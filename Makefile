@@ -11,7 +11,7 @@ demo: $(VENV)/.product
 	$(BIN)/probeboard demo $(if $(PORT),--port $(PORT))
 
 test: $(VENV)/.tools
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadgroup
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check
