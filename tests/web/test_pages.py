@@ -294,6 +294,20 @@ def test_a_bad_mapping_file_is_named_in_the_form(page, faults, decoder):
     excuse(page, faults, "422")
 
 
+def test_a_vector_is_inspected_by_its_one_index(page, server, tmp_path):
+    for side in ("target", "golden"):
+        bias = np.linspace(1, 2, 40, dtype=np.float32)
+        bias[17] += side == "target"
+        (tmp_path / side).mkdir()
+        np.save(tmp_path / side / "bias.npy", bias)
+    runs = [server.client.upload(tmp_path / side) for side in ("target", "golden")]
+    page.goto(f"{server.url}/comparisons/{server.client.compare(*runs)['id']}")
+    press(page, "Inspect", exact=True)
+    page.locator(".worst").get_by_role("button", name="[17]", exact=True).click()
+    expect(page.locator(".inspector .hint code")).to_have_text("[11:23]")
+    expect(page.get_by_label("Rows", exact=True)).to_have_count(0)
+
+
 def test_a_live_run_gains_steps_and_names_the_one_it_cannot_read(new_page, server, tmp_path):
     folder = write_steps(tmp_path / "growing", [0, 1, 2])
     first, broken, last = sorted(folder.glob("*/*/dump.json"))

@@ -31,6 +31,7 @@ _SENT_ELEMENTS = 1 << 20  # at a time
 class TensorView(TensorSummary):
     sides: list[Side]
     shape: list[int]
+    added_axes: int  # of length 1, put in front of a vector or a scalar so that it can be drawn
 
 
 def _saved(app: App, sheet: sheets.Opened, row: Id, side: Side | None = None) -> dict[Side, Array]:
@@ -64,10 +65,15 @@ Drawable = Annotated[dict[Side, Array], Depends(_drawable)]
 
 
 @router.get("/tensor")
-def summarise_tensor(tensors: Drawable) -> TensorView:
+def summarise_tensor(saved: Saved, tensors: Drawable) -> TensorView:
     """Histograms, the error along each axis, the worst elements, and where NaN and Inf sit."""
-    arrays = list(tensors.values())
-    return TensorView(**vars(summarise(arrays)), sides=list(tensors), shape=list(arrays[0].shape))
+    arrays, first = list(tensors.values()), next(iter(saved.values()))
+    return TensorView(
+        **vars(summarise(arrays)),
+        sides=list(tensors),
+        shape=list(arrays[0].shape),
+        added_axes=arrays[0].ndim - first.ndim - (first.dtype.kind == "c"),
+    )
 
 
 @router.get("/tensor/grid")

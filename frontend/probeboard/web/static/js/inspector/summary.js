@@ -11,7 +11,8 @@ import { CHART_HEIGHT, FLAW_AXIS, flawMarks, sideLegend, sideLine } from "./side
 
 /** `show(index)` zooms the map to an element. */
 export function summaryCards(summary, show) {
-  const indexLink = (index) => button(shape(index), () => show(index), "link.name");
+  const indexLink = (index) =>
+    button(shape(index.slice(summary.added_axes)), () => show(index), "link.name");
   return {
     histogram: histogramCard(summary),
     along: alongCard(summary),
@@ -42,7 +43,7 @@ function histogramCard({ histogram: { edges, counts, sampled }, sides }) {
   return card(title, sideLegend(sides), chart.element);
 }
 
-function alongCard({ axes, shape: lengths, sides }) {
+function alongCard({ axes, shape: lengths, sides, added_axes: added }) {
   const [title, format] =
     sides.length > 1 ? [t("Error along"), percent] : [t("Typical size along"), number];
   let along = state.along in axes ? Number(state.along) : mostUneven(axes);
@@ -82,7 +83,7 @@ function alongCard({ axes, shape: lengths, sides }) {
     update({ along });
     chart.redraw();
   };
-  return card(title, select(t("Axis"), options, along, choose), chart.element);
+  return card(title, added ? null : select(t("Axis"), options, along, choose), chart.element);
 }
 
 /** The axis on which the error is most confined is the one that tells a token from a channel. */

@@ -25,8 +25,8 @@ export class TensorMap {
     watch(["y", "x", "window", "side"], () => this.#load());
   }
 
-  open(path, { shape: lengths, sides }) {
-    this.#tensor = { path, lengths, sides };
+  open(path, { shape: lengths, sides, added_axes: added }) {
+    this.#tensor = { path, lengths, sides, added };
     this.#load();
   }
 
@@ -62,7 +62,7 @@ export class TensorMap {
 
   #load() {
     if (!this.#tensor) return;
-    const { path, lengths, sides } = this.#tensor;
+    const { path, lengths, sides, added } = this.#tensor;
     const { y, x } = this.#axes();
     const shown = state.side ? [state.side] : sides;
     const axes = lengths.map((length, axis) => [
@@ -73,9 +73,12 @@ export class TensorMap {
     this.element.querySelector("h2").textContent =
       shown.length > 1 ? t("Largest difference") : t("Largest magnitude");
     const subjects = [["", t("difference")], ...labelled(sides)];
-    const selects = [
+    const plane = [
       select(t("Rows"), axes, y, (axis) => update({ y: axis, x: Number(axis) === x ? y : x })),
       select(t("Columns"), axes, x, (axis) => update({ x: axis, y: Number(axis) === y ? x : y })),
+    ];
+    const selects = [
+      ...(added ? [] : plane),
       sides.length > 1 && select(t("Show"), subjects, state.side, (side) => update({ side })),
     ].filter(Boolean);
     const reset = state.window && button(t("Reset zoom"), () => update({ window: null }), "link");
@@ -89,7 +92,9 @@ export class TensorMap {
   }
 
   #draw({ rows, columns, sizes, elements }, y, x, sides) {
-    const spans = this.#spans();
+    const [spans, { added }] = [this.#spans(), this.#tensor];
+    const axisName = (axis) => (axis < added ? "" : t("axis {axis}", { axis: axis - added }));
+    const place = (index) => shape(index.slice(added));
     const stretch = (bins, first, last = first) => [
       bins.start + first * bins.width,
       Math.min(bins.start + (last + 1) * bins.width, bins.stop),
@@ -106,22 +111,22 @@ export class TensorMap {
     const sizeName = sides.length > 1 ? t("difference") : label("magnitude");
     const map = heatmap({
       title: t("Heatmap of the tensor"),
-      rows: sizes.map((_, row) => `${stretch(rows, row)[0]}`),
+      rows: sizes.map((_, row) => (y < added ? "" : `${stretch(rows, row)[0]}`)),
       columns: sizes[0].map((_, column) => `${stretch(columns, column)[0]}`),
       values: sizes,
       rowHeight,
-      names: { y: t("axis {axis}", { axis: y }), x: t("axis {axis}", { axis: x }) },
+      names: { y: axisName(y), x: axisName(x) },
       text: hasRoom ? (row, column) => elements[row][column].values.map(number) : undefined,
       describe(row, column) {
         const element = elements?.[row][column];
         if (element)
           return tip(
-            shape(element.index),
+            place(element.index),
             ...sides.map((side, n) => [label(side), `${element.values[n]}`]),
             [sizeName, number(element.size)],
           );
         return tip(
-          shape(spans.with(y, stretch(rows, row)).with(x, stretch(columns, column)).map(spanText)),
+          place(spans.with(y, stretch(rows, row)).with(x, stretch(columns, column)).map(spanText)),
           [sizeName, number(sizes[row][column])],
         );
       },
@@ -138,7 +143,7 @@ export class TensorMap {
       map,
       h(
         "p.hint",
-        h("code", shape(spans.map(spanText))),
+        h("code", place(spans.map(spanText))),
         " ",
         values || t("Each cell is the largest of the elements behind it. Click or drag to zoom."),
       ),
