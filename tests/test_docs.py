@@ -5,6 +5,7 @@ import re
 import pytest
 
 from probeboard.cli import main
+from tests.support.cli import run
 from tests.support.corpus import ROOT
 from tests.support.manual import CODE_BLOCK, PAGES
 
@@ -29,6 +30,10 @@ def test_every_command_and_flag_is_documented(name):
     assert re.search(rf"`(probeboard )?{name}\b", (ROOT / "docs" / "cli.md").read_text())
     flags = [flag for option in main.get_command(None, name).params for flag in option.opts]
     assert [flag for flag in flags if flag.startswith("--") and flag not in manual] == []
+
+
+def test_the_list_of_commands_cuts_no_sentence_short():
+    assert "..." not in run("--help").stdout.partition("Commands:")[2]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -74,7 +74,7 @@ def backup(folder: Path, **flags: Any) -> None:
 @click.argument("folder", type=FOLDER)
 @store_flags
 def restore(folder: Path, **flags: Any) -> None:
-    """Fill an empty data folder and database from the backup in FOLDER."""
+    """Fill an empty data folder and database from a backup FOLDER."""
     from probeboard.store import backup as backups
 
     backups.restore(folder, _open(flags, may_be_new=True))

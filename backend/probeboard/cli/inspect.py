@@ -35,10 +35,10 @@ def inspect(
     export: Path | None,
     as_json: bool,
 ) -> None:
-    """Print the tensor file at PATH, or what NAME stands for in the dump at PATH.
+    """Print a tensor file, or calls of a dump.
 
-    NAME is a call's or a value's name, a module's path, or a pattern such as '*softmax*'.
-    Without it, a dump's calls are listed.
+    PATH is the file or the dump. NAME is a call's or a value's name, a module's path, or a
+    pattern such as '*softmax*'. Without it, a dump's calls are listed.
     """
     from probeboard.analysis.elements import tensor_at
     from probeboard.analysis.inspection import describe_call, find

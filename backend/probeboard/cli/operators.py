@@ -39,7 +39,9 @@ def ops(path: Path, against: Path | None, csv: Path | None, as_json: bool) -> No
 @click.command()
 @click.argument("dump", type=SOURCE)
 @click.argument("report", type=FOLDER)
-@click.option("--device", default="cpu", show_default=True, help="Such as npu:0 or cuda.")
+@click.option(
+    "--device", metavar="DEVICE", default="cpu", show_default=True, help="Such as npu:0 or cuda."
+)
 @click.option("--include", multiple=True, metavar="PATTERN", help="Only these calls or modules.")
 @click.option("--exclude", multiple=True, metavar="PATTERN", help="Not these calls or modules.")
 @click.option("--perturb", type=click.Choice(PERTURBATIONS), help="Test sensitivity instead.")
@@ -53,10 +55,10 @@ def replay(
     perturb: str | None,
     as_json: bool,
 ) -> None:
-    """Run the operators of DUMP again, and check each into the folder REPORT.
+    """Run the operators of DUMP again, and check each of them.
 
-    Inputs that were not saved are made to match their statistics. The same command carries on
-    after an interruption.
+    The results go into the folder REPORT. Inputs that were not saved are made to match their
+    statistics. The same command carries on after an interruption.
     """
     _require_torch()
     from probeboard import replay as replaying
@@ -70,17 +72,19 @@ def replay(
 @click.command()
 @click.argument("path", type=SOURCE)
 @click.argument("folder", type=FOLDER)
-@click.option("--call", help="A call's or an operator's name. By default, the first failure.")
+@click.option("--call", metavar="NAME", help="A call or an operator.  [default: the first failure]")
 @click.option(
-    "--step", type=click.IntRange(0), metavar="N", help="By default, the first with the call."
+    "--step", type=click.IntRange(0), metavar="N", help="[default: the first with the call]"
 )
-@click.option("--rank", type=click.IntRange(0), metavar="N", help="By default, the lowest with it.")
+@click.option(
+    "--rank", type=click.IntRange(0), metavar="N", help="[default: the lowest with the call]"
+)
 def reproduce(
     path: Path, folder: Path, call: str | None, step: int | None, rank: int | None
 ) -> None:
-    """Write one call into FOLDER, as a standalone script with its inputs.
+    """Write one call as a standalone script with its inputs.
 
-    PATH is an operator check, or a dump with tensors.
+    PATH is an operator check, or a dump with tensors. The script goes into FOLDER.
     """
     _require_torch()
     from probeboard.readers import open_dump

@@ -20,9 +20,10 @@ server_option = click.option(
 @click.command()
 @click.argument("path", type=click.Path(path_type=Path))
 @server_option
-@click.option("--name", help="The run's name.  [default: the folder's]")
+@click.option("--name", metavar="NAME", help="The run's name.  [default: the folder's]")
 @click.option(
     "--project",
+    metavar="NAME",
     envvar="PROBEBOARD_PROJECT",
     help="The run's project. It is compared with the run pinned there.",
 )
@@ -49,7 +50,10 @@ def upload(
 @click.argument("archive", type=click.Path(path_type=Path, dir_okay=False))
 @server_option
 def export(run: int, archive: Path, server: str) -> None:
-    """Save the files of the RUN with that id as a tar ARCHIVE, which `upload` takes."""
+    """Save the files of a run as a tar ARCHIVE.
+
+    RUN is its id on the server. `upload` takes the archive.
+    """
     if archive.suffix != ".tar":
         raise click.BadParameter("its name must end in .tar", param_hint="ARCHIVE")
     Client(server).export_run(run, archive)

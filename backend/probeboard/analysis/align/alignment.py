@@ -53,7 +53,8 @@ class Alignment:
     def is_first_output(self) -> Bools:
         """By row, of its call."""
         is_output: Bools = self.slot_column("role") == Role.OUTPUT
-        return is_output & ~np.append(False, is_output[:-1] & (np.diff(self.node) == 0))
+        follows: Bools = np.append(False, is_output[:-1] & (np.diff(self.node) == 0))
+        return is_output & ~follows
 
     def slot_columns(self, name: str, missing: object) -> tuple[Array, Array]:
         """A column of `Slots` by row, from the target and from the golden run."""
