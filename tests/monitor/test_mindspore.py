@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from probeboard.collector import Monitor
+from probeboard.collector.run import Destination
 from probeboard.compat.grad_probe import for_task
 from probeboard.core.history import Quantity, sample_of
 from probeboard.readers import find_dump
@@ -37,7 +38,7 @@ def train(path, watch, blow_up_at=None):
 
 
 def probe(folder, optimizer):
-    task = for_task("grad_probe", {"grad_level": "L2"}, folder, None, None)
+    task = for_task("grad_probe", {"grad_level": "L2"}, Destination(folder), None, None)
     task.resume([optimizer])
     return task
 

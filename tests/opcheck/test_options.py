@@ -12,6 +12,7 @@ from probeboard.collector.opcheck import checker
 from probeboard.compat.pytorch import PrecisionDebugger, PtdbgDispatch
 from tests.support.cli import result_of
 from tests.support.kernels import Broken, checked, checks_in, group, named, scaled, training
+from tests.support.server import wait_for
 
 
 def state_after(train, *contexts):
@@ -171,16 +172,18 @@ def test_ptdbg_dispatch(tmp_path):
         ("free_benchmark", {"list": ["Functional.linear"], "fuzz_stage": "backward"}),
     ],
 )
-def test_msprobes_tasks(tmp_path, task, keys):
+def test_msprobes_tasks(tmp_path, server, task, keys):
     config, out, train = tmp_path / "config.json", tmp_path / "out", training()
     config.write_text(json.dumps({"task": task, "dump_path": str(out), "step": [1], task: keys}))
-    debugger = PrecisionDebugger(config)
+    debugger = PrecisionDebugger(config, server=server.url, name=task)
     with Broken("aten.mm", scaled(1.001)):
         for _ in range(2):
             debugger.start()
             train()
             debugger.stop()
             debugger.step()
+    debugger._close()  # or its upload would go on through other tests
     result = result_of("ops", out)
     assert (named(result), result["suspects"][0]["step"]) == (["aten.mm"], 1)
+    wait_for(lambda: [run for run in server.client.items("/runs", search=task) if run["steps"]])
     assert group(result, "aten.addmm")["status"] == "passed"

@@ -34,7 +34,7 @@ class Debugger:
     """There is one at a time. Making it again with the same arguments gives the same one."""
 
     adapter: ClassVar[Adapter]
-    # By task: a module with `for_task(task, its keys, dump_path, steps, ranks) -> Task`.
+    # By task: a module with `for_task(task, its keys, destination, steps, ranks) -> Task`.
     other_tasks: ClassVar[Mapping[str, str]] = {}
     _instance: ClassVar[Any] = None
     _arguments: object = None
@@ -163,7 +163,7 @@ class Debugger:
             task: Task = import_module(self.other_tasks[config.task]).for_task(
                 config.task,
                 config.section,
-                destination.folder,
+                destination,
                 config.numbers("step"),
                 config.numbers("rank"),
             )

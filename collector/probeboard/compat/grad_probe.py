@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from probeboard.collector.errors import OptionError
@@ -13,12 +12,17 @@ from probeboard.collector.frameworks import adapter_for
 from probeboard.collector.monitor import Monitor
 from probeboard.collector.monitor.options import MonitorOptions
 from probeboard.collector.options import Numbers, Patterns, check_choice
+from probeboard.collector.run import Destination
 
 _DEFAULTS = {"grad_level": "L1", "param_list": [], "bounds": [-1, 0, 1]}
 
 
 def for_task(
-    task: str, keys: Mapping[str, Any], folder: Path, steps: Numbers | None, ranks: Numbers | None
+    task: str,
+    keys: Mapping[str, Any],
+    destination: Destination,
+    steps: Numbers | None,
+    ranks: Numbers | None,
 ) -> GradProbe:
     for key in keys.keys() - _DEFAULTS.keys():
         raise OptionError(f"{task}.{key} is not a key here. The keys are: {', '.join(_DEFAULTS)}.")
@@ -27,11 +31,14 @@ def for_task(
     Patterns(f"{task}.param_list", names)
     MonitorOptions(histogram=bounds)
     options = {
+        "path": destination.folder,
+        "server": destination.server,
+        "name": destination.name,
         "checksums": level == "L0",
         "signs": level != "L0" and (names or True),
         "histogram": bounds if level == "L2" else (),
     }
-    return GradProbe(partial(Monitor, path=folder, steps=steps, ranks=ranks, modules=[], **options))
+    return GradProbe(partial(Monitor, steps=steps, ranks=ranks, modules=[], **options))
 
 
 class GradProbe:

@@ -74,7 +74,7 @@ class PtdbgDispatch(OpCheck):
 def for_task(
     task: str,
     keys: Mapping[str, Any],
-    dump_path: str | os.PathLike[str],
+    destination: Destination,
     steps: Numbers | None,
     ranks: Numbers | None,
 ) -> Session:
@@ -88,7 +88,7 @@ def for_task(
     else:
         include, exclude = (_patterns(f"{task}.{key}", keys.get(key, [])) for key in allowed[:2])
         options = Options(include, exclude, steps=steps, ranks=ranks)
-    return Session(Destination.checked(dump_path), options, counts_steps=False)
+    return Session(destination, options, counts_steps=False)
 
 
 def _benchmark_options(
