@@ -14,7 +14,7 @@ from probeboard.api.settings import Settings
 from probeboard.cli.flags import load_settings
 from probeboard.client import ServerError
 from probeboard.core.errors import InputError
-from probeboard.store import Store, housekeeping
+from probeboard.store import Store, housekeeping, projects
 from probeboard.store.manifests import Manifest, ManifestFile
 from tests.support.apps import browser_of, new_token, store_of
 from tests.support.cli import error_of, run
@@ -91,6 +91,7 @@ def test_quota_logs_metrics_and_shutdown(faults, tmp_path):
             server.process.terminate()
             wait_for(lambda: statuses(tmp_path / "data") == [("queued", 0)])
         assert server.process.wait() == 0
+    assert not (tmp_path / "data" / "probeboard.db-wal").exists()  # all is in the one file
     assert samples[("probeboard_file_bytes",)] == size
     assert samples["probeboard_jobs", "import", "done"] == 1
     assert samples["probeboard_requests_total", "begin_upload", "507"] == 1
@@ -105,18 +106,19 @@ def statuses(data):
 
 def test_old_runs_and_abandoned_uploads_are_removed(tmp_path, new_database, monkeypatch):
     store, now = Store(tmp_path / "data", new_database()), time.time()
-    for name, age in {"old": 31, "new": 29}.items():
+    for name, age in {"golden": 40, "old": 31, "new": 29}.items():
         monkeypatch.setattr(time, "time", lambda age=age: now - age * 86400)
         kept = store.add_files(name, name, write_steps(tmp_path / name))
     with store.database.writing() as connection:
         connection.exec_driver_sql("UPDATE jobs SET status = 'done'")
+        projects.pin(connection, 1, pinned=True)
     store.intake.begin(Manifest("left", "left", [ManifestFile("dump.json", 5)]))
     for hours, uploads in ((23, 1), (25, 0)):
         monkeypatch.setattr(time, "time", lambda hours=hours: now + hours * 3600)
         housekeeping.sweep(store)
         assert len(list(store.files.uploads.iterdir())) == uploads
     housekeeping.expire(store, 31)
-    assert store.files.runs() == {kept}
+    assert store.files.runs() == {1, kept}
 
 
 def test_a_folder_is_not_swept_by_another_database(tmp_path, postgres):

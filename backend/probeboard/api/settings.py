@@ -57,7 +57,9 @@ class Settings(BaseSettings):
     )
     quota: ByteSize | None = Field(None, description="The most that all uploaded files may hold.")
     retention_days: float | None = Field(
-        None, gt=0, description="Delete a run, and its analyses, this long after its last upload."
+        None,
+        gt=0,
+        description="Delete an unpinned run, and its analyses, this long after its last upload.",
     )
     log_level: Literal["debug", "info", "warning", "error"] = Field(
         "warning", description="`info` adds a line for each request and job."

@@ -3,8 +3,9 @@
 import shutil
 from itertools import chain
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from sqlalchemy import JSON, Connection, LargeBinary, MetaData, Table, Text, cast, func, select
+from sqlalchemy import JSON, Connection, MetaData, Table, Text, cast, func, select
 
 from probeboard.core.errors import InputError, ProbeboardError
 from probeboard.store import schema
@@ -12,23 +13,24 @@ from probeboard.store.database import BATCH_ROWS, insert_cells
 from probeboard.store.files import BACKUP_LOCK, DataFolder
 from probeboard.store.store import DATABASE_FILE, Store, installation_of
 
-_BATCH_OF_LARGE_ROWS = 8  # one block can hold a hundred megabytes
+_SMALLER_BATCHES = {"blocks": 4, "call_chunks": 500, "slot_chunks": 500}  # of large rows
 
 
 def back_up(store: Store, destination: Path) -> None:
     """The server may be running. The backup takes its name only once it is whole."""
     if destination.exists():
         raise InputError(destination, "it already exists")
-    partial = destination.with_name(f"{destination.name}.partial")
-    shutil.rmtree(partial, ignore_errors=True)
     try:
-        backup = Store(partial)
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        drafting = TemporaryDirectory(prefix=f".{destination.name}.", dir=destination.parent)
+    except OSError as error:
+        raise InputError(destination, f"it cannot be written ({error.strerror})") from None
+    with drafting as folder:
+        backup = Store(Path(folder, "partial"))
         with store.files.lock(BACKUP_LOCK):
             _copy(store, store.files.root, backup)
-        backup.database.engine.dispose()  # which folds SQLite's log into its one file
-        partial.rename(destination)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+        backup.database.engine.dispose()
+        backup.files.root.rename(destination)
 
 
 def restore(source: Path, store: Store) -> None:
@@ -50,8 +52,7 @@ def copy_tables(source: Connection, destination: Connection) -> None:
     for table in found.sorted_tables:
         columns = [cast(one, Text) if isinstance(one.type, JSON) else one for one in table.c]
         query = select(*columns).order_by(*table.primary_key)
-        is_large = any(isinstance(one.type, LargeBinary) for one in table.c)
-        batch = _BATCH_OF_LARGE_ROWS if is_large else BATCH_ROWS
+        batch = _SMALLER_BATCHES.get(table.name, BATCH_ROWS)
         for rows in source.execute(query.execution_options(yield_per=batch)).partitions():
             insert_cells(destination, table.name, table.c.keys(), [*chain.from_iterable(rows)])
         _continue_ids(destination, table)

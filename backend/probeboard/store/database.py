@@ -1,5 +1,6 @@
 """Connections and transactions, which behave alike on SQLite and Postgres."""
 
+import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import groupby
@@ -48,6 +49,7 @@ class Database:
             raise ProbeboardError(f"The database URL cannot be used: {error}") from None
         except ImportError:
             raise ProbeboardError("Postgres needs: pip install 'probeboard[postgres]'") from None
+        weakref.finalize(self, self.engine.dispose)  # which folds SQLite's log into its one file
         if self._is_sqlite:
             event.listen(self.engine, "connect", _configure_sqlite)
             event.listen(self.engine, "begin", _begin_sqlite)

@@ -29,13 +29,13 @@ def sweep(store: Store) -> None:
 
 
 def expire(store: Store, days: float) -> None:
-    """Delete the runs to which nothing has been added for that long."""
+    """Delete the runs to which nothing has been added for that long, but no pinned one."""
     changed_at = func.coalesce(schema.jobs.c.grown_at, schema.jobs.c.created_at)
     query = (
         select(schema.runs.c.id)
         .join(schema.jobs)
         .where(changed_at < time.time() - days * 86400, schema.jobs.c.status.not_in(jobs.ACTIVE))
-        .where(schema.jobs.c.live_until < time.time())
+        .where(schema.jobs.c.live_until < time.time(), ~schema.runs.c.pinned)
     )
     with store.database.reading() as connection:
         expired = list(connection.scalars(query))
