@@ -2,10 +2,12 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
 
+from probeboard.readers import find_dump
 from tests.support.cli import error_of, result_of
 from tests.support.dumps import call, only, tensor, write_dump
 
@@ -151,3 +153,10 @@ def test_paths_that_are_not_one_dump(corpus, tmp_path):
     assert "no such file" in error_of("overflow", tmp_path / "absent")
     assert "found no dump" in error_of("overflow", tmp_path)
     assert "holds 2 dumps" in error_of("overflow", corpus("ms26-stats"))
+
+
+def test_a_path_through_two_dots_keeps_its_step(tmp_path, monkeypatch):
+    for step in (0, 1):
+        write_dump(tmp_path, {"Torch.abs.0.forward": call([tensor([step])], tensor([step]))}, step)
+    monkeypatch.chdir(tmp_path / "step1" / "rank0")
+    assert [one.step for one in find_dump(Path("..")).snapshots] == [1]

@@ -1,11 +1,14 @@
 """The resumable protocol."""
 
 import json
+import sys
+import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 
 import pytest
 
+from probeboard.client import __main__ as client_command
 from probeboard.client import upload
 from probeboard.core.packs import CHECKSUM_HEADER, Piece, build_pack, checksum
 from tests.support.cli import error_of, run
@@ -102,3 +105,36 @@ def test_an_exported_run_imports_as_the_same(server, corpus, tmp_path):
     assert server.client.compare(second, first)["result"]["verdict"] == "identical"
     assert "no run 9999" in error_of("export", 9999, tmp_path / "x.tar", "--server", server.url)
     assert [path.name for path in tmp_path.iterdir()] == ["copy.tar"]
+
+
+def places(server, run):
+    snapshots = server.client.items(f"/runs/{run['id']}/snapshots")
+    return [(one["step"], one["rank"]) for one in snapshots]
+
+
+def test_linked_folders_are_uploaded_and_loops_are_not(server, tmp_path):
+    dump = write_steps(tmp_path / "dump", [0])
+    (dump / "step1").symlink_to(write_steps(tmp_path / "elsewhere", [1]) / "step1")
+    (dump / "step0" / "rank0" / "above").symlink_to(tmp_path)
+    assert places(server, server.client.upload(dump)) == [(0, 0), (1, 0)]
+
+
+@pytest.mark.parametrize("part", ["step4/rank2", "step4/rank2/dump.json"])
+def test_a_part_imported_in_place_exports_with_its_step_and_rank(server, tmp_path, part):
+    dump = write_steps(tmp_path / "dump", [4], rank=2)
+    (dump / "step4" / "rank2" / "stack.json").write_text("{}")
+    first = server.client.register(dump / part)
+    (tmp_path / "secret").write_text("not part of the dump")
+    (dump / "step4" / "rank2" / "leak").symlink_to(tmp_path / "secret")
+    server.client.export_run(first, tmp_path / "copy.tar")
+    with tarfile.open(tmp_path / "copy.tar") as archive:
+        assert archive.getnames() == ["step4/rank2/dump.json", "step4/rank2/stack.json"]
+    assert places(server, server.client.upload(tmp_path / "copy.tar")) == [(4, 2)]
+
+
+def test_the_collectors_own_command_reads_the_environment(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("PROBEBOARD_SERVER", server.url)
+    monkeypatch.setenv("PROBEBOARD_PROJECT", "port")
+    monkeypatch.setattr(sys, "argv", ["client", str(write_steps(tmp_path / "plain"))])
+    assert client_command.main() == 0
+    assert [run["name"] for run in server.client.items("/runs", project="port")] == ["plain"]

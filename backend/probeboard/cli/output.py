@@ -1,6 +1,7 @@
 """What every command shares: errors, progress, results and exit statuses."""
 
 import json
+import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from probeboard.analysis.results import Result
 
 NOTHING_WRONG, FINDING, BAD_INPUT, INCONCLUSIVE = range(4)
-INTERRUPTED = 130
+INTERRUPTED, PIPE_CLOSED = 130, 141
 
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print only the result, as JSON."
@@ -33,7 +34,10 @@ class Commands(click.Group):
             click.echo(f"error: {error}", err=True)
         except KeyboardInterrupt:
             sys.exit(INTERRUPTED)
-        except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the last flush
+            sys.exit(PIPE_CLOSED)
+        except (click.ClickException, click.exceptions.Exit):
             raise
         except Exception:  # noqa: BLE001
             traceback.print_exc()

@@ -6,10 +6,12 @@ import signal
 import threading
 from concurrent.futures import ProcessPoolExecutor
 
+from probeboard.trace.shares import can_fork
+
 
 def process_pool(workers: int) -> ProcessPoolExecutor:
     # Forking is quickest, but it is not safe once a process has threads, as a server does.
-    method = "spawn" if threading.active_count() > 1 else None
+    method = "fork" if can_fork() else "spawn"
     return ProcessPoolExecutor(workers, multiprocessing.get_context(method), _prepare_worker)
 
 

@@ -11,6 +11,8 @@ from probeboard.jobs.cluster import Cluster, SchedulerLostError, WorkerDiedError
 from probeboard.jobs.pools import process_pool
 from probeboard.trace.garbage import kept_for_good
 
+_PLANS = "probeboard.jobs.plans"
+
 
 class Workers:
     """The executor is made when it is first needed, and again after it breaks."""
@@ -33,7 +35,7 @@ class Workers:
         They must inherit no database connection and no socket.
         """
         with kept_for_good():
-            import_module("probeboard.jobs.plans")
+            import_module(_PLANS)
         with self.borrow() as executor:
             for _ in range(self._local_size):
                 executor.submit(_warm_up)
@@ -64,4 +66,5 @@ class Workers:
 
 def _warm_up() -> None:
     with kept_for_good():  # while the server is still starting, and not in the first job
-        import_module("pandas")
+        for module in (_PLANS, "pandas"):
+            import_module(module)

@@ -36,7 +36,7 @@ def name_to_keep(name: str) -> str:
     from probeboard.readers.tensors.files import SUFFIXES
 
     suffix = Path(name).suffix.lower()
-    if suffix in (".json", ".pkl", *SUFFIXES):
+    if suffix in (".json", ".pkl", ".probe", *SUFFIXES):
         return f"dump{suffix}"
     return "statistic.csv" if suffix == ".csv" else "archive.tar"  # told apart by content
 
@@ -44,9 +44,11 @@ def name_to_keep(name: str) -> str:
 def find_dump(path: Path, label: str | None = None, *, confined: bool = False) -> Dump:
     """Recognise the dump at or below `path`. Its snapshots are listed, not read.
 
-    Messages call the path `label`. With `confined`, no link may lead outside it.
+    Messages call the path `label`. With `confined`, no link may lead outside its folder.
     """
-    place = Place(path, label or str(path), path.resolve() if confined else None)
+    fence = (path.parent if path.is_file() else path).resolve() if confined else None
+    # Steps and ranks are read from the names of folders, which `..` hides.
+    place = Place(path.resolve() if ".." in path.parts else path, label or str(path), fence)
     if not path.exists():
         raise InputError(place, "there is no such file or folder")
     for name in ["checkpoints"] if path.name.endswith(_SHARD_INDEX) else _FORMATS:

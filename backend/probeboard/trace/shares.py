@@ -31,7 +31,7 @@ def cores() -> int:
 def write_in_turn(writes: Sequence[Write], file: IO[bytes]) -> None:
     """As if each were called in turn. Helpers draft the later ones while the first is written."""
     with ExitStack() as stack:
-        helpers = [_start_helper(write, stack) if _can_fork() else None for write in writes[1:]]
+        helpers = [_start_helper(write, stack) if can_fork() else None for write in writes[1:]]
         for write, helper in zip(writes, [None, *helpers], strict=True):
             if helper and helper.succeeds():
                 shutil.copyfileobj(helper.draft, file, 1 << 20)
@@ -42,7 +42,7 @@ def write_in_turn(writes: Sequence[Write], file: IO[bytes]) -> None:
 def shared_map(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
     """The results must pickle."""
     count = min(cores(), len(items))
-    if count < 2 or not _can_fork():
+    if count < 2 or not can_fork():
         from concurrent.futures import ThreadPoolExecutor
 
         with ThreadPoolExecutor(cores()) as pool:
@@ -58,8 +58,10 @@ def shared_map(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> 
     return [shares[place % count][place // count] for place in range(len(items))]
 
 
-def _can_fork() -> bool:
-    return sys.platform == "linux" and threading.active_count() == 1
+def can_fork() -> bool:
+    if sys.platform != "linux" or threading.active_count() > 1:
+        return False
+    return signal.getsignal(signal.SIGCHLD) is not signal.SIG_IGN  # else no exit status is kept
 
 
 class _Helper:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import sys
 
 from probeboard.client import Client
@@ -13,9 +14,12 @@ from probeboard.core.errors import ProbeboardError
 def main() -> int:
     parser = argparse.ArgumentParser("python -m probeboard.client", description="Upload a dump.")
     parser.add_argument("path", help="a dump's folder, or an archive of it")
-    parser.add_argument("--server", required=True, help="the server's address")
+    server = os.environ.get("PROBEBOARD_SERVER")
+    parser.add_argument("--server", default=server, required=not server, help="its address")
     parser.add_argument("--name", help="the run's name; by default the folder's")
-    parser.add_argument("--project", help="the run's project")
+    parser.add_argument(
+        "--project", default=os.environ.get("PROBEBOARD_PROJECT") or None, help="the run's project"
+    )
     parser.add_argument("--no-tensors", action="store_true", help="leave saved tensors out")
     parser.add_argument("--json", action="store_true", help="print the run as JSON")
     options = parser.parse_args(sys.argv[2:] if sys.argv[1:2] == ["upload"] else None)
@@ -30,6 +34,8 @@ def main() -> int:
     except ProbeboardError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
+    for warning in run["warnings"]:
+        print(f"warning: {warning}", file=sys.stderr)
     print(json.dumps(run, indent=2) if options.json else f"Run {run['id']} is ready: {run['name']}")
     return 0
 

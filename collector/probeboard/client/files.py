@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from probeboard.client.identity import IDENTITY_FILE, identity_of
+from probeboard.client.identity import identity_of
 from probeboard.core.errors import InputError
 from probeboard.core.packs import OVERLAP_BYTES, checksum
-from probeboard.core.paths import files_below
+from probeboard.core.paths import IDENTITY_FILE, files_below
 
 _TENSOR_SUFFIXES = (".pt", ".pth", ".npy", ".bin", ".ckpt", ".safetensors")
 _TEXT_SUFFIXES = (".json", ".probe", ".csv", ".log")
@@ -56,11 +56,11 @@ def gather(path: Path, name: str | None, tensors: bool) -> tuple[dict[str, objec
     if not path.exists():
         raise InputError(path, "there is no such file or folder")
     path = path.resolve()
-    if path.is_file() and not _RECORD_FILES.fullmatch(path.name):
+    if not means_folder(path):
         return {"label": path.name, "name": name}, [File(path, path.name, path.stat().st_size)]
     folder = path if path.is_dir() else path.parent
     identity = identity_of(folder)
-    root = folder if identity else _root_above(folder)
+    root = folder if identity else root_above(folder)
     with _reading(path):
         files = [
             File(file, file.relative_to(root).as_posix(), file.stat().st_size)
@@ -76,7 +76,11 @@ def gather(path: Path, name: str | None, tensors: bool) -> tuple[dict[str, objec
     return header, sorted(files, key=lambda file: file.path.suffix not in _TEXT_SUFFIXES)
 
 
-def _root_above(folder: Path) -> Path:
+def means_folder(path: Path) -> bool:
+    return path.is_dir() or _RECORD_FILES.fullmatch(path.name) is not None
+
+
+def root_above(folder: Path) -> Path:
     """A graph dump has up to four levels of other folders below its rank's."""
     nearby = (folder, *list(folder.parents)[:4])
     root = next((one for one in nearby if _GRAPH_RANK_FOLDER.fullmatch(one.name)), folder)

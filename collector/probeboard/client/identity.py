@@ -8,7 +8,7 @@ import uuid
 from pathlib import Path
 from typing import NamedTuple
 
-IDENTITY_FILE = "upload.json"
+from probeboard.core.paths import IDENTITY_FILE
 
 
 class Identity(NamedTuple):

@@ -9,10 +9,11 @@ import time
 from pathlib import Path
 
 from probeboard.client.files import File
-from probeboard.client.identity import IDENTITY_FILE, Identity, identity_of, mark_folder
+from probeboard.client.identity import Identity, identity_of, mark_folder
 from probeboard.client.transport import ServerError, Transport
 from probeboard.client.upload import upload
 from probeboard.core.errors import InputError
+from probeboard.core.paths import IDENTITY_FILE
 
 _GATHER_SECONDS = 0.5  # quick steps share a request
 _HEARTBEAT_SECONDS = 30.0

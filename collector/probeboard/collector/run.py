@@ -17,10 +17,9 @@ from probeboard.collector.errors import OptionError
 from probeboard.collector.files import cannot_write
 from probeboard.collector.notices import Notices, logger
 from probeboard.core import capture
-from probeboard.core.paths import EARLIER_RUNS
+from probeboard.core.paths import EARLIER_RUNS, IDENTITY_FILE
 
 _START_FILE = re.compile(r"rank(\d+)\.start\.json")
-_UPLOAD_KEY_FILE = "upload.json"
 _runs_by_folder: Counter[str] = Counter()
 
 
@@ -127,7 +126,7 @@ class Run:
         shelf = self.folder / EARLIER_RUNS / (earlier[1].decode() if earlier else self._id)
         paths = [*self.folder.glob(f"step*/rank{rank}"), *start.parent.glob(f"rank{rank}.*")]
         if rank == 0 and self._destination.server is None:
-            paths += self.folder.glob(_UPLOAD_KEY_FILE)
+            paths += self.folder.glob(IDENTITY_FILE)
         for path in paths:
             moved = shelf / path.relative_to(self.folder)
             moved.parent.mkdir(parents=True, exist_ok=True)

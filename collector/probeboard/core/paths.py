@@ -12,6 +12,7 @@ MAX_NAME_BYTES = 255
 
 _DRIVE = re.compile(r"[A-Za-z]:(/|$)")
 EARLIER_RUNS = ".earlier-runs"  # where the collector moves what it finds in a used folder
+IDENTITY_FILE = "upload.json"  # ties every upload of a folder to one run
 
 _CLUTTER = frozenset(
     {"__MACOSX", ".DS_Store", "Thumbs.db", ".git", ".ipynb_checkpoints", EARLIER_RUNS}
@@ -38,8 +39,24 @@ def relative_parts(name: str) -> tuple[str, ...]:
     return parts
 
 
-def files_below(root: Path) -> Iterator[Path]:
-    """Every file under `root` but clutter, in a stable order. Linked folders are not entered."""
-    for folder, subfolders, names in os.walk(root):
-        subfolders[:] = sorted(name for name in subfolders if not is_clutter(name))
-        yield from (Path(folder, name) for name in sorted(names) if not is_clutter(name))
+def files_below(root: Path, *, confined: bool = False) -> Iterator[Path]:
+    """Every file under `root` but clutter, in a stable order.
+
+    Links are followed, unless they lead back, or outside a root that is `confined`.
+    """
+    fence = root.resolve() if confined else None
+
+    def is_allowed(path: Path) -> bool:
+        return fence is None or path.resolve().is_relative_to(fence)
+
+    def walk(folder: Path, entered: tuple[Path, ...]) -> Iterator[Path]:
+        real = folder.resolve()
+        if not is_allowed(folder) or any(one.is_relative_to(real) for one in entered):
+            return
+        _, subfolders, names = next(os.walk(folder), ("", [], []))
+        yield from filter(is_allowed, (folder / n for n in sorted(names) if not is_clutter(n)))
+        for name in sorted(subfolders):
+            if not is_clutter(name):
+                yield from walk(folder / name, (*entered, real))
+
+    return walk(root, ())

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from probeboard.api.dependencies import App, Id
 from probeboard.api.routing import api_router
+from probeboard.client.files import means_folder, root_above
 from probeboard.core.paths import files_below
 from probeboard.store import jobs, runs
 from probeboard.store.errors import ConflictError, GoneError, NotFoundError
@@ -45,21 +46,23 @@ def export_run(app: App, id: Id) -> StreamingResponse:
         name, origin = runs.get(connection, id).name, runs.origin(connection, id)
     path = origin.path or app.store.files.dump_path(id, origin.label)
     with app.store.files.lock_run(id):
-        members = _members(path)
+        members = _members(path, is_in_place=origin.path is not None)
     if not members:
         raise ConflictError(f"The files of run {id} are missing.")
     disposition = f"attachment; filename*=utf-8''{quote(name, safe='')}.tar"
     return StreamingResponse(_tar(members), 200, {"Content-Disposition": disposition}, _TAR)
 
 
-def _members(path: Path) -> dict[Path, tarfile.TarInfo]:
+def _members(path: Path, *, is_in_place: bool) -> dict[Path, tarfile.TarInfo]:
     """Sizes are taken now, so a run that grows meanwhile is exported as it was."""
-    root, files = (path.parent, [path]) if path.is_file() else (path, files_below(path))
+    folder = path if path.is_dir() else path.parent
+    lone = [path] if path.resolve().parent == folder.resolve() else []
+    files = files_below(folder, confined=True) if means_folder(path) else lone
+    root = root_above(folder) if is_in_place and means_folder(path) else folder
     members = {}
-    for file in files:
-        if file.is_file() and file.resolve().is_relative_to(root.resolve()):
-            member = members[file] = tarfile.TarInfo(file.relative_to(root).as_posix())
-            member.size, member.mtime = file.stat().st_size, int(file.stat().st_mtime)
+    for file in filter(Path.is_file, files):
+        member = members[file] = tarfile.TarInfo(file.relative_to(root).as_posix())
+        member.size, member.mtime = file.stat().st_size, int(file.stat().st_mtime)
     return members
 
 

@@ -10,10 +10,14 @@ import numpy as np
 from probeboard.core.capture import TENSORS_FILE
 from probeboard.core.errors import InputError
 from probeboard.readers.places import Place
-from probeboard.readers.tensors.buffers import dense_strides, map_file, numpy_dtype, strided_view
+from probeboard.readers.tensors.buffers import (
+    ALWAYS_VERIFIED_BYTES,
+    dense_strides,
+    map_file,
+    numpy_dtype,
+    strided_view,
+)
 from probeboard.trace.arrays import Array
-
-_ALWAYS_VERIFIED_BYTES = 256 << 10  # above this a checksum costs more than the comparison
 
 
 def location_of(offset: int, dtype: str, shape: list[int], checksum: int) -> str:
@@ -31,7 +35,7 @@ class TensorFile:
         return cls(calls.parent / TENSORS_FILE)
 
     def load(self, location: str) -> Array:
-        return self._read(location, _ALWAYS_VERIFIED_BYTES)
+        return self._read(location, ALWAYS_VERIFIED_BYTES)
 
     def verify(self, location: str) -> None:
         self._read(location, math.inf)

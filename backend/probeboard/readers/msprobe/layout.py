@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from probeboard.core.errors import InputError
+from probeboard.readers.assembly import refuse_several
 from probeboard.readers.msprobe.snapshot import read_trace
 from probeboard.readers.places import Place
 from probeboard.trace import Content, Dump, Snapshot
@@ -33,7 +34,7 @@ def recognise(place: Place) -> Dump | None:
             raise InputError(lacking[0] / _RECORD_FILES[0], "the file is missing")
         return None
     found = [_locate(file) for file in files]
-    _refuse_several_dumps(place, found)
+    refuse_several(place, list({one.root: one.file for one in reversed(found)}.values())[::-1])
     warnings = [f"{folder / _RECORD_FILES[0]}: the file is missing." for folder in lacking]
     by_step: dict[int, list[_Found]] = defaultdict(list)
     for one in found:
@@ -73,16 +74,6 @@ def _locate(file: Place) -> _Found:
         rank=int(writer[1]) if writer and writer[1] else None,
         pid=int(writer[2]) if writer and writer[2] else 0,
     )
-
-
-def _refuse_several_dumps(place: Place, found: list[_Found]) -> None:
-    examples = list({one.root: one.file for one in reversed(found)}.values())[::-1]
-    if len(examples) > 1:
-        raise InputError(
-            place,
-            f"it holds {len(examples)} dumps, such as {examples[0]} and {examples[1]}. "
-            "Give one at a time",
-        )
 
 
 def _number_ranks(found: list[_Found], warnings: list[str]) -> list[tuple[int, Place]]:

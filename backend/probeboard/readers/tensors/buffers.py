@@ -18,6 +18,8 @@ from probeboard.trace.arrays import Array
 
 Buffer: TypeAlias = bytes | mmap.mmap
 
+ALWAYS_VERIFIED_BYTES = 256 << 10  # above this a checksum costs more than the comparison
+
 _WINDOW_BYTES = 16 << 20
 _MAPPED_FROM_BYTES = 256 << 10  # reading is quicker than mapping below this
 

@@ -6,13 +6,12 @@ from functools import partial
 from probeboard.core.errors import InputError
 from probeboard.readers.places import Place
 from probeboard.readers.tensors import ckpt, distcp, npy, pt, safetensors
-from probeboard.readers.tensors.buffers import Buffer, map_file
+from probeboard.readers.tensors.buffers import ALWAYS_VERIFIED_BYTES, Buffer, map_file
 from probeboard.readers.tensors.bundle import UNNAMED, Bundle
 from probeboard.trace.arrays import Array
 
 SUFFIXES = (".npy", ".pt", ".pth", ".bin", ".safetensors", ".ckpt")
 
-_ALWAYS_VERIFIED_BYTES = 256 << 10  # above this a checksum costs more than the comparison
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -38,7 +37,7 @@ def open_bundle(place: Place, *, verify: bool = False) -> Bundle:
         cause = "it is not a .npy, torch.save, safetensors or unencrypted MindSpore .ckpt file"
         raise InputError(place, cause if start else "the file is empty")
     try:
-        return parse(buffer, verify or len(buffer) <= _ALWAYS_VERIFIED_BYTES)
+        return parse(buffer, verify or len(buffer) <= ALWAYS_VERIFIED_BYTES)
     except ValueError as error:
         raise InputError(place, f"it cannot be read: {error}") from None
 
