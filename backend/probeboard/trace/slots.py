@@ -114,6 +114,11 @@ class Slots:
         return bool((self.producer != ABSENT).any())
 
     @cached_property
+    def are_only_weights(self) -> bool:
+        """As in a checkpoint, where nothing ran."""
+        return bool(len(self) and (self.role == Role.PARAMETER).all())
+
+    @cached_property
     def role(self) -> Ints:
         return self.by_form(lambda form: form.role, np.int8)
 

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from probeboard.analysis.diagnose.alarms import Alarm, Sign
 from probeboard.analysis.diagnose.facts import Facts
 from probeboard.analysis.measure import Evidence
@@ -41,8 +43,18 @@ def advise(facts: Facts, alarm: Alarm, suspect: Suspect) -> Suspect:
         suspect,
         confidence=confidence,
         evidence=evidence.name.lower() if is_measured and evidence else None,
-        next_step=Statement.of(step, pattern=suspect.module or suspect.call.rpartition(".")[0]),
+        next_step=Statement.of(step, pattern=_pattern(facts, suspect, step)),
     )
+
+
+def _pattern(facts: Facts, suspect: Suspect, step: NextStep) -> str:
+    """The root module has no path, so its code goes by its class."""
+    if suspect.module == "" and step in (NextStep.READ_CODE, NextStep.CHECK_GRAPH):
+        calls = facts.alignment.target.calls
+        modules = np.flatnonzero(calls.kind == CallKind.MODULE).tolist()
+        if (root := next((one for one in modules if calls.module[one] == ""), None)) is not None:
+            return calls.operator[root]
+    return suspect.module or suspect.call.rpartition(".")[0]
 
 
 def _confidence(alarm: Alarm, evidence: Evidence, cause: Cause) -> Confidence:

@@ -21,6 +21,7 @@ _DTYPE_LIMITS = [
     if one.roundoff < 0.01
 ]
 _UPDATE_SWITCHES = frozenset({"amsgrad", "centered", "maximize", "nesterov"})
+_HEED_TRAINING = (Family.UNKNOWN, Family.ATTENTION, Family.NORMALISATION, Family.RANDOM)
 _WRITTEN_DIGITS = 6  # a number with more was computed
 
 
@@ -32,6 +33,8 @@ def changed_arguments(facts: Facts, noise: Noise) -> Bools:
             is_measured = is_computed_number(ours) and is_computed_number(theirs)
             is_measured &= facts.error[row] < 4 * noise.blind_level[row] or _was_made(facts, row)
             changed[row] = not (is_measured or _follow_the_dtype(ours, theirs))
+        elif _key_of(facts, row) == f"{SETTING_PREFIX}training":
+            changed[row] = facts.family[row] in _HEED_TRAINING
     return changed
 
 

@@ -43,9 +43,14 @@ class Biases:
         sigmas = np.where(facts.is_blind, _BLIND_SIGMAS, _SIGMAS) * np.where(
             facts.is_backward, _BACKWARD, 1
         )
-        by_chance = (
-            sigmas * np.maximum(noise.expected, noise.error) / breadth + 2 * noise.expected**2
-        )
+        off_centre = np.sqrt(1 - 1 / facts.flatness**2)
+        # Where a weight's rows point one way, an input's error moves a whole row of the result.
+        of_weight = facts.most_by_node(off_centre, facts.is_parameter & (facts.axes > 1))
+        in_step = np.maximum(off_centre, of_weight[facts.node])
+        in_step *= facts.family == Family.CONTRACTION
+        unaveraged = np.hypot(1 / breadth, in_step * np.sqrt(facts.width / facts.size))
+        by_chance = sigmas * np.maximum(noise.expected, noise.error) * unaveraged
+        by_chance += 2 * noise.expected**2
         # Values that are much alike are all rounded the same way.
         alike = noise.rounding * noise.conditioning.underflow
         alike *= 1 - 1 / facts.flatness**2 + 1 / facts.breadth
@@ -56,8 +61,7 @@ class Biases:
         grown = np.maximum(shifted, gain * self._inherited(np.abs(self.growth)))
         self.growth_bound = grown + by_chance + alike + recording + summing
         # A common factor moves the mean only as far as the mean is from zero.
-        off_centre = np.sqrt(1 - 1 / facts.flatness**2) + 1 / breadth
-        as_factor = np.minimum(off_centre, 1) * (grown - shifted + alike + recording)
+        as_factor = np.minimum(off_centre + 1 / breadth, 1) * (grown - shifted + alike + recording)
         self.shift_bound = shifted + by_chance + as_factor + summing
 
     def alarms(self) -> Iterator[Alarm]:

@@ -111,6 +111,8 @@ class Blamer:
             return self._differing(node, Cause.COMPUTATION, Reason.VALUE_DIFFERS, alarm), node
         if facts.kind[row] in (CallKind.GRADIENTS, CallKind.UPDATE):
             return self._differing(node, Cause.COMPUTATION, Reason.GRADIENT_DIFFERS, alarm), node
+        if (left := int(facts.gradient_taken_up[row])) != ABSENT:
+            return self._before_clipping(left, alarm)
         if (stranger := places.one_sided_producer(facts, row)) != ABSENT:
             return self._written_otherwise(stranger, alarm)
         if not facts.is_output[row] and (user := places.unrecorded_consumer(facts, row)) != ABSENT:
@@ -131,6 +133,13 @@ class Blamer:
         return replace(suspect, source=source or suspect.source).detailed(
             *self.around.wiring(row)
         ), named
+
+    def _before_clipping(self, left: int, alarm: Alarm) -> tuple[Suspect, int]:
+        """It is named after the weight, and not after its place in the list of all gradients."""
+        node, name = int(self.facts.node[left]), self.wording.name(left)
+        suspect = self._differing(node, Cause.COMPUTATION, Reason.GRADIENT_DIFFERS, alarm, name)
+        later = suspect.detailed(Statement.of(Detail.CHANGED_AFTER_BACKWARD))
+        return replace(later, phase=Phase.OPTIMIZER.name.lower()), node
 
     def _written_otherwise(self, node: int, alarm: Alarm) -> tuple[Suspect, int]:
         """A call that only one side has made the wrong value."""
@@ -207,8 +216,11 @@ class Blamer:
             node = int(np.flatnonzero(held)[-1]) if held.any() else node
         return int(self.alignment.target_call[node])
 
-    def _differing(self, node: int, cause: Cause, reason: Reason, alarm: Alarm) -> Suspect:
+    def _differing(
+        self, node: int, cause: Cause, reason: Reason, alarm: Alarm, name: str | None = None
+    ) -> Suspect:
         reason, parameters = self.wording.difference(reason, alarm)
+        parameters |= {"name": name} if name else {}
         if (
             reason in (Reason.TARGET_NONFINITE, Reason.GOLDEN_NONFINITE)
             and cause is Cause.COMPUTATION

@@ -84,4 +84,6 @@ class Circumstances:
         if ABSENT in (ours, theirs) or ours == theirs:
             return []
         names = self.alignment.call_column("name")[self.facts.node[[ours, theirs]]]
+        if names[0] == names[1]:  # two results of one call
+            names = names + [f".{self.wording.name(one)}" for one in (ours, theirs)]
         return [Statement.of(Detail.REWIRED, target=names[0], golden=names[1])]

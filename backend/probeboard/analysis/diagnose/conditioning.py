@@ -13,6 +13,7 @@ from probeboard.trace import CallKind, SlotForm, dtypes
 from probeboard.trace.arrays import Bools, Floats, Ints, take
 
 _ADDS_UP = frozenset({"sum", "cumsum", "reducesum", "biasadd"})
+_TOKEN_NORMS = ("layernorm", "rmsnorm")
 _CHANNEL_GAIN = 4.0
 _POWER_GAIN = 2.5  # models square and cube
 _MAX_GAIN = 1e12
@@ -51,6 +52,10 @@ class Conditioning:
         # An activation that shrinks its input is flat for most elements, and stops their errors.
         is_activation = slope_one & (family != Family.SUM) & (count == 1)
         terms = np.where(is_activation, np.sqrt(terms * self._node_output), terms)
+        # A norm's weight may mute the few channels that are large, and so bring out the others.
+        by_token = facts.by_operator(lambda name: plain_name(name).endswith(_TOKEN_NORMS), bool)
+        weights = facts.most_by_node(facts.magnitude, self._inputs & facts.is_parameter)
+        terms = np.where(by_token, weights, terms)
 
         factors = self._inputs & (facts.family == Family.CONTRACTION)
         factors &= facts.by_form(lambda form: len(form.shape) > 1, bool)

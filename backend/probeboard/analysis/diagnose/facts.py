@@ -239,7 +239,25 @@ class Facts:
         if given.any():
             rows, left = given & ~self.is_parameter, tensors & (self.kind == CallKind.GRADIENTS)
             origin[rows] = lineage.gradients_behind(alignment, rows, left)
-        return origin
+        return np.where(origin == ABSENT, self.gradient_taken_up, origin)
+
+    @cached_property
+    def gradient_taken_up(self) -> Ints:
+        """For what clipping is handed, the gradient that it is in either run; else ABSENT.
+
+        In the other run something came between, such as a gradient that was never cleared.
+        """
+        tensors = self.comparable & self.is_float & (self.breadth > 2) & ~self.is_parameter
+        taken = tensors & (self.phase == Phase.OPTIMIZER) & (self.kind == CallKind.OPERATOR)
+        taken &= ~self.is_output
+        if not taken.any():
+            return np.full(len(taken), ABSENT)
+        left, alignment = tensors & (self.kind == CallKind.GRADIENTS), self.alignment
+        ours = lineage.same_on_one_side(self.target_flow, alignment.target_slot, taken, left)
+        theirs = lineage.same_on_one_side(self.golden_flow, alignment.golden_slot, taken, left)
+        # Statistics of few bits are often equal by chance.
+        ours[self.is_blind & (self.roundoff > 2.0**-24)] = ABSENT
+        return np.where(theirs == ABSENT, ours, theirs)
 
     @cached_property
     def parameter_slot(self) -> Ints:
@@ -281,6 +299,4 @@ class Facts:
 
     @cached_property
     def is_checkpoint(self) -> bool:
-        """Whether there are only weights, and nothing ran."""
-        slots = self.alignment.target.slots
-        return bool(len(slots) and (slots.role == Role.PARAMETER).all())
+        return self.alignment.target.slots.are_only_weights

@@ -26,10 +26,10 @@ def first_equal_rows(alignment: Alignment, target: Flow, golden: Flow, chosen: B
     return equal
 
 
-def same_in_golden(alignment: Alignment, golden: Flow, rows: Bools, among: Bools) -> Ints:
-    """For each of `rows`, one of `among` whose golden value is the same; else ABSENT."""
-    fingerprint = take(golden.fingerprint, alignment.golden_slot, ABSENT)
-    holder = np.full(len(golden.fingerprint) + 1, ABSENT)
+def same_on_one_side(flow: Flow, slots: Ints, rows: Bools, among: Bools) -> Ints:
+    """For each of `rows`, one of `among` whose value on this side is the same; else ABSENT."""
+    fingerprint = take(flow.fingerprint, slots, ABSENT)
+    holder = np.full(len(flow.fingerprint) + 1, ABSENT)
     holder[fingerprint[among]] = np.flatnonzero(among)
     return np.where(rows & (fingerprint != ABSENT), holder[fingerprint], ABSENT)
 

@@ -8,7 +8,7 @@ from probeboard.analysis.diagnose.families import COMPOUND, Family
 from probeboard.analysis.diagnose.noise import Noise
 from probeboard.analysis.measure import Evidence
 from probeboard.trace import CallKind, Phase
-from probeboard.trace.arrays import Floats, take
+from probeboard.trace.arrays import ABSENT, Floats, take
 
 ANYTHING = 1e12  # a bound that only NaN or Inf exceeds
 
@@ -53,7 +53,9 @@ def _as_computed(facts: Facts, noise: Noise) -> Floats:
     if not (stored := seen & (facts.kind == CallKind.GRADIENTS)).any():
         return np.full(len(seen), np.inf)
     computed = seen & (facts.kind == CallKind.OPERATOR)
-    source = lineage.same_in_golden(facts.alignment, facts.golden_flow, stored, computed)
+    source = lineage.same_on_one_side(
+        facts.golden_flow, facts.alignment.golden_slot, stored, computed
+    )
     rounding = noise.rounding * noise.conditioning.underflow
     return _SAME_VALUE * (take(facts.error, source, np.inf) + rounding)
 
@@ -94,6 +96,7 @@ def _float_bounds(facts: Facts, noise: Noise) -> Floats:
 
     # An optimizer's state comes from unrecorded steps, and it divides rounding by rounding.
     is_opaque = (facts.phase == Phase.OPTIMIZER) & (facts.kind == CallKind.OPERATOR)
+    is_opaque &= facts.gradient_taken_up == ABSENT
     is_judged = facts.is_output & (facts.axes > 1)
     loosely = np.where(is_judged, np.maximum(bound, 4 * np.sqrt(noise.expected)), ANYTHING)
     return np.where(is_opaque, loosely, bound)

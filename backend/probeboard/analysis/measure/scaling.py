@@ -4,7 +4,7 @@ import numpy as np
 
 from probeboard.analysis.align import Alignment
 from probeboard.trace import CallKind, Phase
-from probeboard.trace.arrays import Floats, take
+from probeboard.trace.arrays import ABSENT, Floats, take
 
 # A smaller factor is likelier a loss that was averaged over the wrong count, and that is a fault.
 _LEAST_SCALE = 100.0
@@ -32,7 +32,13 @@ def loss_scales(alignment: Alignment) -> Floats:
     kind = take(alignment.target.calls.kind, alignment.target_call, -1)[alignment.node]
     may_be_scaled = ((phase != Phase.FORWARD) | is_scalar) & (kind != CallKind.UPDATE)
     scales[may_be_scaled & (np.abs(doublings - found) < 0.5)] = scale
-    scales[(phase == Phase.BACKWARD) & ~is_scalar & (alignment.slot_column("roundoff") > 0)] = scale
+    # A backward that is written out as operators also works on what forward saved.
+    is_written_out = (kind == CallKind.OPERATOR) & (
+        take(alignment.target.calls.twin, alignment.target_call, ABSENT)[alignment.node] == ABSENT
+    )
+    is_saved = is_written_out & (np.abs(doublings) < np.abs(doublings - found))
+    is_float = alignment.slot_column("roundoff") > 0
+    scales[(phase == Phase.BACKWARD) & ~is_scalar & is_float & ~is_saved] = scale
     return scales
 
 

@@ -72,6 +72,14 @@ class Detail(Sentence):
         "argument {name} is {target} in the target and {golden} in the golden run",
         "参数 {name} 在待测运行中为 {target}，在标杆运行中为 {golden}",
     )
+    CHANGED_AFTER_BACKWARD = (
+        "it agreed as backward left it, and differs by the time that it is clipped",
+        "反向传播结束时尚且一致，到裁剪时已不同",
+    )
+    FEW_COUNTERPARTS = (
+        "only {share:percent} of the values have a counterpart, so the runs may be of two models",
+        "只有 {share:percent} 的值能够配对，两次运行可能不是同一个模型",
+    )
     REWIRED = (
         "the target takes it from {target}, and the golden run from {golden}",
         "待测运行取自 {target}，标杆运行取自 {golden}",

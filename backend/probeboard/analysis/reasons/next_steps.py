@@ -18,8 +18,8 @@ class NextStep(Sentence):
     )
     FIX_RANDOMNESS = (
         "Call seed_all() in both runs. Across devices, which draw differently, use "
-        "seed_all(rm_dropout=True).",
-        "在两次运行中都调用 seed_all()。不同设备的随机数不同，请用 seed_all(rm_dropout=True)。",
+        "seed_all(dropout=False).",
+        "在两次运行中都调用 seed_all()。不同设备的随机数不同，请用 seed_all(dropout=False)。",
     )
     READ_CODE = (
         "Compare the code of {pattern} in the two runs.",
@@ -30,8 +30,9 @@ class NextStep(Sentence):
         "在 {pattern} 中查找 detach()、.data、no_grad() 或 requires_grad=False。",
     )
     CHECK_GRADIENT = (
-        "Check the hooks, clipping, unscaling and reduction that this gradient goes through.",
-        "检查此梯度经过的钩子、裁剪、反缩放和归约。",
+        "Check zero_grad(), tied weights, and the hooks, clipping, unscaling and reduction that "
+        "this gradient goes through.",
+        "检查 zero_grad()、权重共享，以及此梯度经过的钩子、裁剪、反缩放和归约。",
     )
     CHECK_OPTIMIZER = (
         "Compare the optimizers' settings, parameter groups and state, and the learning-rate "
