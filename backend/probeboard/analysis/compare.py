@@ -16,9 +16,11 @@ from probeboard.analysis.diagnose import Diagnosis, Finding, History, Status, di
 from probeboard.analysis.measure import Evidence, Measures, measure
 from probeboard.analysis.measure.measures import discard_damaged
 from probeboard.analysis.options import NO_OPTIONS, CompareOptions
+from probeboard.analysis.reasons import Detail
 from probeboard.analysis.results import (
     MAX_SUSPECTS,
     ComparisonResult,
+    Confidence,
     Counts,
     Statement,
     Verdict,
@@ -31,6 +33,8 @@ from probeboard.trace import Trace, ValueKind
 from probeboard.trace.arrays import ABSENT, Floats, take
 from probeboard.trace.garbage import collection_paused
 
+_LEAST_SHARED = 0.1  # of the smaller side's values, in runs of one model
+
 
 @dataclass(frozen=True)
 class Coverage:
@@ -40,6 +44,7 @@ class Coverage:
     matched: int = 0
     tensors: int = 0
     checked: int = 0  # of the tensors
+    fewer_values: int = 0  # of the smaller side
 
 
 @dataclass(frozen=True)
@@ -119,6 +124,7 @@ class TraceComparison:
             matched=int((counted & alignment.paired).sum()),
             tensors=max(int((tensors & side).sum()) for side in sides),
             checked=int((tensors & checked).sum()),
+            fewer_values=min(int((counted & side).sum()) for side in sides),
         )
 
 
@@ -178,8 +184,13 @@ def conclude(pairs: SnapshotPairs, summaries: Sequence[ComparisonSummary]) -> Co
     warnings += remarks.values()
     if summaries:
         warnings += common_misses(one.misses for one in summaries)
-    shortfall = _shortfall(coverage)
+    shortfall = _shortfall(coverage) if summaries else "no step could be compared"
     suspects = [finding.suspect for finding in _first_findings(summaries)]
+    if coverage.matched < _LEAST_SHARED * coverage.fewer_values:
+        doubt = Statement.of(
+            Detail.FEW_COUNTERPARTS, share=coverage.matched / coverage.fewer_values
+        )
+        suspects = [replace(one.detailed(doubt), confidence=Confidence.LOW) for one in suspects[:1]]
     if suspects:
         verdict = Verdict.DIVERGED
     elif shortfall or not pairs.complete or not all(one.complete for one in summaries):

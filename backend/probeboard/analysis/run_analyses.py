@@ -30,7 +30,7 @@ class RunAnalysis(Generic[_Summary]):
 def for_each_snapshot(
     scan: Callable[[Trace], _Summary],
 ) -> Callable[[Dump], list[Callable[[], _Summary]]]:
-    return lambda dump: [partial(_read_and_scan, scan, snapshot) for snapshot in dump.snapshots]
+    return lambda dump: [partial(_read_and_scan, scan, one) for one in history.snapshots_of(dump)]
 
 
 def _read_and_scan(scan: Callable[[Trace], _Summary], snapshot: Snapshot) -> _Summary:

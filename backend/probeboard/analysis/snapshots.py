@@ -46,7 +46,7 @@ def pair_snapshots(target: Dump, golden: Dump, baseline: Dump | None = None) -> 
     enough = 2 * len(pairs) >= max(len(target.snapshots), len(golden.snapshots))
     complete = bool(pairs) and enough and target.complete and golden.complete
     baselines = _baselines([theirs for _, theirs in pairs], golden, baseline, warnings)
-    settings = differing_settings(target.environment, golden.environment)
+    settings = differing_settings(target, golden)
     label = f"{target.label} and {golden.label}"
     return SnapshotPairs(label, pairs, baselines, warnings, complete, settings)
 

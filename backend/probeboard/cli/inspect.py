@@ -68,8 +68,9 @@ def inspect(
 
 def _read(dump: "Dump", step: int | None, rank: int | None) -> "Trace":
     from probeboard.analysis.snapshots import listing
+    from probeboard.trace.history import snapshots_of
 
-    for snapshot in dump.snapshots:
+    for snapshot in snapshots_of(dump):
         if step in (None, snapshot.step) and rank in (None, snapshot.rank):
             return snapshot.read()
     if not dump.snapshots:

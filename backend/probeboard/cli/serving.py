@@ -24,8 +24,15 @@ def run_server(settings: Settings, prepare: Callable[[Store], None] | None = Non
     _check(settings)
     configure_logs(settings.log_level, settings.log_format)
     workers = Workers.of(settings.workers, settings.scheduler)
-    if not settings.scheduler:
-        workers.start()
+    try:
+        if not settings.scheduler:
+            workers.start()
+        _serve(settings, workers, prepare)
+    finally:
+        workers.stop()
+
+
+def _serve(settings: Settings, workers: Workers, prepare: Callable[[Store], None] | None) -> None:
     with kept_for_good():  # only now, since workers need none of it
         import uvicorn
 

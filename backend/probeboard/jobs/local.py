@@ -18,6 +18,7 @@ from probeboard.core.errors import ProbeboardError
 from probeboard.reports.table import Table, TableWriter, build_table, shared_content
 from probeboard.trace import Content, Dump, Snapshot, Trace
 from probeboard.trace.garbage import collection_paused
+from probeboard.trace.history import snapshots_of
 from probeboard.trace.shares import cores
 
 if TYPE_CHECKING:
@@ -128,7 +129,7 @@ class _CompareTask:
 
 
 def _scan_all(dump: Dump, scan: Callable[[Trace], _T], progress: Progress | None) -> list[_T]:
-    tasks = [partial(_scan, scan, snapshot) for snapshot in dump.snapshots]
+    tasks = [partial(_scan, scan, snapshot) for snapshot in snapshots_of(dump)]
     return list(_run(tasks, progress, len(tasks) > 1 and _is_worth_processes(dump.snapshots)))
 
 

@@ -20,6 +20,7 @@ from probeboard.replay.recipes import Device, Recipe, Slot, recipe_of, slots_by_
 from probeboard.trace import CallKind, Dump, Role, Trace, ValueKind
 from probeboard.trace.arrays import ABSENT, Array
 from probeboard.trace.checks import CheckedTrace
+from probeboard.trace.history import snapshots_of
 
 SCRIPT = "reproduce.py"
 
@@ -51,7 +52,7 @@ def export_reproducer(
 def _find(dump: Dump, name: str | None, step: int | None, rank: int | None) -> tuple[Trace, int]:
     """An operator's name stands for its first failure, or failing that its first call."""
     fallback = None
-    for snapshot in dump.snapshots:
+    for snapshot in snapshots_of(dump):
         if step not in (None, snapshot.step) or rank not in (None, snapshot.rank):
             continue
         trace = snapshot.read()
@@ -147,7 +148,9 @@ class _Script:
         values = inputs.saved_values(trace, slot)
         is_unread = isinstance(trace, CheckedTrace) and not trace.slots.known[slot].any()
         if values is None and not is_unread:
-            raise NotReplayableError("its inputs were not saved")
+            raise NotReplayableError(
+                'its inputs were not saved. Use OpCheck(save="all") or Probe(tensors=True)'
+            )
         file = f"input{len(self.arrays)}.npy"
         self.arrays[file] = np.zeros(form.shape, np.float32) if values is None else values
         options = [f"strides={strides}"] if (strides := inputs.strides_of(form)) else []

@@ -35,7 +35,9 @@ def describe_operators(result: CheckResult) -> Iterator[str]:
     """Every operator that did not pass, and those that came nearest to their bounds."""
     shown = sum(group.status is not Status.PASSED for group in result.operators) + _PASSING_SHOWN
     rows = [_operator_row(group) for group in result.operators[:shown]]
-    rows.insert(0, ("Operator", "Calls", "Failed", "Unchecked", "Of bound", "msprobe fails", ""))
+    rows.insert(
+        0, ("Operator", "Times run", "Failed", "Unchecked", "Error / bound", "msprobe fails", "")
+    )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     yield ""
     for name, *figures, note in rows if result.operators else ():

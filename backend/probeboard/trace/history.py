@@ -6,9 +6,10 @@ from typing import TypeAlias
 
 import numpy as np
 
+from probeboard.core.errors import InputError
 from probeboard.core.history import BLANK, INTEGER_STATISTICS, ParameterTraits, Quantity, Signs
 from probeboard.trace.arrays import Array, Bools, Ints
-from probeboard.trace.dump import Dump
+from probeboard.trace.dump import Dump, Snapshot
 
 FORMATS = ("monitor", "msprobe monitor", "msprobe grad_probe")
 
@@ -113,6 +114,14 @@ class MonitoredDump(Dump):
     """It has no snapshots."""
 
     logs: list[RankLog] = field(default_factory=list)  # by rank
+
+
+def snapshots_of(dump: Dump) -> list[Snapshot]:
+    """For what needs calls, and must not take their absence for a clean run."""
+    if isinstance(dump, MonitoredDump):
+        cause = "it is a monitored run, which records no calls. Use `probeboard health`"
+        raise InputError(dump.label, cause)
+    return dump.snapshots
 
 
 def words_at_every_byte(data: Array) -> Array:

@@ -32,6 +32,7 @@ class ServerError(ProbeboardError):
 class Transport:
     def __init__(self, server: str, token: str | None, timeout: float, retries: int) -> None:
         self.server = (server if "://" in server else f"http://{server}").rstrip("/")
+        self.server = self.server.removesuffix("/api/v1")
         try:
             address = urlsplit(self.server)
             is_usable = (

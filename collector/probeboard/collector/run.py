@@ -39,6 +39,8 @@ class Destination(NamedTuple):
     def checked(
         cls, path: str | os.PathLike[str], server: str | None = None, name: str | None = None
     ) -> Destination:
+        if not isinstance(path, (str, os.PathLike)):
+            raise OptionError(f"path is a {type(path).__name__}. It takes a folder's name.")
         folder = Path(path).expanduser().absolute()
         if folder.is_file():
             raise OptionError(f"{path} is a file. A capture needs a folder.")

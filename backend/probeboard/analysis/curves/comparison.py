@@ -92,7 +92,7 @@ def conclude(target: Dump, golden: Dump, ranks: Sequence[RankComparison]) -> Com
         suspects=suspects,
         warnings=abridge(warnings),
         counts=counts,
-        settings=differing_settings(target.environment, golden.environment),
+        settings=differing_settings(target, golden),
         agreement=agreement,
     )
 

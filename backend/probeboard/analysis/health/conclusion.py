@@ -97,7 +97,8 @@ def rank_findings(findings: Sequence[Finding]) -> list[Suspect]:
     )
     for finding in _narrowed(sorted(findings)):
         suspect = finding.suspect
-        key = suspect.module, suspect.kind is Cause.NONFINITE
+        # On one rank, every NaN after the first follows from it.
+        key = suspect.rank if suspect.kind is Cause.NONFINITE else suspect.module
         if finding.step > end or key in suspects or by_step[finding.step] == _MOST_OF_A_STEP:
             continue
         by_step[finding.step] += 1

@@ -43,7 +43,7 @@ def conclude(dump: Dump, summaries: Sequence[OverflowSummary]) -> OverflowResult
     if causes:
         verdict = Verdict.OVERFLOW
     else:
-        complete = dump.complete and all(summary.complete for summary in summaries)
+        complete = summaries and dump.complete and all(one.complete for one in summaries)
         verdict = Verdict.CLEAN if complete else Verdict.INCONCLUSIVE
     return OverflowResult(
         verdict=verdict,

@@ -168,6 +168,7 @@ class _Scan:
         sinks, calls = find_sinks(self._trace), self._trace.calls
         for slot, origin in self._origin_of.items():
             is_left_over = sinks.final[slot] and slot in self._unused
+            is_left_over |= self._trace.slots.are_only_weights  # and will be used
             if origin.nature is Nature.SATURATED:
                 origin.harmful = True  # what follows from it is finite, and cannot be followed
             elif origin.nature is Nature.MASK:

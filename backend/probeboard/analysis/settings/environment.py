@@ -1,9 +1,12 @@
 """Compares what two runs recorded of their versions, device, switches, seeds and config."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from probeboard.trace import Dump
+
+_OF_ANY_FRAMEWORK = ("config.", "env.", "seed.seed_all", "version.")
 # What is known to move numerics, from what changes the problem to what changes the last bits.
 _NUMERICAL = tuple(
     map(
@@ -39,14 +42,18 @@ class Setting:
         return cls(name, target, golden, _precedence(name) < len(_NUMERICAL), error)
 
 
-def differing_settings(target: Mapping[str, str], golden: Mapping[str, str]) -> list[Setting]:
+def differing_settings(target: Dump, golden: Dump) -> list[Setting]:
     """Nothing is said if either writer recorded nothing, as msprobe does not."""
-    if not target or not golden:
+    ours, theirs = target.environment, golden.environment
+    if not ours or not theirs:
         return []
+    names = {*ours, *theirs}
+    if target.framework != golden.framework:  # each has switches that the other does not know
+        names = {n for n in names if n.startswith(_OF_ANY_FRAMEWORK) or (n in ours and n in theirs)}
     return ranked(
-        Setting.of(name, target.get(name), golden.get(name))
-        for name in sorted({*target, *golden})
-        if target.get(name) != golden.get(name)
+        Setting.of(name, ours.get(name), theirs.get(name))
+        for name in sorted(names)
+        if ours.get(name) != theirs.get(name)
     )
 
 

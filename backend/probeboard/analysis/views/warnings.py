@@ -36,6 +36,7 @@ CHINESE = {
     "neither dump holds values, so only the structure was compared": (
         "两份 dump 都没有数值，因此只比对了结构"
     ),
+    "no step could be compared": "没有可比对的 step",
     "only {0} of {1} values have a counterpart": "{1} 个值中只有 {0} 个完成配对",
     "only {0} of {1} tensors could be checked; the dumps share no readable tensor, statistics or "
     "checksum for the rest": (
