@@ -29,7 +29,7 @@ def main() -> None:
     dashboard = [sys.executable, "-m", __name__, target, golden]
     report = [PROBEBOARD, "compare", target, golden, "--html", NEW_PATH]
     costs = {
-        "Probeboard, dashboard": measure(dashboard, repeats=2),
+        "Probeboard, dashboard": measure(dashboard, repeats=3),
         "Probeboard, `--html`": measure(report, repeats=2),
         "Only parsing the JSON": parsing_cost(*dumps),
     }

@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import ExitStack
 
@@ -21,6 +22,10 @@ def pytest_collection_modifyitems(items):
         is_shared = item.path.parent.name == "parallel"
         group = "parallel" if is_shared else f"{item.path.parent.name}.{item.path.stem}"
         item.add_marker(pytest.mark.xdist_group(group))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full pass of the collector would search three imported frameworks
 
 
 @pytest.fixture(scope="session")

@@ -21,6 +21,7 @@ _HOW_NOT_WHAT = frozenset(
      "non_blocking", "pin_memory", "requires_grad", "return_dict", "tag", "use_cache"}
 )  # fmt: skip
 TF32_ROUNDOFF = 2.0**-10  # and HF32's, allowing for hardware that truncates
+_RELATED = 0.5  # a cosine that the sketches of unrelated values do not reach
 _WRITES_INTO = frozenset({"indexcopy", "indexput", "maskedscatter", "scatter", "setitem"})
 
 
@@ -249,14 +250,13 @@ class Facts:
         """
         tensors = self.comparable & self.is_float & (self.breadth > 2) & ~self.is_parameter
         taken = tensors & (self.phase == Phase.OPTIMIZER) & (self.kind == CallKind.OPERATOR)
-        taken &= ~self.is_output
+        # Weights may come in another order. Then the two values have nothing in common.
+        taken &= ~self.is_output & (self.measures.cosine > _RELATED)
         if not taken.any():
             return np.full(len(taken), ABSENT)
         left, alignment = tensors & (self.kind == CallKind.GRADIENTS), self.alignment
         ours = lineage.same_on_one_side(self.target_flow, alignment.target_slot, taken, left)
         theirs = lineage.same_on_one_side(self.golden_flow, alignment.golden_slot, taken, left)
-        # Statistics of few bits are often equal by chance.
-        ours[self.is_blind & (self.roundoff > 2.0**-24)] = ABSENT
         return np.where(theirs == ABSENT, ours, theirs)
 
     @cached_property
