@@ -3,7 +3,10 @@
 FastAPI's `include_router` builds each route a second time, a fifth of the server's start-up.
 """
 
+from typing import Any, get_type_hints
+
 from fastapi import APIRouter, FastAPI
+from pydantic import BaseModel, create_model
 
 from probeboard.api.problems import DOCUMENTED
 
@@ -20,3 +23,11 @@ def api_router(prefix: str, tag: str, *, root: str = "/api/v1") -> APIRouter:
 def add_routes(app: FastAPI, *routers: APIRouter) -> None:
     for router in routers:
         app.router.routes += router.routes
+
+
+def response_model(name: str, view: type, **types: object) -> type[BaseModel]:
+    """For a large dataclass that several routes give, each of which would build its schema anew."""
+    fields: dict[str, Any] = {
+        key: (one, ...) for key, one in (get_type_hints(view) | types).items()
+    }
+    return create_model(name, **fields)

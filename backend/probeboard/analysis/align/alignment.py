@@ -13,6 +13,7 @@ from probeboard.analysis.align.pins import Pins, resolve
 from probeboard.analysis.align.rewrites import Rewrites
 from probeboard.analysis.align.sides import Body, Sides
 from probeboard.analysis.align.slots import pair_slots
+from probeboard.analysis.flow import Flow
 from probeboard.trace import CallKind, Role, SlotForm, Trace
 from probeboard.trace.arrays import ABSENT, Array, Bools, Ints, take
 
@@ -48,6 +49,10 @@ class Alignment:
         found: Bools = self.paired & rewritten[self.node] & (ours != theirs)
         found[found] = list(map(same_order, ours[found], theirs[found]))
         return found
+
+    @cached_property
+    def target_flow(self) -> Flow:
+        return Flow(self.target)
 
     @cached_property
     def is_first_output(self) -> Bools:

@@ -30,7 +30,7 @@ class Facts:
 
     def __init__(self, alignment: Alignment, measures: Measures) -> None:
         self.alignment, self.measures = alignment, measures
-        self.target_flow, self.golden_flow = Flow(alignment.target), Flow(alignment.golden)
+        self.target_flow, self.golden_flow = alignment.target_flow, Flow(alignment.golden)
         self.node, self.nodes = alignment.node, len(alignment.target_call)
         self.node_kind: Ints = alignment.call_column("kind")
         self.node_phase: Ints = alignment.call_column("phase")

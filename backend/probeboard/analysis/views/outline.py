@@ -150,7 +150,7 @@ def _severity(status: Ints, error: Floats) -> Floats:
 
 def _description(column: Callable[[str], Any]) -> dict[str, Array]:
     return {
-        **{name: objects(column(name)) for name in ("name", "operator", "module")},
+        **{name: np.asarray(column(name), object) for name in ("name", "operator", "module")},
         **{name: column(name) for name in ("kind", "phase", "micro_step")},
         "recomputed": column("repeats") != ABSENT,
     }

@@ -25,7 +25,9 @@ class Flows:
     @classmethod
     def of_run(cls, trace: Trace) -> "Flows":
         slots = trace.slots
-        return cls(narrow(slots.call), slots.role, narrow(np.arange(len(slots))), _sources(trace))
+        return cls(
+            narrow(slots.call), slots.role, narrow(np.arange(len(slots))), _sources(Flow(trace))
+        )
 
     def rows_of(self, node: int) -> range:
         return range(*np.searchsorted(self.node, np.array([node, node + 1], self.node.dtype)))
@@ -54,7 +56,7 @@ class ComparedRows(Flows):
     def of(cls, comparison: TraceComparison) -> "ComparedRows":
         alignment, measures = comparison.alignment, comparison.measures
         ours = alignment.target_slot
-        source = take(_sources(alignment.target), ours, ABSENT)
+        source = take(_sources(alignment.target_flow), ours, ABSENT)
         measured = sorted(measures.metrics)
         return cls(
             node=narrow(alignment.node),
@@ -86,10 +88,10 @@ def tolerances(comparison: TraceComparison) -> Floats:
     return np.where(is_judged & (diagnosis.bound < ANYTHING), diagnosis.bound, np.nan)
 
 
-def _sources(trace: Trace) -> Ints:
+def _sources(flow: Flow) -> Ints:
     """A module only hands on what an operator made, so its outputs are followed inwards."""
-    slots, producer = trace.slots, Flow(trace).producer
-    hands_on = (trace.calls.kind[slots.call] == CallKind.MODULE) & (producer != ABSENT)
+    slots, producer = flow.trace.slots, flow.producer
+    hands_on = (flow.trace.calls.kind[slots.call] == CallKind.MODULE) & (producer != ABSENT)
     source = np.where((slots.role == Role.OUTPUT) & ~hands_on, np.arange(len(slots)), producer)
     source[slots.kind != ValueKind.TENSOR] = ABSENT
     for _ in range(len(slots).bit_length()):  # each pass halves every chain

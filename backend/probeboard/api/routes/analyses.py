@@ -10,7 +10,7 @@ from probeboard.analysis.run_analyses import RUN_ANALYSES, RunAnalysis
 from probeboard.analysis.views.languages import translated
 from probeboard.api.dependencies import App, Id, IdField, Index, Paged, Reader, Services, Text
 from probeboard.api.routes.runs import cancel
-from probeboard.api.routing import api_router
+from probeboard.api.routing import api_router, response_model
 from probeboard.store import analyses
 from probeboard.store.analyses import Analysis, AnalysisBrief
 from probeboard.store.paging import Page
@@ -72,7 +72,7 @@ def queue(app: Services, kind: str, target: int, **inputs: Any) -> Any:
 
 def _routes_of(kind: RunAnalysis[Any]) -> APIRouter:
     routes = api_router(f"/{kind.collection}", kind.collection.replace("-", " "))
-    model = Analysis[kind.result]  # type: ignore[name-defined]
+    model = response_model(f"{kind.name.title()}Analysis", Analysis, result=kind.result | None)
 
     @routes.post("", name=f"start_{kind.name}", status_code=202, response_model=model)
     def start(app: App, request: AnalysisRequest) -> Any:

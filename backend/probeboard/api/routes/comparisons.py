@@ -14,7 +14,7 @@ from probeboard.analysis.options import CompareOptions, OptionFile
 from probeboard.analysis.results import ComparisonResult
 from probeboard.api.dependencies import App, Id, IdField, Name, Paged, Reader, Services, attachment
 from probeboard.api.routes.analyses import add_lifecycle, queue
-from probeboard.api.routing import api_router
+from probeboard.api.routing import api_router, response_model
 from probeboard.jobs.local import Observer, compare_dumps, export_alignment
 from probeboard.jobs.plans.comparisons import open_dumps
 from probeboard.reports.directions import write_similarities
@@ -27,6 +27,8 @@ from probeboard.store.paging import Page
 from probeboard.trace import Dump
 
 router = api_router("/comparisons", "comparisons")
+
+_MODEL = response_model("Comparison", Comparison)
 
 
 class TextFile(BaseModel):
@@ -60,13 +62,13 @@ class Repairing(BaseModel):
     )
 
 
-@router.post("", status_code=202)
+@router.post("", status_code=202, response_model=_MODEL)
 def start_comparison(app: App, request: ComparisonRequest) -> Comparison:
     """Queue a comparison. It waits for runs that are still being imported."""
     return _queue(app, request)
 
 
-add_lifecycle(router, COMPARISON, Comparison)
+add_lifecycle(router, COMPARISON, _MODEL)
 
 
 @router.get("/{id}/options")
@@ -75,7 +77,7 @@ def get_options(connection: Reader, id: Id) -> Options:
     return Options(**analyses.inputs(connection, COMPARISON, id).options)
 
 
-@router.post("/{id}/rerun", status_code=202)
+@router.post("/{id}/rerun", status_code=202, response_model=_MODEL)
 def rerun_comparison(app: App, connection: Reader, id: Id, request: Repairing) -> Comparison:
     """Queue a new comparison like this one, with some calls paired or unpaired by hand."""
     inputs = analyses.inputs(connection, COMPARISON, id)
