@@ -83,7 +83,10 @@ function alongCard({ axes, shape: lengths, sides, added_axes: added }) {
     update({ along });
     chart.redraw();
   };
-  return card(title, added ? null : select(t("Axis"), options, along, choose), chart.element);
+  const chosen = added
+    ? h("span.muted", t("axis {axis}", { axis: 0 }))
+    : select(t("Axis"), options, along, choose);
+  return card(title, chosen, chart.element);
 }
 
 /** The axis on which the error is most confined is the one that tells a token from a channel. */
