@@ -4,8 +4,9 @@ from typing import Any, TypeAlias
 
 from probeboard.readers.limits import MAX_TENSOR_ELEMENTS, MAX_VALUE_DEPTH
 from probeboard.readers.text import printable
-from probeboard.trace import Call, CallKind, Role, SlotForm, ValueKind, dtypes
+from probeboard.trace import Call, Role, SlotForm, ValueKind, dtypes
 from probeboard.trace.builder import TraceBuilder
+from probeboard.trace.calls import GRADIENTS, SAVED
 
 _SECTIONS = {
     "input_args": ".input",
@@ -23,7 +24,6 @@ _ROLES = {
 }
 _CONTEXT_TYPES = ("dtype", "device", "memory_format", "layout")
 _MAX_DIMENSIONS = 64
-_KINDS_WITH_SECTIONS = (CallKind.OPERATOR, CallKind.MODULE)
 _NUMBERS = (int, float, bool)
 
 _Key: TypeAlias = str | int
@@ -66,11 +66,16 @@ class SlotWriter:
 
     def add(self, call: Call, record: Any) -> None:
         self._record = call.name
-        if call.kind not in _KINDS_WITH_SECTIONS:
-            self._add_bare(call, record)
-            return
-        if type(record) is not dict:
+        if call.kind is SAVED:
+            self._add_value(self._bare, record)
+        elif type(record) is not dict:
             raise ValueError("it is not an object")
+        elif call.kind is GRADIENTS:
+            self._add_gradients(record)
+        else:
+            self._add_sections(record)
+
+    def _add_sections(self, record: dict[str, Any]) -> None:
         has_sections = False
         for section, site in self._sections.items():
             if section in record:
@@ -80,12 +85,7 @@ class SlotWriter:
         if record and not has_sections:
             raise ValueError("it has neither inputs nor outputs")
 
-    def _add_bare(self, call: Call, record: Any) -> None:
-        if call.kind is CallKind.SAVED:
-            self._add_value(self._bare, record)
-            return
-        if type(record) is not dict:
-            raise ValueError("it is not an object")
+    def _add_gradients(self, record: dict[str, Any]) -> None:
         for name, gradient in record.items():
             if name != "is_recompute":
                 is_wrapped = type(gradient) is list and len(gradient) == 1
