@@ -6,7 +6,7 @@ from probeboard.jobs.local import compare_dumps
 from probeboard.readers import find_dump
 from probeboard.reports.xlsx_file import XlsxWriter
 from tests.support.cli import error_of, run
-from tests.support.dumps import call, number, tensor, write_dump
+from tests.support.dumps import call, tensor, write_dump
 
 
 def sheet_rows(path):
@@ -32,7 +32,8 @@ def test_a_workbook_splits_and_highlights(corpus, tmp_path):
 
 
 def test_names_stay_text(tmp_path):
-    dump = write_dump(tmp_path / "dump", {"=1+1": call([number('@A1,"x"')], tensor([1]))})
+    setting = {"type": "ReduceOp", "value": '@A1,"x"'}  # a plain string would be masked
+    dump = write_dump(tmp_path / "dump", {"=1+1": call([setting], tensor([1]))})
     run("compare", dump, dump, "--csv", tmp_path / "out.csv", "--xlsx", tmp_path / "out.xlsx")
     row = next(csv.DictReader((tmp_path / "out.csv").read_text().splitlines()))
     assert (row["NPU Name"], row["NPU max"]) == ("'=1+1.input.0", '\'@A1,"x"')

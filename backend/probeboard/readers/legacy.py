@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from probeboard.core.errors import InputError
+from probeboard.core.masking import mask_source
 from probeboard.readers.assembly import (
     Position,
     finish_trace,
@@ -116,7 +117,9 @@ def _parse(record: list[Any]) -> _Line:
         raise ValueError("its name is not like Torch_relu_0_forward_input.0")
     if name["section"] == "stack_info":
         frames = [[printable(str(field or "")) for field in frame] for frame in record[1]]
-        return _Line(name, tuple(Frame(f[0], int(f[1] or 0), f[2], f[3]) for f in frames))
+        return _Line(
+            name, tuple(Frame(f[0], int(f[1] or 0), f[2], mask_source(f[3])) for f in frames)
+        )
     dtype, shape, statistics = record[3:6]
     numbers = [None if number in (None, []) else float(number) for number in statistics]
     numbers += [None] * 4  # the norm came late

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, delete, exists, func, insert, select, update
 
 from probeboard.analysis.run_analyses import RUN_ANALYSES
+from probeboard.core.masking import mask_environment
 from probeboard.store import jobs
 from probeboard.store.errors import ConflictError, NotFoundError
 from probeboard.store.paging import Page, Window, fetch_page
@@ -193,7 +194,7 @@ def _view(row: Any) -> Run:
         ranks=row.ranks,
         values=row.slots or 0,
         disk_bytes=row.disk_bytes,
-        environment=row.environment,
+        environment=mask_environment(row.environment),
         analyses=[name for name, one in RUN_ANALYSES.items() if one.suits(row.format, row.ranks)],
         warnings=row.warnings,
     )

@@ -12,6 +12,7 @@ from sqlalchemy import Connection, select
 
 from probeboard.analysis.results import JsonNumber, json_number
 from probeboard.analysis.views.names import label
+from probeboard.core.masking import mask_source, mask_value
 from probeboard.store import chunks
 from probeboard.store.paging import Page, Window
 from probeboard.store.schema import forms, snapshots, stacks
@@ -77,7 +78,8 @@ def call_record(connection: Connection, snapshot: Any, call: int) -> CallRecord:
     row = chunks.read_calls(connection, structure, [call])[call]
     query = select(stacks.c.frames).filter_by(structure_id=structure, stack=row.stack)
     frames = [Frame(*frame) for frame in json.loads(connection.scalar(query) or "[]")]
-    stack = [FrameView(*frame, library=frame.is_library) for frame in frames]
+    # An earlier release stored source lines and strings unmasked.
+    stack = [FrameView(*one[:3], mask_source(one.code), library=one.is_library) for one in frames]
     return CallRecord(
         snapshot.run_id, snapshot.step, max(snapshot.rank, 0), row.name, row.module, stack
     )
@@ -148,6 +150,7 @@ def _statistics(record: np.void) -> dict[str, JsonNumber | None]:
 
 
 def _slot_view(index: int, slot: chunks.StoredSlot, call: str, form: Any) -> SlotView:
+    is_text = form.dtype == "str"
     return SlotView(
         index=index,
         call=int(slot.record["call"]),
@@ -161,6 +164,6 @@ def _slot_view(index: int, slot: chunks.StoredSlot, call: str, form: Any) -> Slo
         device=form.device,
         nonfinite_count=int(slot.record["nonfinite_count"]) or None,
         checksum=slot.checksum,
-        value=slot.value,
+        value=mask_value(form.key, slot.value) if is_text and slot.value else slot.value,
         has_tensor=bool(slot.record["has_tensor"]),
     )

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from probeboard.collector import seeds
+from probeboard.core.masking import mask_environment
 
 # Only switches and sizes are listed, never an address, a path or a credential.
 _VARIABLES = """
@@ -39,7 +40,9 @@ def describe(framework: Mapping[str, object], config: Mapping[str, Any] | None) 
         **framework,
         **dict(_flattened("config", config or {})),
     }
-    return {name: str(value) for name, value in sorted(facts.items()) if value is not None}
+    return mask_environment(
+        {name: str(value) for name, value in sorted(facts.items()) if value is not None}
+    )
 
 
 def _version(library: str) -> object:

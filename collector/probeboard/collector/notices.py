@@ -6,6 +6,8 @@ import logging
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from probeboard.core.masking import mask_message
+
 logger = logging.getLogger("probeboard")
 
 _Result = TypeVar("_Result")
@@ -41,7 +43,7 @@ class Notices:
 
     def failed(self, error: Exception) -> None:
         logger.debug("Recording failed", exc_info=error)
-        cause = str(error).partition("\n")[0][:200]
+        cause = mask_message(str(error).partition("\n")[0])[:200]
         self.warn(f"Something was not recorded ({type(error).__name__}: {cause}).", gap=True)
 
     def rows(self) -> list[dict[str, Any]]:

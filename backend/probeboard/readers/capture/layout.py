@@ -8,6 +8,7 @@ from typing import Any
 
 from probeboard.core import capture
 from probeboard.core.errors import InputError
+from probeboard.core.masking import mask_environment
 from probeboard.core.paths import is_clutter
 from probeboard.readers.capture.records import check_version, notices, read_header
 from probeboard.readers.capture.snapshot import read_trace
@@ -78,10 +79,8 @@ def _dump(place: Place, files: list[Place], starts: list[Place]) -> Dump | None:
 
 def environment_of(header: dict[str, Any]) -> dict[str, str]:
     facts = header.get("environment")
-    return {
-        printable(name): printable(str(value))
-        for name, value in (facts.items() if isinstance(facts, dict) else ())
-    }
+    texts = {name: str(value) for name, value in facts.items()} if isinstance(facts, dict) else {}
+    return {printable(name): printable(text) for name, text in mask_environment(texts).items()}
 
 
 def _narrowed_products(environment: dict[str, str]) -> frozenset[str]:

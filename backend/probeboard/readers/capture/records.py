@@ -9,6 +9,7 @@ import numpy as np
 from probeboard.core import capture
 from probeboard.core.capture import DamageError, Tables
 from probeboard.core.errors import InputError
+from probeboard.core.masking import mask_message
 from probeboard.readers.places import Place
 from probeboard.readers.text import printable
 
@@ -70,7 +71,7 @@ def check_version(place: Place, header: dict[str, Any]) -> None:
 def notices(rows: object) -> list[tuple[str, bool]]:
     """Each warning, and whether it tells of lost evidence."""
     return [
-        (printable(str(row.get("text"))), bool(row.get("gap")))
+        (printable(mask_message(str(row.get("text")))), bool(row.get("gap")))
         for row in (rows if isinstance(rows, list) else ())
         if isinstance(row, dict)
     ]

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Hashable
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 
+from probeboard.core.masking import mask_key, mask_stored_value
 from probeboard.readers.capture.records import Records
 from probeboard.readers.capture.tensors import location_of
 from probeboard.readers.limits import MAX_TENSOR_ELEMENTS
@@ -37,6 +38,8 @@ class SlotRows:
         self._summary = np.where(is_tensor, value, ABSENT)
         constants = objects([*map(_constant, records.lists["constants"]), None])
         self._value = constants[np.where(is_tensor, ABSENT, value)]
+        is_setting = self._kind == ValueKind.SETTING
+        self._value[is_setting] = _settings(records, self._form[is_setting], value[is_setting])
         self._checksum = self._by_slot(
             (slot, f"crc32:{checksum:08x}") for slot, checksum, *_ in records.lists["checksums"]
         )
@@ -108,6 +111,17 @@ class SlotRows:
         return column
 
 
+def _settings(records: Records, forms: Ints, constants: Ints) -> Objects:
+    """Masked here too, as the first release wrote them as they were."""
+
+    @cache
+    def masked(form: int, constant: int) -> str:
+        key, text = records.lists["forms"][form]["key"], records.lists["constants"][constant]
+        return printable(mask_stored_value(key, str(text)))
+
+    return objects([*map(masked, forms.tolist(), constants.tolist())])
+
+
 def _constant(value: object) -> object:
     return value if value is None or type(value) in (bool, int, float) else printable(str(value))
 
@@ -119,10 +133,11 @@ def _form(fields: dict[str, Any], prefix: str) -> SlotForm:
     if min(shape, default=0) < 0 or math.prod(n or 1 for n in shape) > MAX_TENSOR_ELEMENTS:
         raise ValueError(f"a tensor has the shape {shape}")
     requires_grad = fields.get("requires_grad")
+    key, alias = mask_key(fields["key"]), fields.get("alias")
     return SlotForm(
         _ROLES[fields["role"]],
-        printable(fields["key"]),
-        printable(fields["suffix"]),
+        printable(key),
+        printable(fields["suffix"].replace(fields["key"], key)),
         kind,
         dtype,
         spellings.get(kind, f"<class '{dtype}'>"),
@@ -132,7 +147,7 @@ def _form(fields: dict[str, Any], prefix: str) -> SlotForm:
         device=_text(fields.get("device")),
         layout=_text(fields.get("layout")),
         sharding=_sharding(fields["sharding"]) if "sharding" in fields else None,
-        alias=_text(fields.get("alias")),
+        alias=_text(alias and mask_key(alias)),
     )
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from probeboard.core.errors import InputError
+from probeboard.core.masking import mask_source
 from probeboard.readers.capture.calls import read_calls
 from probeboard.readers.capture.records import notices, read_records
 from probeboard.readers.capture.slots import SlotRows
@@ -55,7 +56,7 @@ def _stacks(rows: list[Any]) -> list[Stack]:
     stacks: list[Stack] = []
     for outer, frames, *_ in rows:
         inner = tuple(
-            Frame(printable(file), int(line), printable(function), printable(code))
+            Frame(printable(file), int(line), printable(function), printable(mask_source(code)))
             for file, line, function, code, *_ in frames
         )
         stacks.append((inner + (() if outer == ABSENT else stacks[outer]))[:_MAX_FRAMES])

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from probeboard.core.masking import mask_source
 from probeboard.readers.graph.scopes import flatten, unnumbered
 from probeboard.readers.places import Place
 from probeboard.readers.tables import read_rows
@@ -69,7 +70,8 @@ def _read_code(lines: Iterable[str], graph: Graph) -> None:
             if is_definition and (named := _FUNCTION.search(code)):
                 function = named[1]
             elif kernel in graph.stacks:
-                frame = Frame(printable(file), int(number), function, printable(code.strip()))
+                code = mask_source(code.strip())
+                frame = Frame(printable(file), int(number), function, printable(code))
                 graph.stacks[kernel] = (frame, *graph.stacks[kernel])
         elif found := _NODE.match(line):
             variable, operator, rest = found.groups()

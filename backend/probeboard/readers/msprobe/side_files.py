@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from probeboard.core.errors import InputError
+from probeboard.core.masking import mask_source
 from probeboard.readers.json_stream import CutOffError, stream_json
 from probeboard.readers.places import Place
 from probeboard.readers.text import are_printable, printable
@@ -90,5 +91,6 @@ def _runs(place: Place, warnings: list[str]) -> Iterator[dict[str, Any]]:
 def _frame(text: str) -> Frame:
     if found := _FRAME.fullmatch(text):
         file, line, function, code = found.groups("")
-        return Frame(printable(file), int(line), printable(function), printable(code.strip()))
-    return Frame("", 0, "", printable(text))
+        code = mask_source(code.strip())
+        return Frame(printable(file), int(line), printable(function), printable(code))
+    return Frame("", 0, "", printable(mask_source(text)))

@@ -2,6 +2,7 @@
 
 from typing import Any, TypeAlias
 
+from probeboard.core.masking import mask_key, mask_value
 from probeboard.readers.limits import MAX_TENSOR_ELEMENTS, MAX_VALUE_DEPTH
 from probeboard.readers.text import printable
 from probeboard.trace import Call, Role, SlotForm, ValueKind, dtypes
@@ -49,8 +50,9 @@ class _Site(dict[_Key, "_Site"]):
         return ".".join(map(str, (self.infix, *self.path)))
 
     def form(self, kind: ValueKind, dtype: str, spelling: str) -> SlotForm:
-        keys = printable(self.suffix.removeprefix(self.infix))
-        return SlotForm(_ROLES[self.infix], keys[1:], self.infix + keys, kind, dtype, spelling)
+        key = printable(mask_key(".".join(map(str, self.path))))
+        suffix = f"{self.infix}.{key}" if self.path else self.infix
+        return SlotForm(_ROLES[self.infix], key, suffix, kind, dtype, spelling)
 
 
 class SlotWriter:
@@ -161,6 +163,8 @@ class SlotWriter:
             form = site.forms[signature] = self._plain_form(site, printable(type_name), value)
         if type(value) in _NUMBERS:
             self._builder.add_slot(form, (value, value, value, value), None, value)
+        elif type_name == "str" and type(value) is str:
+            self._builder.add_slot(form, value=printable(mask_value(site.suffix, value)))
         else:
             self._builder.add_slot(form, value=None if value is None else printable(str(value)))
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from probeboard.core.masking import mask_message, mask_value
 from probeboard.core.opcheck.records import Check, Tensor
 from probeboard.readers.tensors.buffers import check_shape
 from probeboard.readers.text import printable
@@ -19,6 +20,7 @@ _INFIXES = {Role.INPUT: ".input", Role.OUTPUT: ".output"}
 
 def safe_to_show(check: Check) -> Check:
     texts = {name: printable(text) for name, text in vars(check).items() if type(text) is str}
+    texts["detail"] = mask_message(texts["detail"])
     outputs = [
         replace(one, key=printable(one.key), actual=_safe(one.actual)) for one in check.outputs
     ]
@@ -82,7 +84,7 @@ def _leaves(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             yield printable(key), value
         elif value is not None:
             shown = next(iter(value.values()), "") if isinstance(value, dict) else value
-            yield printable(key), printable(str(shown))
+            yield printable(key), printable(mask_value(key, str(shown)))
 
 
 @cache

@@ -9,11 +9,11 @@ from probeboard.core.capture import CALLS_FILE
 from probeboard.core.errors import InputError
 from probeboard.core.opcheck.records import CHECKS_FILE, KIND
 from probeboard.readers.assembly import Position, position_of, refuse_several, split_numbered
+from probeboard.readers.capture.layout import environment_of
 from probeboard.readers.capture.records import read_header
 from probeboard.readers.limits import MAX_SEARCH_DEPTH
 from probeboard.readers.opcheck import pairs, reports
 from probeboard.readers.places import Place
-from probeboard.readers.text import printable
 from probeboard.trace import Content, Dump, Snapshot
 
 _DISPATCH_FOLDER = re.compile(r"msprobe_(?:.*_)?(rank\d{1,9})_\d+")
@@ -75,17 +75,13 @@ def _own_dump(place: Place, files: list[Place]) -> Dump:
         if not all(type(number) is int and 0 <= number < 1 << 31 for number in at):
             raise InputError(file, "its step or rank is not a number")
         snapshots.append(Snapshot(*at, file.path.stat().st_size, partial(own.read_trace, file, at)))
-    facts = headers[0].get("environment")
     return Dump(
         place.label,
         KIND,
         "pytorch",
         frozenset({Content.STATISTICS}),
         sorted(snapshots, key=lambda one: (one.step, one.rank)),
-        environment={
-            printable(name): printable(str(value))
-            for name, value in (facts.items() if isinstance(facts, dict) else ())
-        },
+        environment=environment_of(headers[0]),
     )
 
 

@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 
 from probeboard.core import capture
 from probeboard.core.errors import InputError
+from probeboard.core.masking import mask_source
 from probeboard.core.opcheck.records import VERSION, Check, Tensor
 from probeboard.readers.assembly import Position
 from probeboard.readers.capture.records import check_version, notices, read_header
@@ -49,7 +50,10 @@ def read_trace(file: Place, at: Position) -> CheckedTrace:
 def _read_trace(file: Place, at: Position) -> CheckedTrace:
     lists, skipped, damage = _read_chunks(file)
     stacks = [
-        tuple(Frame(printable(f[0]), int(f[1]), printable(f[2]), printable(f[3])) for f in frames)
+        tuple(
+            Frame(printable(f[0]), int(f[1]), printable(f[2]), printable(mask_source(f[3])))
+            for f in frames
+        )
         for frames in lists["stacks"]
     ]
     checks = [

@@ -13,6 +13,7 @@ from probeboard.collector.opcheck import rows
 from probeboard.collector.opcheck.checker import Finding
 from probeboard.collector.opcheck.options import Options
 from probeboard.collector.opcheck.step_file import StepFile
+from probeboard.core.masking import mask_message
 from probeboard.core.opcheck.records import REFERENCE, Check, Status
 
 _MAX_SAVED_FAILURES = 3  # of one operator: a broken kernel fails at every call
@@ -43,7 +44,7 @@ class Report:
             outcome.case.device,
             self._options.perturb or REFERENCE,
             outcome.excuse,
-            outcome.detail,
+            mask_message(outcome.detail),
             is_fixed,
             rows.arguments_of(outcome, save),
             rows.outputs_of(outcome, save),

@@ -11,6 +11,7 @@ import torch
 
 from probeboard.collector.opcheck.case import Outcome
 from probeboard.collector.opcheck.host import dtype_name, values_of
+from probeboard.core.masking import mask_value
 from probeboard.core.opcheck.records import Output, Tensor, plain
 
 Save = Callable[[torch.Tensor], "tuple[int, int] | None"]
@@ -28,7 +29,7 @@ def arguments_of(outcome: Outcome, save: Save | None) -> dict[str, Any]:
             return {"tensor": _described(value, save if is_read else None, strides, is_read)}
         if isinstance(value, (list, tuple)):
             return [encode(f"{key}.{at}", member) for at, member in enumerate(value)]
-        return _constant(value)
+        return mask_value(key, value) if isinstance(value, str) else _constant(value)
 
     return {name: encode(name, value) for name, value in case.arguments.items()}
 
@@ -47,7 +48,7 @@ def outputs_of(outcome: Outcome, save: Save | None) -> list[Output]:
 
 
 def _constant(value: Any) -> Any:
-    if value is None or isinstance(value, (int, str)):
+    if value is None or isinstance(value, int):
         return value
     if isinstance(value, float):
         return value if math.isfinite(value) else {"float": str(value)}

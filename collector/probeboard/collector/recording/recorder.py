@@ -25,6 +25,7 @@ from probeboard.collector.recording.values import (
 from probeboard.collector.run import Run
 from probeboard.core import capture
 from probeboard.core.capture import NONE
+from probeboard.core.masking import mask_key, mask_value
 
 _Result = TypeVar("_Result")
 _INFIX = {"input": ".input", "parameter": ".parameters", "output": ".output"}
@@ -212,6 +213,8 @@ class Recorder:
     def _add_constant(
         self, call: Call, role: str, key: str, alias: str | None, constant: Constant
     ) -> None:
+        if constant.kind == "setting":
+            constant = constant._replace(value=mask_value(key, str(constant.value)))
         number = self._constants.get(constant)
         if number is None:
             number = self._constants[constant] = self.rows.add("constants", constant.value)
@@ -227,6 +230,7 @@ class Recorder:
         signature = (role, key, alias, is_bare, nature)
         form = self._forms.get(signature)
         if form is None:
+            key, alias = mask_key(key), alias and mask_key(alias)
             suffix = ("" if is_bare else _INFIX[role]) + (f".{key}" if key else "")
             if isinstance(nature, Traits):
                 sharding = nature.sharding and nature.sharding._asdict()

@@ -11,10 +11,12 @@ from types import CodeType, FrameType
 from typing import Any, Generic, TypeVar
 
 from probeboard.core.capture import NONE
+from probeboard.core.masking import mask_source
 
 _Zone = TypeVar("_Zone")
 _OUR_FOLDER = f"{Path(__file__).parents[2]}{os.sep}"
 _MAX_FRAMES = 100
+_MAX_CODE_CHARS = 200
 
 
 class Stacks(Generic[_Zone]):
@@ -55,4 +57,5 @@ class Stacks(Generic[_Zone]):
 
 def _describe(frame: FrameType) -> tuple[str, int, str, str]:
     file, line = frame.f_code.co_filename, frame.f_lineno or 0
-    return file, line, frame.f_code.co_name, linecache.getline(file, line).strip()[:200]
+    code = mask_source(linecache.getline(file, line).strip()[:_MAX_CODE_CHARS])
+    return file, line, frame.f_code.co_name, code

@@ -16,7 +16,6 @@ from probeboard.collector.summaries import HOST, Elements
 
 MAX_DEPTH = 8
 _MAX_CONSTANTS = 64  # in one container
-_MAX_TEXT = 200
 _SIMPLE = (bool, int, float, str)
 
 
@@ -97,7 +96,7 @@ def as_constant(value: object) -> Constant | None:
     if isinstance(value, float):
         return Constant("number", "float", float(value) if math.isfinite(value) else str(value))
     if isinstance(value, (str, complex)):
-        return Constant("setting", type(value).__name__, str(value)[:_MAX_TEXT])
+        return Constant("setting", type(value).__name__, str(value))
     if isinstance(value, slice):
         bounds = (value.start, value.stop, value.step)
         return Constant("setting", "slice", str([n if type(n) is int else None for n in bounds]))
