@@ -1,11 +1,13 @@
+import gzip
 import io
 import tarfile
 import zipfile
 
 import pytest
 
-from probeboard.readers import limits
-from tests.support.cli import error_of
+from probeboard.readers import archives, limits
+from tests.support.cli import error_of, result_of
+from tests.support.faults import write_steps
 
 
 def write_zip(path, members):
@@ -47,3 +49,51 @@ def test_a_cut_off_archive(tmp_path):
     archive = write_zip(tmp_path / "run.zip", {"dump.json": "{}"})
     archive.write_bytes(archive.read_bytes()[:40])
     assert "run.zip: it is not a readable" in error_of("overflow", archive)
+
+
+def write_tar(path, folder, mode="w"):
+    with tarfile.open(path, mode) as archive:
+        archive.add(folder, "run")
+    return path
+
+
+@pytest.mark.parametrize("packed", [bytes, gzip.compress])
+@pytest.mark.parametrize("into_header", [0, 100])
+def test_a_tar_cut_between_members(tmp_path, packed, into_header):
+    path = write_tar(tmp_path / "run.tar", write_steps(tmp_path / "run"))
+    with tarfile.open(path) as archive:
+        cut = archive.getmember("run/step303").offset + into_header
+    path.write_bytes(packed(path.read_bytes()[:cut]))
+    message = error_of("compare", path, tmp_path / "run")
+    assert "run.tar: it is not a readable" in message
+    assert "cut off" in message
+
+
+@pytest.mark.parametrize("filler", [b"x", b"\0"])
+def test_a_tar_with_a_damaged_header(tmp_path, filler):
+    path = write_tar(tmp_path / "run.tar", write_steps(tmp_path / "run"))
+    with tarfile.open(path) as archive, path.open("r+b") as file:
+        file.seek(archive.getmember("run/step303").offset)
+        file.write(filler * tarfile.BLOCKSIZE)
+    assert "damaged" in error_of("overflow", path)
+
+
+def test_a_compressed_tar_is_held_to_its_checksum(tmp_path):
+    path = write_tar(tmp_path / "run.tgz", write_steps(tmp_path / "run"), "w:gz")
+    path.write_bytes(path.read_bytes()[:-8] + bytes(8))
+    assert "CRC check failed" in error_of("overflow", path)
+
+
+@pytest.mark.parametrize(
+    ("name", "mode", "stem"),
+    [
+        ("golden.tar (1).gz", "w:gz", "golden (1)"),
+        ("golden.tar.xz.1", "w:xz", "golden.1"),
+        ("golden.tarball", "w", "golden.tarball"),
+        ("download", "w:bz2", "download"),
+    ],
+)
+def test_an_archive_is_known_by_its_content(tmp_path, name, mode, stem):
+    path = write_tar(tmp_path / name, write_steps(tmp_path / "run"), mode)
+    assert result_of("compare", path, tmp_path / "run")["verdict"] == "identical"
+    assert archives.stem(name) == stem

@@ -1,12 +1,17 @@
 import csv
+import os
+import subprocess
+import sys
 
 import openpyxl
+import pytest
 
 from probeboard.jobs.local import compare_dumps
 from probeboard.readers import find_dump
 from probeboard.reports.xlsx_file import XlsxWriter
 from tests.support.cli import error_of, run
 from tests.support.dumps import call, tensor, write_dump
+from tests.support.programs import small_disk
 
 
 def sheet_rows(path):
@@ -55,3 +60,19 @@ def test_a_failed_comparison_keeps_the_old_report(tmp_path):
     error_of("compare", tmp_path, tmp_path, "--csv", tmp_path / "out.csv")
     assert (tmp_path / "out.csv").read_text() == "old"
     assert len(list(tmp_path.iterdir())) == 2
+
+
+@pytest.mark.parametrize("full", ["destination", "temporary folder"])
+def test_a_workbook_on_a_full_disk_is_a_plain_error(corpus, tmp_path, full):
+    case, disk = corpus("pt8-stats"), tmp_path / "disk"
+    path = (disk if full == "destination" else tmp_path) / "rows.xlsx"
+    command = [sys.executable, "-m", "probeboard.cli", "compare", case / "target", case / "golden"]
+    done = subprocess.run(
+        [*small_disk(disk, "16k"), *command, "--xlsx", path],
+        env=os.environ | ({} if full == "destination" else {"TMPDIR": str(disk)}),
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 2
+    (message,) = done.stderr.splitlines()
+    assert f"{path}: it cannot be written (No space left on device" in message

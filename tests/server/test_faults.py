@@ -1,6 +1,5 @@
 """Servers that are killed, lose their database, or fill their disk."""
 
-import subprocess
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -11,7 +10,7 @@ from probeboard.client import Client, ServerError, upload
 from tests.support.cli import result_of
 from tests.support.faults import HELD_STEP, STEPS, write_steps
 from tests.support.postgres import running_postgres
-from tests.support.programs import find_program
+from tests.support.programs import small_disk
 from tests.support.server import running_server, wait_for
 
 VALUES = 2 * len(STEPS)
@@ -92,15 +91,10 @@ def test_servers_share_a_database_and_outlast_its_crash(faults, tmp_path):
 
 def test_a_full_disk_refuses_uploads_and_holds_jobs_until_there_is_room(faults, tmp_path):
     data = tmp_path / "data"
-    data.mkdir()
-    small_disk = [find_program("unshare"), "--map-root-user", "--mount", "sh", "-c"]
-    small_disk += ['mount -t tmpfs -o size=8m none "$0" && exec "$@"', data]
-    if subprocess.run([*small_disk, "true"], capture_output=True).returncode:
-        pytest.skip("this system lets no process mount a small disk of its own")
     refused = write_steps(tmp_path / "refused", range(3))
 
     with running_server(
-        data, "--workers", 1, launcher=small_disk, env=faults.environment
+        data, "--workers", 1, launcher=small_disk(data, "8m"), env=faults.environment
     ) as server:
         filler = Path(f"/proc/{server.process.pid}/root{data}/filler")
         with faults.holding() as held:

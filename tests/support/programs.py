@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 
 import pytest
 
@@ -31,3 +32,13 @@ def launch_chromium(playwright):
         executable_path=find_program("chromium", "chromium-browser", "google-chrome"),
         args=[f"--disable-features={_UNSEEN},{_UNWANTED}"],
     )
+
+
+def small_disk(folder, size):
+    """The start of a command that finds a disk of that size at `folder`."""
+    folder.mkdir(exist_ok=True)
+    launcher = [find_program("unshare"), "--map-root-user", "--mount", "sh", "-c"]
+    launcher += [f'mount -t tmpfs -o size={size} none "$0" && exec "$@"', folder]
+    if subprocess.run([*launcher, "true"], capture_output=True).returncode:
+        pytest.skip("this system lets no process mount a small disk of its own")
+    return launcher

@@ -1,24 +1,28 @@
 """Unpacks zip and tar archives within limits, and never outside the destination."""
 
 import lzma
+import re
 import shutil
 import stat
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from probeboard.core.dump_files import LONE_SUFFIXES
 from probeboard.core.errors import InputError
 from probeboard.core.paths import is_clutter, relative_parts
 from probeboard.readers import limits
 from probeboard.readers.text import printable
 
-SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".txz", ".tar.bz2", ".tbz2")
-
+_SUFFIX = re.compile(r"\.(zip|tar|t?gz|t?xz|t?bz2)(?![^ .(])", re.IGNORECASE)
 _ZIP_MAGIC = b"PK"
+_MAGIC = re.compile(rb"PK\x03\x04|\x1f\x8b|\xfd7zXZ|BZh|.{257}ustar", re.DOTALL)
+_TAR_PADDING = 16 << 20  # far more than any tar adds after its end mark
 _UTF8_NAMES = 0x800
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError)
 
@@ -29,14 +33,33 @@ class _Member(NamedTuple):
     open: Callable[[], IO[bytes] | None] | None  # None for a folder
 
 
+class _StrictHeader(tarfile.TarInfo):
+    """`tarfile` takes a missing, cut or damaged header for the end of the archive."""
+
+    @classmethod
+    def fromtarfile(cls, archive: tarfile.TarFile) -> "_StrictHeader":
+        try:
+            return super().fromtarfile(archive)
+        except tarfile.HeaderError as error:
+            is_end_mark = isinstance(error, tarfile.EOFHeaderError)  # type: ignore[attr-defined]
+            if is_end_mark or not archive.offset:
+                raise
+            raise tarfile.ReadError("it is cut off or damaged before its end") from None
+
+
 def is_archive(path: Path) -> bool:
-    return path.name.lower().endswith(SUFFIXES) and path.is_file()
+    """By its name or its content, unless it is named as a dump's file: torch saves zip files."""
+    if not path.is_file() or path.suffix.lower() in LONE_SUFFIXES:
+        return False
+    with suppress(OSError), path.open("rb") as file:  # whoever reads it next reports the error
+        if _MAGIC.match(file.read(tarfile.BLOCKSIZE)):
+            return True
+    return _SUFFIX.fullmatch(path.suffix) is not None
 
 
 def stem(name: str) -> str:
-    """`run.tar.gz` gives `run`."""
-    suffix = next((suffix for suffix in SUFFIXES if name.lower().endswith(suffix)), "")
-    return name[: len(name) - len(suffix)] or name
+    """`run.tar.gz` gives `run`, and a browser's `run.tar (1).gz` gives `run (1)`."""
+    return _SUFFIX.sub("", name) or name
 
 
 def unpack(archive: Path, destination: Path, label: str) -> None:
@@ -76,9 +99,12 @@ def _write(member: _Member, destination: Path, label: str) -> None:
         parts = relative_parts(member.name)
     except ValueError as error:
         raise InputError(label, f"refused {printable(member.name)}: {error}") from None
-    if member.open is None or not parts or any(map(is_clutter, parts)):
+    if not parts or any(map(is_clutter, parts)):
         return
     path = destination.joinpath(*parts)
+    if member.open is None:  # an empty step folder shows that a run died there
+        path.mkdir(parents=True, exist_ok=True)
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
     if source := member.open():
         with source, path.open("wb") as file:
@@ -108,7 +134,7 @@ def _zip_name(info: zipfile.ZipInfo) -> str:
 
 def _tar_members(path: Path, label: str) -> Iterator[_Member]:
     sizes: dict[str, int] = {}
-    with tarfile.open(path) as archive:
+    with tarfile.open(path, tarinfo=_StrictHeader) as archive:
         for info in archive:
             if info.isdir():
                 yield _Member(info.name, 0, None)
@@ -118,6 +144,9 @@ def _tar_members(path: Path, label: str) -> Iterator[_Member]:
                 yield _Member(info.name, sizes[info.name], partial(archive.extractfile, info))
             else:
                 raise _not_a_file(label, info.name)
+        # Reading to the end also has the compression's checksum verified.
+        if archive.fileobj.read(_TAR_PADDING).strip(b"\0"):
+            raise tarfile.ReadError("it is damaged: more follows its end mark")
 
 
 def _not_a_file(label: str, name: str) -> InputError:

@@ -2,10 +2,12 @@
 
 import math
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import xlsxwriter
+from xlsxwriter.exceptions import FileCreateError
 from xlsxwriter.utility import xl_col_to_name
 
 from probeboard.reports.table import STATUS_HEADING, Column, Numbers, Table, row_count
@@ -24,10 +26,15 @@ _FILLS = {
 
 
 class XlsxWriter:
-    """Rows past a sheet's limit go on to a further sheet. Use it as a context manager."""
+    """Rows past a sheet's limit go on to a further sheet. Use it as a context manager.
+
+    A full disk raises OSError, and leaves no temporary file.
+    """
 
     def __init__(self, path: Path, rows_per_sheet: int = EXCEL_ROWS) -> None:
-        self._book = xlsxwriter.Workbook(path, {"constant_memory": True, "use_zip64": True})
+        self._scratch = TemporaryDirectory(prefix="probeboard-")
+        options = {"constant_memory": True, "use_zip64": True, "tmpdir": self._scratch.name}
+        self._book = xlsxwriter.Workbook(path, options)
         self._rows_per_sheet = rows_per_sheet
         self._sheet: Any = None
         self._row = 0
@@ -45,8 +52,13 @@ class XlsxWriter:
     def __enter__(self) -> "XlsxWriter":
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._book.close()
+    def __exit__(self, failure: object, *_: object) -> None:
+        with self._scratch:
+            try:
+                if failure is None:
+                    self._book.close()
+            except FileCreateError as error:
+                raise error.args[0] from None
 
     def write(self, table: Table) -> None:
         if self._sheet is None:

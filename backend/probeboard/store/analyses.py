@@ -11,6 +11,7 @@ from sqlalchemy import Connection, Select, insert, or_, select, update
 from probeboard.analysis.results import ComparisonResult, Result, Statement
 from probeboard.analysis.run_analyses import RUN_ANALYSES
 from probeboard.store import jobs, runs, schema
+from probeboard.store.database import insert_row
 from probeboard.store.errors import ConflictError, NotFoundError
 from probeboard.store.jobs import JobKind
 from probeboard.store.paging import Page, Window, fetch_page
@@ -90,8 +91,7 @@ def create(
         baseline_id=baseline,
         options=options or {},
     )
-    analysis: int = connection.execute(new.returning(analyses.c.id)).scalar_one()
-    return analysis
+    return insert_row(connection, new)
 
 
 def get(connection: Connection, kind: str, analysis: int) -> Any:

@@ -1,5 +1,6 @@
 """Connections and transactions, which behave alike on SQLite and Postgres."""
 
+import sqlite3
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -7,7 +8,7 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
-from sqlalchemy import URL, Connection, Table, create_engine, event, func, make_url, select
+from sqlalchemy import URL, Connection, Insert, Table, create_engine, event, func, make_url, select
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from probeboard.core.errors import ProbeboardError
@@ -16,6 +17,7 @@ from probeboard.trace.arrays import Array, objects
 
 BATCH_ROWS = 50_000
 
+_OLDEST_SQLITE = (3, 9)  # the oldest that was tried
 _SQLITE_VARIABLES = 999  # in one statement; the least that any build allows
 _BUSY_SECONDS = 300  # a worker holds SQLite's one write lock while it stores a whole step
 _KEPT_CONNECTIONS = 16
@@ -81,6 +83,12 @@ class Database:
 
 def _with_driver(address: URL) -> URL:
     if address.drivername == "sqlite":
+        if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+            raise ProbeboardError(
+                f"This Python has SQLite {sqlite3.sqlite_version}, and Probeboard needs 3.9 or "
+                "later. Use a Python from conda or uv, which brings its own, or give --database "
+                "a postgresql:// URL."
+            )
         return address
     if address.get_backend_name() not in ("postgres", "postgresql"):
         raise ValueError("it must begin with postgresql:// or sqlite://")
@@ -108,7 +116,8 @@ def _naming_outages() -> Iterator[None]:
 
 def _configure_sqlite(connection: Any, _: object) -> None:
     connection.isolation_level = None  # `_begin_sqlite` opens transactions instead of the driver
-    for pragma in ("page_size = 16384", "journal_mode = WAL", "foreign_keys = ON"):
+    pragmas = ("page_size = 16384", "journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON")
+    for pragma in pragmas:
         connection.execute(f"PRAGMA {pragma}")
 
 
@@ -116,6 +125,12 @@ def _begin_sqlite(connection: Connection) -> None:
     # A reader that turns into a writer fails at once if it is behind; a declared writer waits.
     writes = connection.get_execution_options().get("writes")
     connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+
+
+def insert_row(connection: Connection, new: Insert) -> int:
+    """The new row's id. RETURNING is avoided everywhere, as SQLite before 3.35 lacks it."""
+    key: Any = connection.execute(new).inserted_primary_key
+    return int(key[0])
 
 
 def insert_columns(

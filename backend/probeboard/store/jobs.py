@@ -21,7 +21,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.exc import IntegrityError
 
-from probeboard.store.database import Database
+from probeboard.store.database import Database, insert_row
 from probeboard.store.schema import analyses, jobs, runs, task_summaries
 
 
@@ -94,8 +94,7 @@ class Claim(NamedTuple):
 def create(connection: Connection, kind: JobKind) -> int:
     counters = {"tasks_done": 0, "tasks_total": 0, "attempts": 0, "lease_until": 0}
     new = insert(jobs).values(kind=kind.value, created_at=time.time(), **_QUEUED, **counters)
-    job: int = connection.execute(new.returning(jobs.c.id)).scalar_one()
-    return job
+    return insert_row(connection, new)
 
 
 def claim(
@@ -113,7 +112,7 @@ def claim(
         return None
     lease = update(jobs).where(jobs.c.id == job, is_free)
     with database.writing() as connection:
-        won = connection.execute(
+        leased = connection.execute(
             lease.values(
                 status=JobStatus.RUNNING.value,
                 error=None,
@@ -121,9 +120,12 @@ def claim(
                 lease_owner=owner,
                 lease_until=time.time() + seconds,
                 attempts=jobs.c.attempts + 1,
-            ).returning(jobs.c.kind, jobs.c.attempts)
-        ).first()
-    return None if won is None else Claim(job, JobKind(won.kind), won.attempts, now)
+            )
+        )
+        if not leased.rowcount:
+            return None
+        won = connection.execute(select(jobs.c.kind, jobs.c.attempts).filter_by(id=job)).one()
+    return Claim(job, JobKind(won.kind), won.attempts, now)
 
 
 def _waits_for_import() -> ColumnElement[bool]:
@@ -208,11 +210,11 @@ def complete(connection: Connection, job: Claim, owner: str, pause: float) -> bo
             covered_at=job.at,
             lease_owner=None,
             lease_until=time.time() + pause,
-        ).returning(jobs.c.grown_at)
-    ).first()
-    if completed and completed.grown_at is None:
+        )
+    ).rowcount
+    if completed and not is_growing(connection, job.id):
         forget_tasks(connection, job.id)
-    return completed is not None
+    return completed > 0
 
 
 def end(connection: Connection, job: int, status: JobStatus, error: str | None = None) -> bool:

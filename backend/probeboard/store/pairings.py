@@ -11,6 +11,7 @@ from probeboard.analysis.views.heatmaps import ModuleCells
 from probeboard.analysis.views.outline import Outline, outline_of_comparison
 from probeboard.analysis.views.rows import ComparedRows, Flows
 from probeboard.store.blocks import pack, write_blocks
+from probeboard.store.database import insert_row
 from probeboard.store.errors import ConflictError
 from probeboard.store.schema import analyses, pairings, snapshots
 from probeboard.trace import Trace
@@ -42,7 +43,7 @@ def prepare_pairing(analysis: int, comparison: TraceComparison) -> Callable[[Con
             golden_snapshot_id=_snapshot(connection, runs.golden_id, golden, ranks[1]),
             worst=int(outline.worst.max(initial=Status.UNCHECKED)),
         )
-        pairing = connection.execute(new.returning(pairings.c.id)).scalar_one()
+        pairing = insert_row(connection, new)
         write_blocks(connection, packed, pairing_id=pairing)
 
     return write

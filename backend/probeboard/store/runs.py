@@ -10,6 +10,7 @@ from sqlalchemy import Connection, delete, exists, func, insert, select, update
 from probeboard.analysis.run_analyses import RUN_ANALYSES
 from probeboard.core.masking import mask_environment
 from probeboard.store import jobs
+from probeboard.store.database import insert_row
 from probeboard.store.errors import ConflictError, NotFoundError
 from probeboard.store.paging import Page, Window, fetch_page
 from probeboard.store.schema import jobs as jobs_table
@@ -98,8 +99,7 @@ def create(
         environment={},
         warnings=[],
     )
-    run: int = connection.execute(new.returning(runs.c.id)).scalar_one()
-    return run
+    return insert_row(connection, new)
 
 
 def get(connection: Connection, run: int) -> Run:

@@ -14,7 +14,7 @@ from probeboard.analysis.views.rows import Flows
 from probeboard.store import schema
 from probeboard.store.blocks import write_blocks
 from probeboard.store.chunks import call_columns, slot_columns
-from probeboard.store.database import insert_columns
+from probeboard.store.database import insert_columns, insert_row
 from probeboard.store.pairings import pack_sheet
 from probeboard.store.schema import slot_chunks, snapshots, structures
 from probeboard.trace import Trace
@@ -40,7 +40,7 @@ def prepare_trace(run: int, trace: Trace) -> Callable[[Connection], None]:
             slot_count=len(trace.slots),
             micro_steps=int(trace.calls.micro_step.max(initial=-1)) + 1,
         )
-        snapshot = connection.execute(new.returning(snapshots.c.id)).scalar_one()
+        snapshot = insert_row(connection, new)
         insert_columns(connection, slot_chunks, snapshot, chunks)
         write_blocks(connection, packed, snapshot_id=snapshot)
 
@@ -63,8 +63,7 @@ def _store_structure(connection: Connection, digest: str, tables: dict[Table, _C
         return structure
     try:
         with connection.begin_nested():
-            new = insert(structures).values(digest=digest).returning(structures.c.id)
-            structure = int(connection.execute(new).scalar_one())
+            structure = insert_row(connection, insert(structures).values(digest=digest))
     except IntegrityError:  # another worker has just stored it
         return int(connection.execute(existing).scalar_one())
     for table, columns in tables.items():
