@@ -77,12 +77,21 @@ def folder(tmp_path_factory):
 
 
 @pytest.mark.parametrize("page", ["README.md", "README.zh-CN.md"])
-def test_the_readme(page):
+def test_the_readme(page, capsys):
     exec(example(page, "Probe(", target=f"{page}.capture"), training())
     assert run("compare", f"dumps/{page}.capture", "dumps/golden").exit_code == 0
+    exec(example(page, "probeboard.compare("), {})
+    assert f"diverged ['{FAULTY}'" in capsys.readouterr().out
     compared, scanned = commands(page, "probeboard compare", **{"probeboard serve": ""})
     assert (compared.exit_code, scanned.exit_code) == (1, 0)
     assert f"1. {FAULTY} " in compared.stdout
+
+
+def test_the_python_api():
+    exec(example("docs/python.md", "to_dataframe()"), names := {})
+    assert FAULTY in set(names["born"]["Module"])
+    exec(example("docs/python.md", "def test_", target="healthy"), names)
+    names["test_the_port"]()
 
 
 def test_a_baseline_and_rules():

@@ -7,8 +7,10 @@ import pytest
 
 SCRIPT = """
 import io, os
+from probeboard.core.process import claim_process
 from probeboard.trace import shares
 
+claim_process()
 shares.cores = lambda: 3
 parent = os.getpid()
 done = shares.shared_map(lambda n: (n, os.getpid()), range(10))

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-import sysconfig
+from pathlib import Path
 
 import pytest
 
@@ -41,7 +41,7 @@ def python(tmp_path_factory):
     site = tmp_path_factory.mktemp("site")
     install = ["pip", "install", "-q", "--no-deps", "--no-build-isolation", "--target", site, ROOT]
     subprocess.run([sys.executable, "-m", *install], check=True)
-    path = os.pathsep.join([str(site), sysconfig.get_path("purelib")])
+    path = os.pathsep.join([str(site), str(Path(pytest.__file__).parents[1])])
     options = {"cwd": site, "env": {**os.environ, "PYTHONPATH": path}, "text": True}
     return lambda *arguments: subprocess.run(
         [sys.executable, "-S", *arguments], capture_output=True, **options
@@ -58,3 +58,14 @@ def test_the_command_runs_from_the_wheel(python, corpus):
     outcome = python("bin/probeboard", "overflow", corpus("pt26-dist-nan") / "target", "--json")
     assert outcome.returncode == 1, outcome.stderr
     assert json.loads(outcome.stdout)["suspects"][0]["rank"] == 1
+
+
+def test_the_python_api_runs_from_the_wheel_and_has_types(python, corpus):
+    script = """
+import sys, probeboard
+from importlib.resources import files
+from probeboard.testing import assert_agree
+print(assert_agree(sys.argv[1], sys.argv[1]).verdict, (files(probeboard) / "py.typed").is_file())
+"""
+    outcome = python("-c", script, corpus("pt26-l0") / "target")
+    assert outcome.stdout == "identical True\n", outcome.stderr

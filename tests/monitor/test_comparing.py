@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+import probeboard
 from probeboard.collector import Probe
 from tests.monitor.runs import Decoder, at, first_suspect, loss_of, site, train
 from tests.support.cli import error_of, result_of, run
@@ -61,9 +62,17 @@ def test_a_run_much_shorter_is_inconclusive(tmp_path, golden):
     assert any("35 of its steps are not in the other run" in text for text in result["warnings"])
 
 
+def test_steps_narrow_the_curves_and_the_signs(tmp_path, golden):
+    train(tmp_path / "short", steps=5)
+    result = probeboard.compare(tmp_path / "short", golden, steps=range(4), ranks=0)
+    assert (result.verdict, result.warnings) == ("identical", [])
+    assert list(result.to_dataframe().columns) == ["step", "0", "1", "2", "3"]
+    assert "neither run has step 40" in error_of("compare", golden, golden, "--steps", "3-40")
+
+
 def test_what_does_not_fit_is_refused(golden, corpus, tmp_path):
     assert "is a monitored run, and" in error_of("compare", golden, corpus("pt26-l0") / "golden")
-    assert "--xlsx is not for" in error_of("compare", golden, golden, "--xlsx", tmp_path / "a.xlsx")
+    assert "--xlsx: it is not" in error_of("compare", golden, golden, "--xlsx", tmp_path / "a.xlsx")
 
 
 def capture(path, data_seed=0, lr=1e-3, change=lambda model: None, **config):

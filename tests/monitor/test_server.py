@@ -85,7 +85,10 @@ def test_msprobes_runs_show(server, corpus, page, tmp_path):  # noqa: F811
     assert comparison["result"] == result_of("compare", *paths.values())
     request = {**runs, "baseline": runs["golden"]}
     refused = server.http.post("/api/v1/comparisons", json=request).json()
-    assert "take no baseline" in server.settled(f"/comparisons/{refused['id']}")["error"]
+    assert (
+        "baseline: it is not for monitored runs"
+        in server.settled(f"/comparisons/{refused['id']}")["error"]
+    )
     path = f"/comparisons/{comparison['id']}"
     assert server.client.get(f"{path}/agreement")["values"][1] == [0.9375, 0.9375]
     run("compare", *paths.values(), "--csv", tmp_path / "signs.csv")

@@ -7,7 +7,7 @@ import pytest
 
 from probeboard.analysis.measure import Evidence
 from probeboard.analysis.options import NO_OPTIONS
-from probeboard.analysis.parallel.comparison import compare_snapshots
+from probeboard.analysis.parallel.comparison import PairTask
 from probeboard.analysis.parallel.rosters import pair_runs
 from probeboard.readers import open_dump
 from tests.support.cli import error_of, result_of, run
@@ -127,7 +127,7 @@ def test_shards_of_weights_join_exactly_or_not_at_all(
     runs, target, golden, tensors, pattern, evidence
 ):
     with open_dump(runs(target, tensors=tensors)) as ours, open_dump(runs(golden)) as theirs:
-        comparison = compare_snapshots(*pair_runs(ours, theirs).pairs[0], NO_OPTIONS)
+        comparison = PairTask(*pair_runs(ours, theirs).pairs[0], None, NO_OPTIONS)()
     trace, slots = comparison.alignment.target, comparison.alignment.target_slot
     rows = [r for r, s in enumerate(slots) if s >= 0 and fnmatchcase(trace.slot_name(s), pattern)]
     assert set(comparison.measures.evidence[rows]) == {evidence}

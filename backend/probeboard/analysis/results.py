@@ -25,7 +25,12 @@ def json_number(number: float) -> JsonNumber:
     return "NaN" if math.isnan(number) else "Infinity" if number > 0 else "-Infinity"
 
 
-class Verdict(str, Enum):
+class _Word(str, Enum):
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class Verdict(_Word):
     IDENTICAL = "identical"
     NOISE = "noise"
     DIVERGED = "diverged"
@@ -35,7 +40,7 @@ class Verdict(str, Enum):
     INCONCLUSIVE = "inconclusive"
 
 
-class Cause(str, Enum):
+class Cause(_Word):
     INPUT = "input"
     PARAMETER = "parameter"
     ARGUMENT = "argument"
@@ -45,7 +50,7 @@ class Cause(str, Enum):
     COMMUNICATION = "communication"
 
 
-class Confidence(str, Enum):
+class Confidence(_Word):
     HIGH = "high"
     MEDIUM = "medium"
     LOW = "low"

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, ByteSize, Field, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from probeboard.core.process import cores
 from probeboard.readers.limits import MAX_UNPACKED_BYTES
-from probeboard.trace.shares import cores
 
 
 def _split(value: Any) -> Any:

@@ -5,6 +5,7 @@ from importlib import import_module
 import click
 
 from probeboard.cli.output import Commands
+from probeboard.core.process import owning_process
 
 # The module of this package that defines each command, under the command's name.
 _MODULES = {
@@ -12,7 +13,7 @@ _MODULES = {
     "overflow": "analyse",
     "ranks": "analyse",
     "inspect": "inspect",
-    "health": "monitored",
+    "health": "analyse",
     "ops": "operators",
     "replay": "operators",
     "reproduce": "operators",
@@ -43,5 +44,7 @@ class _LazyCommands(Commands):
     epilog="Exit status: 0 nothing wrong, 1 a finding, 2 bad usage or input, 3 inconclusive.",
 )
 @click.version_option(package_name="probeboard")
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """Find the module at fault when a model's numbers go wrong."""
+    context.with_resource(owning_process())

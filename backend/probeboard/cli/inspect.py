@@ -42,6 +42,7 @@ def inspect(
     """
     from probeboard.analysis.elements import tensor_at
     from probeboard.analysis.inspection import describe_call, find
+    from probeboard.analysis.registry import RunKind
     from probeboard.readers import open_dump
     from probeboard.reports.tensors import describe_values, export_tensor
 
@@ -49,7 +50,7 @@ def inspect(
         trace = _read(dump, step, rank)
         for warning in (*dump.warnings, *trace.warnings):
             click.echo(f"warning: {warning}", err=True)
-        if name is None and dump.format == "tensor":
+        if name is None and RunKind.of(dump.format) is RunKind.TENSOR:
             name = trace.slot_name(0)
         if name is None and export is None:
             click.echo(json.dumps(trace.calls.name) if as_json else "\n".join(trace.calls.name))
@@ -67,10 +68,11 @@ def inspect(
 
 
 def _read(dump: "Dump", step: int | None, rank: int | None) -> "Trace":
+    from probeboard.analysis.registry import require_calls
     from probeboard.analysis.snapshots import listing
-    from probeboard.trace.history import snapshots_of
 
-    for snapshot in snapshots_of(dump):
+    require_calls(dump)
+    for snapshot in dump.snapshots:
         if step in (None, snapshot.step) and rank in (None, snapshot.rank):
             return snapshot.read()
     if not dump.snapshots:

@@ -1,21 +1,15 @@
 """The commands for operator checks."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
 
 import click
 
+import probeboard
 from probeboard.cli.analyse import SOURCE
 from probeboard.cli.output import finish, json_option, progress_bar
 from probeboard.core.errors import ProbeboardError
 from probeboard.core.opcheck.records import PERTURBATIONS
-
-if TYPE_CHECKING:
-    from probeboard.trace import Dump
-    from probeboard.trace.checks import CheckedTrace
 
 FOLDER = click.Path(path_type=Path, file_okay=False)
 
@@ -33,7 +27,7 @@ def ops(path: Path, against: Path | None, csv: Path | None, as_json: bool) -> No
     That is the folder of an OpCheck or a replay, or msprobe's online dispatch output, its
     accuracy_checking tables or a free_benchmark.csv.
     """
-    _judge(path, against, csv, as_json)
+    finish(probeboard.check_operators(path, against=against, csv=csv, keep_rows=False), as_json)
 
 
 @click.command()
@@ -66,7 +60,7 @@ def replay(
 
     with open_dump(dump) as opened, progress_bar("Replaying", "call") as progress:
         replaying.replay(opened, report, device, include, exclude, perturb, progress)
-    _judge(report, None, None, as_json)
+    finish(probeboard.check_operators(report, keep_rows=False), as_json)
 
 
 @click.command()
@@ -97,33 +91,3 @@ def reproduce(
 def _require_torch() -> None:
     if find_spec("torch") is None:
         raise ProbeboardError("This command needs PyTorch. Install probeboard[torch].")
-
-
-def _judge(path: Path, against: Path | None, csv: Path | None, as_json: bool) -> NoReturn:
-    from probeboard.analysis.opcheck import conclude, scan_trace
-    from probeboard.readers import open_dump
-    from probeboard.reports.opcheck import TABLES, describe_operators, open_tables
-    from probeboard.trace.checks import require_check
-
-    with ExitStack() as stack:
-        dumps = [stack.enter_context(open_dump(one)) for one in (path, against) if one]
-        for dump in dumps:
-            require_check(dump)
-        writers = stack.enter_context(open_tables(csv)) if csv else {}
-        summaries = []
-        for trace in _traces(*dumps):
-            summaries.append(scan_trace(trace))
-            for name, writer in writers.items():
-                writer.write(TABLES[name](trace))
-        result = conclude(dumps[0], summaries)
-    finish(result, as_json, list(describe_operators(result)))
-
-
-def _traces(dump: "Dump", other: "Dump | None" = None) -> Iterator["CheckedTrace"]:
-    from probeboard.analysis.opcheck import held_against
-    from probeboard.trace.checks import read_checks
-
-    theirs = {(one.step, one.rank): one for one in other.snapshots} if other else {}
-    for snapshot in dump.snapshots:
-        trace, twin = read_checks(snapshot), theirs.get((snapshot.step, snapshot.rank))
-        yield held_against(trace, read_checks(twin) if twin else None) if other else trace

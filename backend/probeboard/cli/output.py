@@ -4,17 +4,16 @@ import json
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from probeboard.core.errors import ProbeboardError
+from probeboard.core.errors import OptionError, ProbeboardError
 
 if TYPE_CHECKING:
-    from probeboard.analysis.results import Result
+    from probeboard.library.report import Report
 
 NOTHING_WRONG, FINDING, BAD_INPUT, INCONCLUSIVE = range(4)
 INTERRUPTED, PIPE_CLOSED = 130, 141
@@ -30,6 +29,8 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except OptionError as error:
+            click.echo(f"error: --{error.file.replace('_', '-')}: {error.cause}", err=True)
         except ProbeboardError as error:
             click.echo(f"error: {error}", err=True)
         except KeyboardInterrupt:
@@ -63,16 +64,9 @@ def progress_bar(action: str, unit: str) -> Iterator[Callable[[int, int], None] 
         yield advance
 
 
-def finish(result: "Result", as_json: bool, details: Sequence[str] = ()) -> NoReturn:
-    """Print the result, with `details` after it unless it is JSON, and exit."""
-    from probeboard.analysis.results import Verdict
-    from probeboard.reports.terminal import describe
-
-    click.echo(
-        json.dumps(asdict(result), indent=2, allow_nan=False) if as_json else describe(result)
-    )
-    if details and not as_json:
-        click.echo("\n".join(details))
-    if result.verdict is Verdict.INCONCLUSIVE:
+def finish(result: "Report", as_json: bool) -> NoReturn:
+    """Print the result, and exit."""
+    click.echo(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else str(result))
+    if result.verdict == "inconclusive":
         sys.exit(INCONCLUSIVE)
-    sys.exit(FINDING if result.suspects else NOTHING_WRONG)
+    sys.exit(NOTHING_WRONG if result.passed else FINDING)

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from probeboard.core.errors import ProbeboardError
+from probeboard.core.process import claim_process, owns_process
 from probeboard.store.errors import UnavailableError
 
 NEEDS_DASK = "--scheduler needs: pip install 'probeboard[dask]'"
@@ -55,7 +56,8 @@ class Cluster(Executor):
     def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> Future[_T]:
         self._require_connection()
         # Dask would look inside the arguments, and takes some tuples and lists for its own.
-        remote = self._client.submit(partial(fn, *args, **kwargs), pure=False)
+        task = partial(_as_worker, owns_process(), partial(fn, *args, **kwargs))
+        remote = self._client.submit(task, pure=False)
         future: Future[_T] = Future()
         future.add_done_callback(lambda _: remote.release())
         remote.add_done_callback(partial(self._relay, future))
@@ -82,3 +84,10 @@ class Cluster(Executor):
             future.set_exception(SchedulerLostError(self._scheduler))
         except Exception as error:  # noqa: BLE001  (it is raised where the result is taken)
             future.set_exception(error)
+
+
+def _as_worker(is_ours: bool, task: Callable[[], _T]) -> _T:
+    """A notebook's cluster may run its workers in the notebook's own process."""
+    if is_ours:
+        claim_process()
+    return task()

@@ -3,23 +3,23 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar, cast
 
-from probeboard.analysis import compare, overflow
 from probeboard.analysis.align import align, export_mapping, mapping_text
+from probeboard.analysis.narrowing import narrowed
 from probeboard.analysis.options import NO_OPTIONS, CompareOptions
-from probeboard.analysis.parallel.comparison import compare_snapshots
-from probeboard.analysis.parallel.rosters import Roster, pair_runs
-from probeboard.analysis.results import ComparisonResult, OverflowResult, Result
+from probeboard.analysis.parallel.comparison import PairTask
+from probeboard.analysis.parallel.rosters import Roster
+from probeboard.analysis.registry import COMPARISON, Analysis, Runs
+from probeboard.analysis.results import ComparisonResult, Result
 from probeboard.analysis.snapshots import pair_snapshots
 from probeboard.core.errors import ProbeboardError
+from probeboard.core.process import cores, owns_process
 from probeboard.reports.table import Table, TableWriter, build_table, shared_content
-from probeboard.trace import Content, Dump, Snapshot, Trace
+from probeboard.trace import Dump, Snapshot, Trace
 from probeboard.trace.garbage import collection_paused
-from probeboard.trace.history import snapshots_of
-from probeboard.trace.shares import cores
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -31,54 +31,78 @@ _PARALLEL_FROM_BYTES = 4 << 20  # less is parsed before a second process has sta
 
 
 class Observer(Protocol):
-    """Keeps a little of each step and rank's comparison, as a report does."""
+    """Keeps a little of each part of an analysis, as a table or a report does."""
 
-    @staticmethod
-    def digest(comparison: compare.TraceComparison) -> Any:
-        """Runs in a worker, so what it returns must pickle."""
+    @property
+    def digest(self) -> Callable[[Any], Any]:
+        """Runs in a worker, so it and what it returns must pickle."""
 
     def collect(self, digest: Any) -> None:
         """Runs in the calling process, in order of step and rank."""
+
+
+@dataclass(frozen=True)
+class Tables:
+    """An observer that gives the rows of each part to the writers."""
+
+    digest: Callable[[Any], Table]
+    writers: Sequence[TableWriter]
+
+    @classmethod
+    def of_comparison(cls, target: Dump, golden: Dump, writers: Sequence[TableWriter]) -> "Tables":
+        return cls(partial(build_table, content=shared_content(target, golden)), writers)
+
+    def collect(self, digest: Table) -> None:
+        for writer in self.writers:
+            writer.write(digest)
+
+
+def run(
+    analysis: Analysis,
+    runs: Runs,
+    observers: Sequence[Observer] = (),
+    progress: Progress | None = None,
+    *,
+    parallel: bool = True,
+    scheduler: str | None = None,
+) -> Result:
+    """Worker processes are started only from a process that is our own."""
+    work = analysis.plan(runs)
+    tasks, size = work.tasks, sum(one.size for dump in runs.dumps for one in dump.snapshots)
+    parallel = parallel and owns_process() and size >= _PARALLEL_FROM_BYTES and cores() > 1
+    if parallel and len(tasks) == 1 and not scheduler:
+        tasks, parallel = [_with_golden_read_ahead(tasks[0])], False
+    digests = [work.summarise, *(observer.digest for observer in observers)]
+    digesting = [partial(_digest, task, digests) for task in tasks]
+    summaries = []
+    for summary, *digested in _run(digesting, progress, parallel, scheduler):
+        summaries.append(summary)
+        with collection_paused():
+            for observer, digest in zip(observers, digested, strict=True):
+                observer.collect(digest)
+    return work.conclude(summaries)
 
 
 def compare_dumps(
     target: Dump,
     golden: Dump,
     writers: Sequence[TableWriter] = (),
-    progress: Progress | None = None,
     *,
     options: CompareOptions = NO_OPTIONS,
     baseline: Dump | None = None,
     observer: Observer | None = None,
     parallel: bool = True,
-    scheduler: str | None = None,
 ) -> ComparisonResult:
-    """Compare two dumps, and give every row to each of the writers."""
-    paired = pair_runs(target, golden, baseline, join=options.layout_file is not None)
-    parallel = parallel and _is_worth_processes([one for pair in paired.pairs for one in pair])
-    alone = len(paired.pairs) == 1
-    task = _CompareTask(
-        options,
-        content=shared_content(target, golden) if writers else None,
-        digest=observer.digest if observer else None,
-        reads_in_parallel=parallel and alone and not scheduler,
-    )
-    snapshots = zip(paired.pairs, paired.baselines, strict=True)
-    tasks = [partial(task, *pair, known_good) for pair, known_good in snapshots]
-    summaries = []
-    for summary, table, digest in _run(tasks, progress, parallel and not alone, scheduler):
-        summaries.append(summary)
-        with collection_paused():
-            for writer in writers:
-                writer.write(table)
-        if observer:
-            observer.collect(digest)
-    return compare.conclude(paired, summaries)
+    """Compare two dumps that are open, and give every row to each of the writers."""
+    tables = Tables.of_comparison(target, golden, writers) if writers else None
+    observers = [one for one in (tables, observer) if one]
+    result = run(COMPARISON, Runs(target, golden, baseline, options), observers, parallel=parallel)
+    return cast(ComparisonResult, result)
 
 
 def export_alignment(target: Dump, golden: Dump, options: CompareOptions = NO_OPTIONS) -> str:
     """A mapping file with the names that are paired in the first step, on any rank."""
-    pairs = pair_snapshots(target, golden).pairs
+    pairs = pair_snapshots(*narrowed([target, golden], options.steps, options.ranks)).pairs
     lines: dict[str, str] = {}
     for ours, theirs in pairs:
         if ours.step == pairs[0][0].step:
@@ -89,56 +113,30 @@ def export_alignment(target: Dump, golden: Dump, options: CompareOptions = NO_OP
     return mapping_text({name: lines[name] for name in lines if name not in given} | given)
 
 
-def find_overflow(dump: Dump, progress: Progress | None = None) -> OverflowResult:
-    return overflow.conclude(dump, _scan_all(dump, overflow.scan_trace, progress))
+def _digest(task: Callable[[], Any], digests: Sequence[Callable[[Any], Any]]) -> list[Any]:
+    with collection_paused():
+        part = task()
+        return [digest(part) for digest in digests]
 
 
-def check_ranks(dump: Dump, progress: Progress | None = None) -> Result:
-    from probeboard.analysis import agreement
-
-    return agreement.conclude(dump, _scan_all(dump, agreement.scan_trace, progress))
-
-
-@dataclass(frozen=True)
-class _CompareTask:
-    options: CompareOptions
-    content: Content | None  # of the table; None if no table is wanted
-    digest: Callable[[compare.TraceComparison], Any] | None
-    reads_in_parallel: bool
-
-    def __call__(
-        self, target: Snapshot, golden: Snapshot, baseline: Snapshot | None
-    ) -> tuple[compare.ComparisonSummary, Table, Any]:
-        with collection_paused():
-            comparison = self._compare(target, golden, baseline)
-            table = build_table(comparison, self.content) if self.content else {}
-            return comparison.summary(), table, self.digest(comparison) if self.digest else None
-
-    def _compare(
-        self, target: Snapshot, golden: Snapshot, baseline: Snapshot | None
-    ) -> compare.TraceComparison:
-        if not self.reads_in_parallel or isinstance(golden, Roster):
-            return compare_snapshots(target, golden, self.options, baseline)
-        from probeboard.jobs.pools import process_pool
-
-        with process_pool(1) as pool:
-            pending = pool.submit(golden.read)
-            ours, theirs = target.read(), pending.result()
-        known_good = baseline.read() if baseline else None
-        return compare.compare_traces(ours, theirs, self.options, known_good)
+def _with_golden_read_ahead(task: Callable[[], _T]) -> Callable[[], Any]:
+    """A lone pair can use a second core only by reading its two sides at once."""
+    if not isinstance(task, PairTask) or isinstance(task.golden, Roster):
+        return task
+    return replace(task, golden=_read_ahead(task.golden))
 
 
-def _scan_all(dump: Dump, scan: Callable[[Trace], _T], progress: Progress | None) -> list[_T]:
-    tasks = [partial(_scan, scan, snapshot) for snapshot in snapshots_of(dump)]
-    return list(_run(tasks, progress, len(tasks) > 1 and _is_worth_processes(dump.snapshots)))
+def _read_ahead(snapshot: Snapshot) -> Snapshot:
+    from probeboard.jobs.pools import process_pool
 
+    pool = process_pool(1)
+    pending = pool.submit(snapshot.read)
 
-def _scan(scan: Callable[[Trace], _T], snapshot: Snapshot) -> _T:
-    return scan(snapshot.read())
+    def read() -> Trace:
+        with pool:
+            return pending.result()
 
-
-def _is_worth_processes(snapshots: Sequence[Snapshot]) -> bool:
-    return sum(one.size for one in snapshots) >= _PARALLEL_FROM_BYTES and cores() > 1
+    return replace(snapshot, read=read)
 
 
 def _run(

@@ -6,7 +6,7 @@ import signal
 import threading
 from concurrent.futures import ProcessPoolExecutor
 
-from probeboard.trace.shares import can_fork
+from probeboard.core.process import can_fork, claim_process
 
 
 def process_pool(workers: int) -> ProcessPoolExecutor:
@@ -16,6 +16,7 @@ def process_pool(workers: int) -> ProcessPoolExecutor:
 
 
 def _prepare_worker() -> None:
+    claim_process()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 

@@ -1,37 +1,24 @@
 """What the readers of folders share: steps and ranks from folder names, and the last steps."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from probeboard.core.errors import InputError
+from probeboard.core.folder_names import Position, is_numbered, position_of
 from probeboard.readers.places import Place
 from probeboard.readers.tensors.catalogue import BYTE_COST, Catalogue
 from probeboard.trace import Snapshot, Stack, Trace
 from probeboard.trace.builder import TraceBuilder
 
-NUMBERED_FOLDER = re.compile(r"(step|rank)_?(\d{1,9})|mp_(rank)_(\d{1,9})")
-
 _T = TypeVar("_T")
-
-
-class Position(NamedTuple):
-    step: int = 0
-    rank: int = 0
-
-
-def position_of(folders: Iterable[str]) -> Position:
-    """From the innermost folders named like `step3` and `rank_1`."""
-    found = filter(None, map(NUMBERED_FOLDER.fullmatch, folders))
-    return Position(**{one[1] or one[3]: int(one[2] or one[4]) for one in found})
 
 
 def split_numbered(folder: Place) -> tuple[tuple[str, ...], Position]:
     """The path above the step and rank folders that `folder` ends in, and their numbers."""
     parts = folder.path.resolve().parts
     root = len(parts)
-    while NUMBERED_FOLDER.fullmatch(parts[root - 1]):
+    while is_numbered(parts[root - 1]):
         root -= 1
     return parts[:root], position_of(parts[root:])
 

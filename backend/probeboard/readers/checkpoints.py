@@ -5,14 +5,9 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from probeboard.core.errors import InputError
+from probeboard.core.folder_names import Position
 from probeboard.core.paths import relative_parts
-from probeboard.readers.assembly import (
-    Position,
-    finish_trace,
-    list_snapshots,
-    refuse_several,
-    split_numbered,
-)
+from probeboard.readers.assembly import finish_trace, list_snapshots, refuse_several, split_numbered
 from probeboard.readers.json_stream import CutOffError, stream_json
 from probeboard.readers.limits import MAX_TREE_DEPTH
 from probeboard.readers.places import Place

@@ -5,14 +5,8 @@ from collections import Counter, defaultdict
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from probeboard.readers.assembly import (
-    NUMBERED_FOLDER,
-    Position,
-    finish_trace,
-    list_snapshots,
-    position_of,
-    split_numbered,
-)
+from probeboard.core.folder_names import Position, is_numbered, position_of
+from probeboard.readers.assembly import finish_trace, list_snapshots, split_numbered
 from probeboard.readers.places import Place
 from probeboard.readers.tensors.catalogue import Catalogue
 from probeboard.readers.tensors.files import SUFFIXES
@@ -53,7 +47,7 @@ def recognise(place: Place) -> Dump | None:
     wrappers = _count_wrappers([parts for parts, _ in paths])
     named: dict[Position, list[tuple[str, Place]]] = defaultdict(list)
     for parts, file in paths:
-        folders = [part for part in parts[wrappers:-1] if not NUMBERED_FOLDER.fullmatch(part)]
+        folders = [part for part in parts[wrappers:-1] if not is_numbered(part)]
         name = _LONE_NAME if is_one_file else "/".join([*folders, PurePosixPath(parts[-1]).stem])
         named[position_of([f"step{step}", f"rank{rank}", *parts[:-1]])].append((name, file))
     sources = {at: _Folder(place.label, _in_order(named[at]), is_one_file) for at in named}

@@ -8,14 +8,9 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from probeboard.core.errors import InputError
+from probeboard.core.folder_names import Position
 from probeboard.core.masking import mask_source
-from probeboard.readers.assembly import (
-    Position,
-    finish_trace,
-    list_snapshots,
-    refuse_several,
-    split_numbered,
-)
+from probeboard.readers.assembly import finish_trace, list_snapshots, refuse_several, split_numbered
 from probeboard.readers.places import Place
 from probeboard.readers.tensors.buffers import check_shape
 from probeboard.readers.tensors.bundle import UNNAMED

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from probeboard.analysis.opcheck.explain import reason_of, worst_output
+from probeboard.analysis.registry import require_calls
 from probeboard.collector.opcheck.operators import operator_of
 from probeboard.core.errors import InputError
 from probeboard.core.opcheck.bounds import unit_of
@@ -20,7 +21,6 @@ from probeboard.replay.recipes import Device, Recipe, Slot, recipe_of, slots_by_
 from probeboard.trace import CallKind, Dump, Role, Trace, ValueKind
 from probeboard.trace.arrays import ABSENT, Array
 from probeboard.trace.checks import CheckedTrace
-from probeboard.trace.history import snapshots_of
 
 SCRIPT = "reproduce.py"
 
@@ -52,7 +52,8 @@ def export_reproducer(
 def _find(dump: Dump, name: str | None, step: int | None, rank: int | None) -> tuple[Trace, int]:
     """An operator's name stands for its first failure, or failing that its first call."""
     fallback = None
-    for snapshot in snapshots_of(dump):
+    require_calls(dump)
+    for snapshot in dump.snapshots:
         if step not in (None, snapshot.step) or rank not in (None, snapshot.rank):
             continue
         trace = snapshot.read()

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from probeboard.analysis.registry import require_calls
 from probeboard.collector.notices import Notices
 from probeboard.collector.opcheck.case import Layout
 from probeboard.collector.opcheck.checker import Checker, Finding
@@ -34,7 +35,6 @@ from probeboard.replay.functions import NotReplayableError, function_at
 from probeboard.replay.recipes import Device, fill, recipe_of, slots_by_key
 from probeboard.trace import CallKind, Dump, Phase, Role, Snapshot, Trace, ValueKind
 from probeboard.trace.arrays import ABSENT
-from probeboard.trace.history import snapshots_of
 
 _RUNNING_FILE = "._running"  # readers and uploads pass it over
 _MAX_ATTEMPTS = 2  # the first death may have been a user's kill
@@ -60,7 +60,8 @@ def replay(
     header |= {**description(options), "replay": identity.hexdigest()}
     _refuse_another_report(folder, header)
     # All files are begun first, so that a replay that is cut short cannot look whole.
-    steps = [_Step(snapshot, folder, header) for snapshot in snapshots_of(dump)]
+    require_calls(dump)
+    steps = [_Step(snapshot, folder, header) for snapshot in dump.snapshots]
     report, replayed = Report(options), 0
     for done, step in enumerate(steps):
         trace = step.snapshot.read()

@@ -9,9 +9,10 @@ from typing import IO, cast
 import numpy as np
 import orjson
 
+from probeboard.core.process import cores
 from probeboard.reports.table import Column, Numbers, Table, row_count
 from probeboard.trace.arrays import Floats, Objects
-from probeboard.trace.shares import cores, write_in_turn
+from probeboard.trace.shares import write_in_turn
 
 _CHUNK_ROWS = 2048
 _LEAST_SHARED_ROWS = 30_000  # to repay a process

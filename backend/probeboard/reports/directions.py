@@ -1,11 +1,17 @@
 """The agreement of two runs' gradient signs, as text and as msprobe's similarities.csv."""
 
-import csv
-import math
-from collections.abc import Mapping
+import codecs
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+import numpy as np
+
+from probeboard.analysis.curves.comparison import ComparedRank
 from probeboard.analysis.curves.directions import Directions
+from probeboard.reports.csv_file import CsvWriter
+from probeboard.reports.files import replacing
+from probeboard.reports.table import Numbers, Table
+from probeboard.trace.arrays import objects
 
 
 def describe_agreement(agreement: Mapping[str, float]) -> list[str]:
@@ -21,18 +27,30 @@ def describe_agreement(agreement: Mapping[str, float]) -> list[str]:
     ]
 
 
-def write_similarities(path: Path, ranks: Mapping[int, Directions]) -> None:
-    """A column for each step. With several ranks, a table for each, whose names hold the rank."""
-    with path.open("w", encoding="utf-8-sig", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        for rank, directions in ranks.items():
-            shares, prefix = directions.shares, f"rank{rank}/" if len(ranks) > 1 else ""
-            writer.writerow(["step", *shares.steps.tolist()])
-            lines = [
-                *zip(shares.names, shares.values.T, strict=True),
-                ("summary", directions.overall()),
-            ]
-            for name, line in lines:
-                writer.writerow(
-                    [prefix + name, *("" if math.isnan(v) else v for v in line.tolist())]
-                )
+class Similarities:
+    """Observes a comparison of monitored runs."""
+
+    def __init__(self) -> None:
+        self._ranks: dict[int, Directions] = {}
+
+    @staticmethod
+    def digest(compared: ComparedRank) -> tuple[int, Directions]:
+        return compared.rank, compared.directions
+
+    def collect(self, digest: tuple[int, Directions]) -> None:
+        self._ranks.update([digest])
+
+    def tables(self) -> Iterator[Table]:
+        """One for each rank, with a column for each step. Several ranks' names hold the rank."""
+        for rank, directions in self._ranks.items():
+            shares, prefix = directions.shares, f"rank{rank}/" if len(self._ranks) > 1 else ""
+            names = objects([prefix + name for name in (*shares.names, "summary")])
+            by_step = np.column_stack([shares.values, directions.overall()])
+            columns = (Numbers(values, ~np.isnan(values), "") for values in by_step)
+            yield {"step": names, **dict(zip(map(str, shares.steps), columns, strict=True))}
+
+    def write(self, path: Path) -> None:
+        with replacing(path) as draft, draft.open("wb") as file:
+            file.write(codecs.BOM_UTF8)  # as msprobe's has
+            for table in self.tables():
+                CsvWriter(file).write(table)

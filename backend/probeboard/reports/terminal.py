@@ -25,8 +25,12 @@ def _lines(result: Result) -> Iterator[str]:
         yield f"{number}. {suspect.module or suspect.call} ({_qualities(suspect)})"
         if number <= _IN_FULL:
             yield from (f"   {line}" for line in _particulars(suspect))
-    notes = [*_notes(result), *(f"warning: {warning}" for warning in result.warnings)]
-    yield from ["", *notes] if notes else []
+    yield from ["", *notes] if (notes := footnotes(result)) else []
+
+
+def footnotes(result: Result) -> list[str]:
+    """The lines below the suspects."""
+    return [*_notes(result), *(f"warning: {warning}" for warning in result.warnings)]
 
 
 def _qualities(suspect: Suspect) -> str:

@@ -8,17 +8,17 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from pydantic import TypeAdapter
 from sqlalchemy import Connection, Select, insert, or_, select, update
 
+from probeboard.analysis.elements import TensorResult
+from probeboard.analysis.registry import ANALYSES, RunKind
 from probeboard.analysis.results import ComparisonResult, Result, Statement
-from probeboard.analysis.run_analyses import RUN_ANALYSES
 from probeboard.store import jobs, runs, schema
 from probeboard.store.database import insert_row
 from probeboard.store.errors import ConflictError, NotFoundError
 from probeboard.store.jobs import JobKind
 from probeboard.store.paging import Page, Window, fetch_page
 from probeboard.store.schema import analyses
-from probeboard.trace import history
 
-COMPARISON = "comparison"  # every other kind is a name in `RUN_ANALYSES`
+COMPARISON = "comparison"  # each kind is a name in `ANALYSES`
 
 _Result = TypeVar("_Result", bound=Result)
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
@@ -35,7 +35,7 @@ class Comparison(jobs.JobState):
     baseline_name: str | None
     monitored: bool  # if so, it has curves rather than calls
     headline: Statement | None  # the verdict in a sentence
-    result: ComparisonResult | None
+    result: TensorResult | ComparisonResult | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +85,7 @@ def create(
         job_id=jobs.create(
             connection, JobKind.COMPARISON if kind == COMPARISON else JobKind.ANALYSIS
         ),
-        kind=COMPARISON if kind == COMPARISON else RUN_ANALYSES[kind].name,
+        kind=ANALYSES[kind].name,
         target_id=target,
         golden_id=golden,
         baseline_id=baseline,
@@ -168,7 +168,7 @@ def _row(connection: Connection, kind: str, analysis: int) -> Any:
     query = _query().where(analyses.c.kind == kind, analyses.c.id == analysis)
     row = connection.execute(query).first()
     if row is None:
-        noun = COMPARISON if kind == COMPARISON else RUN_ANALYSES[kind].noun
+        noun = ANALYSES[kind].noun
         raise NotFoundError(f"There is no {noun} {analysis}.")
     return row
 
@@ -184,7 +184,7 @@ def _view(row: Any) -> Any:
 
 
 def _fields(row: Any) -> dict[str, Any]:
-    kind = ComparisonResult if row.kind == COMPARISON else RUN_ANALYSES[row.kind].result
+    kind = ANALYSES[row.kind].result
     result = row.result and _adapter(kind).validate_python(row.result)
     headline = result and Statement.of(result.headline)
     return {**jobs.JobState.fields_of(row), "id": row.id, "headline": headline, "result": result}
@@ -199,14 +199,14 @@ def _comparison(row: Any) -> Comparison:
         golden_name=row.golden_name,
         baseline=row.baseline_id,
         baseline_name=row.baseline_name,
-        monitored=row.format in history.FORMATS,
+        monitored=RunKind.of(row.format) is RunKind.MONITORED,
     )
 
 
 def _brief(row: Any) -> AnalysisBrief:
     whole = row.result
     first = whole and {"verdict": whole["verdict"], "suspects": whole["suspects"][:1]}
-    collection = "comparisons" if row.kind == COMPARISON else RUN_ANALYSES[row.kind].collection
+    collection = ANALYSES[row.kind].collection
     return AnalysisBrief(
         **jobs.JobState.fields_of(row),
         id=row.id,

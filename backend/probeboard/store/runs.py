@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, delete, exists, func, insert, select, update
 
-from probeboard.analysis.run_analyses import RUN_ANALYSES
+from probeboard.analysis.registry import RUN_ANALYSES
 from probeboard.core.masking import mask_environment
 from probeboard.store import jobs
 from probeboard.store.database import insert_row

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from probeboard.core.errors import InputError
-from probeboard.core.opcheck.records import KIND, Check
+from probeboard.core.opcheck.records import Check
 from probeboard.trace.arrays import Array
-from probeboard.trace.dump import Dump, Snapshot, Trace
+from probeboard.trace.dump import Snapshot, Trace
 
 REFERENCE_SUFFIX = ".reference"  # ends the key of the slot that holds what an output should be
 
@@ -26,16 +25,7 @@ class CheckedTrace(Trace):
 
 
 def read_checks(snapshot: Snapshot) -> CheckedTrace:
-    """Of a dump that `require_check` accepts."""
+    """Of a run that is known to be an operator check."""
     trace = snapshot.read()
     assert isinstance(trace, CheckedTrace)
     return trace
-
-
-def require_check(dump: Dump) -> None:
-    if dump.format != KIND:
-        raise InputError(
-            dump.label,
-            "it is not the output of an operator check. To check the operators of a dump, "
-            "run `probeboard replay` on it",
-        )

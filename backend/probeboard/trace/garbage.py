@@ -4,6 +4,8 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from probeboard.core.process import owns_process
+
 
 @contextmanager
 def kept_for_good() -> Iterator[None]:
@@ -16,10 +18,11 @@ def kept_for_good() -> Iterator[None]:
 @contextmanager
 def collection_paused() -> Iterator[None]:
     """Its passes over the growing heap would double the time of reading a dump."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    pauses = owns_process() and gc.isenabled()
+    if pauses:
+        gc.disable()
     try:
         yield
     finally:
-        if was_enabled:
+        if pauses:
             gc.enable()

@@ -6,10 +6,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from probeboard.core.errors import InputError
 from probeboard.core.history import BLANK, INTEGER_STATISTICS, ParameterTraits, Quantity, Signs
 from probeboard.trace.arrays import Array, Bools, Ints
-from probeboard.trace.dump import Dump, Snapshot
+from probeboard.trace.dump import Dump
 
 FORMATS = ("monitor", "msprobe monitor", "msprobe grad_probe")
 
@@ -116,12 +115,10 @@ class MonitoredDump(Dump):
     logs: list[RankLog] = field(default_factory=list)  # by rank
 
 
-def snapshots_of(dump: Dump) -> list[Snapshot]:
-    """For what needs calls, and must not take their absence for a clean run."""
-    if isinstance(dump, MonitoredDump):
-        cause = "it is a monitored run, which records no calls. Use `probeboard health`"
-        raise InputError(dump.label, cause)
-    return dump.snapshots
+def logs_of(dump: Dump) -> list[RankLog]:
+    """Of a run that is known to be monitored."""
+    assert isinstance(dump, MonitoredDump)
+    return dump.logs
 
 
 def words_at_every_byte(data: Array) -> Array:

@@ -8,24 +8,17 @@ import os
 import pickle
 import shutil
 import signal
-import sys
-import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from tempfile import TemporaryFile
 from typing import IO, TypeAlias, TypeVar
 
+from probeboard.core.process import can_fork, cores
+
 Write: TypeAlias = Callable[[IO[bytes]], None]
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
-
-_MOST_CORES = 8  # more only wait for the disk
-
-
-def cores() -> int:
-    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-    return min(allowed or 1, _MOST_CORES)
 
 
 def write_in_turn(writes: Sequence[Write], file: IO[bytes]) -> None:
@@ -56,12 +49,6 @@ def shared_map(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> 
     written.seek(0)
     shares = [pickle.load(written) for _ in range(count)]
     return [shares[place % count][place // count] for place in range(len(items))]
-
-
-def can_fork() -> bool:
-    if sys.platform != "linux" or threading.active_count() > 1:
-        return False
-    return signal.getsignal(signal.SIGCHLD) is not signal.SIG_IGN  # else no exit status is kept
 
 
 class _Helper:

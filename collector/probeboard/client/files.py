@@ -11,13 +11,12 @@ from typing import NamedTuple
 
 from probeboard.client.identity import identity_of
 from probeboard.core.errors import InputError
+from probeboard.core.folder_names import is_graph_rank, is_numbered, process_of
 from probeboard.core.packs import OVERLAP_BYTES, checksum
 from probeboard.core.paths import IDENTITY_FILE, files_below
 
 _TENSOR_SUFFIXES = (".pt", ".pth", ".npy", ".bin", ".ckpt", ".safetensors")
 _TEXT_SUFFIXES = (".json", ".probe", ".csv", ".log")
-_NUMBERED_FOLDER = re.compile(r"(step|rank|proc)_?\d*")
-_GRAPH_RANK_FOLDER = re.compile(r"rank_\d+")
 # These stand for their folder.
 _RECORD_FILES = re.compile(r"dump\.json|debug\.json|statistic\.csv|calls\.probe|.*\.index\.json")
 _CHUNK_BYTES = 1 << 20
@@ -83,8 +82,8 @@ def means_folder(path: Path) -> bool:
 def root_above(folder: Path) -> Path:
     """A graph dump has up to four levels of other folders below its rank's."""
     nearby = (folder, *list(folder.parents)[:4])
-    root = next((one for one in nearby if _GRAPH_RANK_FOLDER.fullmatch(one.name)), folder)
-    while _NUMBERED_FOLDER.fullmatch(root.name):
+    root = next((one for one in nearby if is_graph_rank(one.name)), folder)
+    while is_numbered(root.name) or process_of(root.name) is not None:
         root = root.parent
     return root
 

@@ -57,7 +57,8 @@ class Run:
         self.header: dict[str, Any] = {}
         self._destination = destination
         self.notices = notices
-        self._id = notices.attempt(self._agree_on_id) or uuid.uuid4().hex
+        agreed = notices.attempt(self._agree_on_id)
+        self._id = agreed or uuid.uuid4().hex
         self._upload: Any = None
         notices.attempt(self._set_earlier_runs_aside)
 

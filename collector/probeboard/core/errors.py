@@ -17,3 +17,7 @@ class InputError(ProbeboardError):
 
     def __str__(self) -> str:
         return f"{self.file}: {self.cause}"
+
+
+class OptionError(InputError):
+    """An option of an analysis cannot be used. `file` is its keyword, which is also its flag."""

@@ -9,8 +9,8 @@ from fastapi import APIRouter, BackgroundTasks, Request, Response
 from fastapi.responses import HTMLResponse
 
 from probeboard.analysis.reasons import Language
+from probeboard.analysis.registry import RUN_ANALYSES
 from probeboard.analysis.results import Suspect
-from probeboard.analysis.run_analyses import RUN_ANALYSES
 from probeboard.api import problems
 from probeboard.api.access import is_opening_a_page
 from probeboard.api.dependencies import App, Id, Reader, Services

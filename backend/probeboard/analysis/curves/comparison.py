@@ -6,15 +6,15 @@ from dataclasses import astuple, dataclass
 import numpy as np
 
 from probeboard.analysis.curves.directions import Directions, compare_directions
-from probeboard.analysis.curves.pairs import pair_curves, pair_logs
+from probeboard.analysis.curves.pairs import pair_curves
 from probeboard.analysis.curves.parting import Parting
-from probeboard.analysis.health.conclusion import logs_of, rank_findings
+from probeboard.analysis.health.conclusion import rank_findings
 from probeboard.analysis.health.findings import Finding
 from probeboard.analysis.results import ComparisonResult, Counts, Verdict, abridge
 from probeboard.analysis.settings import differing_settings
 from probeboard.core.history import Quantity
 from probeboard.trace import Dump
-from probeboard.trace.history import History, RankLog
+from probeboard.trace.history import History, RankLog, logs_of
 
 _JUDGED = ("norm", "value")
 
@@ -29,17 +29,18 @@ class RankComparison:
     complete: bool
 
 
-def compare_runs(target: Dump, golden: Dump) -> tuple[ComparisonResult, dict[int, Directions]]:
-    """The result, and each rank's agreement of signs."""
-    summaries, directions = [], {}
-    for ours, theirs in pair_logs(target, golden):
-        summary, directions[ours.rank] = compare_rank(ours, theirs)
-        summaries.append(summary)
-    return conclude(target, golden, summaries), directions
+@dataclass(frozen=True)
+class ComparedRank:
+    rank: int
+    summary: RankComparison
+    directions: Directions
+
+    def summarise(self) -> RankComparison:
+        return self.summary
 
 
 @np.errstate(all="ignore")
-def compare_rank(ours: RankLog, theirs: RankLog) -> tuple[RankComparison, Directions]:
+def compare_rank(ours: RankLog, theirs: RankLog) -> ComparedRank:
     target, golden = ours.read(), theirs.read()
     parting, directions = Parting(target, golden), compare_directions(target, golden)
     findings, matched = parting.of_directions(directions), 0
@@ -60,7 +61,7 @@ def compare_rank(ours: RankLog, theirs: RankLog) -> tuple[RankComparison, Direct
         [*warnings, *_unshared_steps(target, golden)],
         target.complete and golden.complete and not directions.warnings,
     )
-    return summary, directions
+    return ComparedRank(ours.rank, summary, directions)
 
 
 def conclude(target: Dump, golden: Dump, ranks: Sequence[RankComparison]) -> ComparisonResult:

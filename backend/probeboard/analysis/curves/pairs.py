@@ -5,26 +5,18 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from probeboard.core.errors import InputError
 from probeboard.core.history import Quantity
 from probeboard.trace import Dump
-from probeboard.trace.history import Curves, History, MonitoredDump, RankLog
+from probeboard.trace.history import Curves, History, RankLog, logs_of
 
 # What DistributedDataParallel, torch.compile and checkpointing put into paths.
 _WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+|(_orig_mod|_checkpoint_wrapped_module)\.")
 
 
-def is_monitored(*dumps: Dump | None) -> bool:
-    return any(isinstance(dump, MonitoredDump) for dump in dumps)
-
-
 def pair_logs(target: Dump, golden: Dump) -> list[tuple[RankLog, RankLog]]:
-    if not (isinstance(target, MonitoredDump) and isinstance(golden, MonitoredDump)):
-        one, other = (target, golden) if is_monitored(target) else (golden, target)
-        raise InputError(one.label, f"it is a monitored run, and {other.label} is not")
-    theirs = {log.rank: log for log in golden.logs}
-    pairs = [(log, theirs[log.rank]) for log in target.logs if log.rank in theirs]
-    return pairs or [(target.logs[0], golden.logs[0])]
+    ours, theirs = logs_of(target), {log.rank: log for log in logs_of(golden)}
+    pairs = [(log, theirs[log.rank]) for log in ours if log.rank in theirs]
+    return pairs or [(ours[0], logs_of(golden)[0])]
 
 
 def pair_names(ours: Iterable[str], theirs: Iterable[str]) -> dict[str, str]:

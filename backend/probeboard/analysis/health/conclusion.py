@@ -26,10 +26,9 @@ from probeboard.analysis.results import (
     Verdict,
     abridge,
 )
-from probeboard.core.errors import InputError
 from probeboard.core.history import Quantity
 from probeboard.trace import Dump
-from probeboard.trace.history import History, MonitoredDump, RankLog
+from probeboard.trace.history import History, RankLog, logs_of
 
 _MOST_OF_A_STEP = 3
 
@@ -52,16 +51,6 @@ class HealthResult(Result):
     @property
     def headline(self) -> Sentence:
         return HealthHeadline.__members__.get(f"HEALTH_{self.verdict.name}", super().headline)
-
-
-def logs_of(dump: Dump) -> list[RankLog]:
-    if not isinstance(dump, MonitoredDump):
-        raise InputError(
-            dump.label,
-            "it is not a monitored run. Give the folder of a Monitor, or of msprobe's monitor "
-            "or grad_probe",
-        )
-    return dump.logs
 
 
 def tasks(dump: Dump) -> list[Callable[[], HealthSummary]]:

@@ -2,15 +2,29 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from probeboard.core.opcheck.bounds import unit_of
 from probeboard.core.opcheck.records import Check, Excuse, Flaw, Output, Status, worst_status
-from probeboard.trace.checks import CheckedTrace
+from probeboard.trace import Dump, Snapshot
+from probeboard.trace.checks import CheckedTrace, read_checks
 
 _WORSE = 4.0  # times the other's error
 _MIN_ELEMENTS = 64  # with fewer, two sound errors often differ by that much
+
+
+def reads_against(dump: Dump, other: Dump | None) -> list[Callable[[], CheckedTrace]]:
+    """One for each step and rank."""
+    if other is None:
+        return [partial(read_checks, snapshot) for snapshot in dump.snapshots]
+    theirs = {(one.step, one.rank): one for one in other.snapshots}
+    return [partial(_read_against, one, theirs.get((one.step, one.rank))) for one in dump.snapshots]
+
+
+def _read_against(snapshot: Snapshot, other: Snapshot | None) -> CheckedTrace:
+    return held_against(read_checks(snapshot), read_checks(other) if other else None)
 
 
 def held_against(trace: CheckedTrace, other: CheckedTrace | None) -> CheckedTrace:

@@ -15,7 +15,7 @@ from probeboard.analysis.reasons.opcheck import CheckDetail
 from probeboard.analysis.results import MAX_SUSPECTS, JsonNumber, Statement, Verdict, abridge
 from probeboard.core.opcheck.records import Check, Status
 from probeboard.trace import Dump, Trace
-from probeboard.trace.checks import CheckedTrace, require_check
+from probeboard.trace.checks import CheckedTrace
 
 _MAX_EXAMPLES = 5  # of one operator's calls
 _SEVERITY = {status: rank for rank, status in enumerate(Status)}
@@ -43,7 +43,6 @@ def scan_trace(trace: Trace) -> CheckSummary:
 
 
 def conclude(dump: Dump, summaries: Sequence[CheckSummary]) -> CheckResult:
-    require_check(dump)
     parts: dict[str, list[OperatorGroup]] = defaultdict(list)
     skipped: Counter[str] = Counter()
     for summary in summaries:

@@ -1,6 +1,6 @@
 """Compares one step of two runs: rank against rank, or all ranks against all."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,15 +10,22 @@ from probeboard.analysis.parallel.rosters import Roster
 from probeboard.trace import Snapshot
 
 
-def compare_snapshots(
-    target: Snapshot, golden: Snapshot, options: CompareOptions, baseline: Snapshot | None = None
-) -> TraceComparison:
-    """They are a pair from `pair_runs`."""
-    if isinstance(target, Roster) and isinstance(golden, Roster):
-        return _compare_rosters(target, golden, options, baseline)
-    return compare_traces(
-        target.read(), golden.read(), options, baseline.read() if baseline else None
-    )
+@dataclass(frozen=True)
+class PairTask:
+    """Compares a pair from `pair_runs`."""
+
+    target: Snapshot
+    golden: Snapshot
+    baseline: Snapshot | None
+    options: CompareOptions
+
+    def __call__(self) -> TraceComparison:
+        target, golden, baseline = self.target, self.golden, self.baseline
+        if isinstance(target, Roster) and isinstance(golden, Roster):
+            return _compare_rosters(target, golden, self.options, baseline)
+        return compare_traces(
+            target.read(), golden.read(), self.options, baseline.read() if baseline else None
+        )
 
 
 @np.errstate(all="ignore")

@@ -5,8 +5,8 @@ from typing import Any
 from fastapi import APIRouter
 from pydantic import BaseModel
 
+from probeboard.analysis import registry
 from probeboard.analysis.reasons import Language
-from probeboard.analysis.run_analyses import RUN_ANALYSES, RunAnalysis
 from probeboard.analysis.views.languages import translated
 from probeboard.api.dependencies import App, Id, IdField, Index, Paged, Reader, Services, Text
 from probeboard.api.routes.runs import cancel
@@ -70,7 +70,7 @@ def queue(app: Services, kind: str, target: int, **inputs: Any) -> Any:
     return created
 
 
-def _routes_of(kind: RunAnalysis[Any]) -> APIRouter:
+def _routes_of(kind: registry.Analysis) -> APIRouter:
     routes = api_router(f"/{kind.collection}", kind.collection.replace("-", " "))
     model = response_model(f"{kind.name.title()}Analysis", Analysis, result=kind.result | None)
 
@@ -83,4 +83,4 @@ def _routes_of(kind: RunAnalysis[Any]) -> APIRouter:
     return routes
 
 
-ROUTERS = (router, *map(_routes_of, RUN_ANALYSES.values()))
+ROUTERS = (router, *map(_routes_of, registry.RUN_ANALYSES.values()))

@@ -7,24 +7,23 @@ from pydantic import BaseModel, Field
 from sqlalchemy import Connection
 from starlette.background import BackgroundTask
 
+from probeboard.analysis import registry
 from probeboard.analysis.align import mapping_text
-from probeboard.analysis.curves.comparison import compare_runs
-from probeboard.analysis.curves.pairs import is_monitored
 from probeboard.analysis.options import CompareOptions, OptionFile
+from probeboard.analysis.registry import RunKind, Runs
 from probeboard.analysis.results import ComparisonResult
 from probeboard.api.dependencies import App, Id, IdField, Name, Paged, Reader, Services, attachment
 from probeboard.api.routes.analyses import add_lifecycle, queue
 from probeboard.api.routing import api_router, response_model
-from probeboard.jobs.local import Observer, compare_dumps, export_alignment
-from probeboard.jobs.plans.comparisons import open_dumps
-from probeboard.reports.directions import write_similarities
+from probeboard.jobs.local import Observer, compare_dumps, export_alignment, run
+from probeboard.jobs.plans.analyses import open_runs
+from probeboard.reports.directions import Similarities
 from probeboard.reports.files import MEDIA_TYPES, open_writer
 from probeboard.reports.table import TableWriter
 from probeboard.store import analyses, sheets
 from probeboard.store.analyses import COMPARISON, Comparison
 from probeboard.store.errors import ConflictError
 from probeboard.store.paging import Page
-from probeboard.trace import Dump
 
 router = api_router("/comparisons", "comparisons")
 
@@ -40,6 +39,8 @@ class Options(BaseModel):
     mappings: list[TextFile] = Field([], description="Where two disagree, the later one wins.")
     rules: TextFile | None = Field(None, description="Tolerances and ignore rules.")
     layout: TextFile | None = Field(None, description="What a parallel layout does not show.")
+    steps: str | None = Field(None, description="Only these steps, such as `0,4-7`.")
+    ranks: str | None = Field(None, description="Only these ranks.")
 
     def parse(self) -> CompareOptions:
         mappings = [OptionFile(file.label, file.text) for file in self.mappings]
@@ -47,7 +48,7 @@ class Options(BaseModel):
             OptionFile(file.label, file.text) if file else None
             for file in (self.rules, self.layout)
         )
-        return CompareOptions.parse(mappings, rules, layout)
+        return CompareOptions.parse(mappings, rules, layout, steps=self.steps, ranks=self.ranks)
 
 
 class ComparisonRequest(Options):
@@ -73,7 +74,7 @@ add_lifecycle(router, COMPARISON, _MODEL)
 
 @router.get("/{id}/options")
 def get_options(connection: Reader, id: Id) -> Options:
-    """The mapping, rules and layout files that it was started with."""
+    """The files, steps and ranks that it was started with."""
     return Options(**analyses.inputs(connection, COMPARISON, id).options)
 
 
@@ -113,9 +114,11 @@ def export_comparison(
     """Every row, as `probeboard compare --csv` or `--xlsx` writes it."""
     with ExitStack() as cleanup:
         path = cleanup.enter_context(app.store.files.scratch()) / f"comparison-{id}.{format}"
-        target, golden, _ = open_dumps(app.store, analyses.finished_comparison(connection, id))
-        if is_monitored(target) and format == "csv":
-            write_similarities(path, compare_runs(target, golden)[1])
+        runs = open_runs(app.store, analyses.finished_comparison(connection, id))
+        if runs.kind is RunKind.MONITORED and format == "csv":
+            similarities = Similarities()
+            run(registry.COMPARISON, runs, [similarities], parallel=False)
+            similarities.write(path)
         else:
             with open_writer(format, path) as writer:
                 compare_again(app, connection, id, [writer])
@@ -129,8 +132,8 @@ def export_comparison(
 def export_mapping(app: App, connection: Reader, id: Id) -> PlainTextResponse:
     """The pairing as a mapping file, to edit or to keep."""
     inputs = analyses.finished_comparison(connection, id)
-    target, golden, _ = _dumps_of_calls(app, inputs)
-    text = export_alignment(target, golden, CompareOptions.from_json(inputs.options))
+    runs = _runs_of_calls(app, inputs)
+    text = export_alignment(runs.target, runs.dumps[1], runs.options)
     return PlainTextResponse(text, headers=attachment(f"mapping-{id}.yaml"))
 
 
@@ -142,21 +145,20 @@ def compare_again(
     observer: Observer | None = None,
 ) -> ComparisonResult:
     """Downloads are made by the command line's own code, so the two cannot drift apart."""
-    inputs = analyses.finished_comparison(connection, comparison)
-    target, golden, baseline = _dumps_of_calls(app, inputs)
+    runs = _runs_of_calls(app, analyses.finished_comparison(connection, comparison))
     return compare_dumps(
-        target,
-        golden,
+        runs.target,
+        runs.dumps[1],
         writers,
-        options=CompareOptions.from_json(inputs.options),
-        baseline=baseline,
+        options=runs.options,
+        baseline=runs.baseline,
         observer=observer,
         parallel=False,
     )
 
 
-def _dumps_of_calls(app: Services, inputs: analyses.Inputs) -> tuple[Dump, Dump, Dump | None]:
-    dumps = open_dumps(app.store, inputs)
-    if is_monitored(*dumps):
+def _runs_of_calls(app: Services, inputs: analyses.Inputs) -> Runs:
+    runs = open_runs(app.store, inputs)
+    if runs.kind is RunKind.MONITORED:
         raise ConflictError(f"Comparison {inputs.id} is of monitored runs, so it has only a CSV.")
-    return dumps
+    return runs

@@ -17,7 +17,7 @@ from probeboard.analysis.views.languages import translated
 from probeboard.api.dependencies import App, Id, Index, Reader, Services, Text
 from probeboard.api.routing import api_router
 from probeboard.core.history import Quantity
-from probeboard.jobs.plans.comparisons import open_dumps
+from probeboard.jobs.plans.analyses import open_runs
 from probeboard.store import analyses
 from probeboard.store.errors import ConflictError, NotFoundError
 from probeboard.trace.history import Curves, History, MonitoredDump, RankLog
@@ -115,8 +115,7 @@ def get_agreement(
     """The share of equal gradient signs by parameter and step. A cell holds its lowest."""
     inputs = analyses.finished_comparison(connection, id)
     _open(app, inputs.target)
-    target, golden, _ = open_dumps(app.store, inputs)
-    partners = dict(pair_logs(target, golden))
+    partners = dict(pair_logs(*open_runs(app.store, inputs).dumps))
     ours = _log_of(list(partners), rank)
     return overview.lowest_over_steps(_agreement(ours, partners[ours]), first, last, columns)
 

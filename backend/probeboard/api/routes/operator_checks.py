@@ -6,14 +6,14 @@ from typing import Literal
 
 from fastapi.responses import StreamingResponse
 
+from probeboard.analysis.registry import OPERATORS, Runs
 from probeboard.api.dependencies import App, Id, Reader, attachment
 from probeboard.api.routing import api_router
-from probeboard.core.opcheck.records import KIND
 from probeboard.reports.csv_file import CsvWriter
 from probeboard.reports.files import MEDIA_TYPES
 from probeboard.reports.opcheck import TABLES, file_name
 from probeboard.store import analyses
-from probeboard.trace.checks import read_checks, require_check
+from probeboard.trace.checks import read_checks
 
 router = api_router("/operator-checks", "operator checks")
 
@@ -23,8 +23,8 @@ def download_table(
     app: App, connection: Reader, id: Id, table: Literal["result", "details"]
 ) -> StreamingResponse:
     """Every call, or every output, under msprobe's column names and ours."""
-    dump = app.store.open_dump(analyses.inputs(connection, KIND, id).target)
-    require_check(dump)
+    dump = app.store.open_dump(analyses.inputs(connection, OPERATORS.name, id).target)
+    OPERATORS.check(Runs(dump))
 
     def pieces() -> Iterator[bytes]:
         buffer = io.BytesIO()

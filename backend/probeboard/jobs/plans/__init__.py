@@ -1,14 +1,14 @@
 """One module for each kind of job."""
 
-from probeboard.jobs.plans import comparisons, imports, run_analyses
+from probeboard.jobs.plans import analyses, imports
 from probeboard.jobs.tasks import Plan
 from probeboard.store import Store
 from probeboard.store.jobs import JobKind
 
 _PLANNERS = {
     JobKind.IMPORT: imports.plan,
-    JobKind.COMPARISON: comparisons.plan,
-    JobKind.ANALYSIS: run_analyses.plan,
+    JobKind.COMPARISON: analyses.plan,
+    JobKind.ANALYSIS: analyses.plan,
 }
 
 

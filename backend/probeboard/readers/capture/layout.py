@@ -8,6 +8,7 @@ from typing import Any
 
 from probeboard.core import capture
 from probeboard.core.errors import InputError
+from probeboard.core.folder_names import rank_of, step_of
 from probeboard.core.masking import mask_environment
 from probeboard.core.paths import is_clutter
 from probeboard.readers.capture.records import check_version, notices, read_header
@@ -17,7 +18,6 @@ from probeboard.readers.places import Place
 from probeboard.readers.text import printable
 from probeboard.trace import Content, Dump, Snapshot
 
-_STEP, _RANK = re.compile(r"step(\d{1,9})"), re.compile(r"rank(\d{1,9})")
 _START = re.compile(r"rank(\d{1,9})\.start\.json")
 
 
@@ -93,8 +93,8 @@ def _narrowed_products(environment: dict[str, str]) -> frozenset[str]:
 
 def _numbers_in_path(file: Place) -> tuple[int, int] | None:
     folder = file.path.absolute().parent
-    step, rank = _STEP.fullmatch(folder.parent.name), _RANK.fullmatch(folder.name)
-    return (int(step[1]), int(rank[1])) if step and rank else None
+    step, rank = step_of(folder.parent.name), rank_of(folder.name)
+    return None if step is None or rank is None else (step, rank)
 
 
 def _snapshot(file: Place, narrowed: frozenset[str]) -> Snapshot:

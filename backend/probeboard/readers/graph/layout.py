@@ -1,16 +1,10 @@
 """Finds the folders of a dump: `rank_<N>/<net>/<graph>/<step>`, or `rank_<N>/<time>/step_<S>`."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from probeboard.readers.assembly import (
-    Position,
-    finish_trace,
-    list_snapshots,
-    refuse_several,
-    split_numbered,
-)
+from probeboard.core.folder_names import Position, graph_step_of, is_graph_rank, rank_of
+from probeboard.readers.assembly import finish_trace, list_snapshots, refuse_several, split_numbered
 from probeboard.readers.graph import ascend, side_files
 from probeboard.readers.graph.calls import CallWriter
 from probeboard.readers.graph.runs import read_runs
@@ -19,8 +13,6 @@ from probeboard.readers.places import Place
 from probeboard.readers.tensors.catalogue import Catalogue
 from probeboard.trace import Content, Dump, Trace
 
-_RANK = re.compile(r"rank_?\d{1,9}")
-_STEP = re.compile(r"(?:step_?)?(\d{1,9})")
 _DEEPEST_STEP = 6  # folders below the rank's; Ascend's own writer adds a time and a device
 
 
@@ -63,11 +55,10 @@ def _step_folder(folder: Place) -> Place:
 def _locate(folder: Place) -> tuple[Position, Place | None]:
     """The step and rank, and the rank's folder if it is there."""
     above = _step_folder(folder)
-    step = _STEP.fullmatch(above.path.name)
-    position = Position(step=int(step[1]) if step else 0)
+    position = Position(step=graph_step_of(above.path.name) or 0)
     for _ in range(_DEEPEST_STEP):
-        if found := _RANK.fullmatch(above.path.name):
-            is_mindspores = "_" in found[0]  # msprobe's own folders are `step<N>/rank<N>`
+        if rank_of(above.path.name) is not None:
+            is_mindspores = is_graph_rank(above.path.name)  # msprobe's are `step<N>/rank<N>`
             outer = split_numbered(above)[1]
             return position._replace(rank=outer.rank) if is_mindspores else outer, above
         above = above.parent

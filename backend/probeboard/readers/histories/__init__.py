@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from importlib import import_module
 
+from probeboard.core.folder_names import is_graph_rank, step_of
 from probeboard.readers.limits import MAX_SEARCH_DEPTH
 from probeboard.readers.places import Place
 from probeboard.trace import Dump
@@ -13,7 +14,6 @@ _FILES = {
     "trainer_mon": re.compile(r"(actv|grad|param|exp_avg)[a-z_]*_\d+-\d+\.csv"),
     "grad_probe": re.compile(r"grad_summary_\d{1,9}\.csv"),
 }
-_OF_OTHER_FORMATS = re.compile(r"step_?\d+|rank_\d+|dump_tensor_data")
 
 
 def recognise(place: Place) -> Dump | None:
@@ -36,5 +36,5 @@ def _listing(place: Place, depth: int) -> Iterator[tuple[Place, list[str]]]:
     folders, files = place.entries()
     yield place, files
     for name in folders if depth else ():
-        if not _OF_OTHER_FORMATS.fullmatch(name):
+        if step_of(name) is None and not is_graph_rank(name) and name != "dump_tensor_data":
             yield from _listing(place / name, depth - 1)

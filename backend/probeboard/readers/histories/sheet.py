@@ -11,14 +11,13 @@ import numpy as np
 
 from probeboard.core import dtypes
 from probeboard.core.errors import InputError
+from probeboard.core.folder_names import rank_within
 from probeboard.core.history import BLANK, INTEGER_STATISTICS, ParameterTraits, Quantity
 from probeboard.readers.histories.logs import check_one_run, log_of
 from probeboard.readers.places import Place
 from probeboard.readers.tables import Table
 from probeboard.trace import Content
 from probeboard.trace.history import Columns, History, MonitoredDump, words_at_every_byte
-
-_RANK = re.compile(r"rank(\d{1,9})")
 
 
 def describe_csvs(
@@ -28,8 +27,7 @@ def describe_csvs(
     check_one_run(place, files)
     by_rank: dict[int, list[Place]] = defaultdict(list)
     for file in files:
-        found = _RANK.search(file.path.absolute().parent.name)
-        by_rank[int(found[1]) if found else 0].append(file)
+        by_rank[rank_within(file.path.absolute().parent.name) or 0].append(file)
     logs = [log_of(rank, own, partial(read, own, rank)) for rank, own in sorted(by_rank.items())]
     return MonitoredDump(place.label, format, None, frozenset({Content.STATISTICS}), [], logs=logs)
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from probeboard.core.errors import InputError
+from probeboard.core.folder_names import process_of, rank_of, step_of
 from probeboard.readers.assembly import refuse_several
 from probeboard.readers.msprobe.snapshot import read_trace
 from probeboard.readers.places import Place
@@ -13,8 +14,6 @@ from probeboard.trace import Content, Dump, Snapshot
 
 _RECORD_FILES = ("dump.json", "debug.json")
 _SIDE_FILES = ("stack.json", "construct.json")
-_STEP = re.compile(r"step(\d{1,9})")
-_WRITER = re.compile(r"rank(\d{1,9})?|proc(\d+)")
 _FRAMEWORK = re.compile(r'"framework"\s*:\s*"(\w+)"|"type"\s*:\s*"(torch|mindspore)\.Tensor"')
 _PEEK_BYTES = 1 << 18
 
@@ -63,17 +62,12 @@ def _record_files(place: Place) -> tuple[list[Place], list[Place]]:
 
 def _locate(file: Place) -> _Found:
     folder = file.path.absolute().parent
-    if writer := _WRITER.fullmatch(folder.name):
+    rank, pid = rank_of(folder.name), process_of(folder.name)
+    if (rank, pid) != (None, None):
         folder = folder.parent
-    if step := _STEP.fullmatch(folder.name):
+    if (step := step_of(folder.name)) is not None:
         folder = folder.parent
-    return _Found(
-        file,
-        root=str(folder),
-        step=int(step[1]) if step else 0,
-        rank=int(writer[1]) if writer and writer[1] else None,
-        pid=int(writer[2]) if writer and writer[2] else 0,
-    )
+    return _Found(file, str(folder), step or 0, rank, pid or 0)
 
 
 def _number_ranks(found: list[_Found], warnings: list[str]) -> list[tuple[int, Place]]:

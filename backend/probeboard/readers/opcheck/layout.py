@@ -1,22 +1,20 @@
 """Finds the files of an operator check."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
 from probeboard.core.capture import CALLS_FILE
 from probeboard.core.errors import InputError
+from probeboard.core.folder_names import Position, position_of, rank_within
 from probeboard.core.opcheck.records import CHECKS_FILE, KIND
-from probeboard.readers.assembly import Position, position_of, refuse_several, split_numbered
+from probeboard.readers.assembly import refuse_several, split_numbered
 from probeboard.readers.capture.layout import environment_of
 from probeboard.readers.capture.records import read_header
 from probeboard.readers.limits import MAX_SEARCH_DEPTH
 from probeboard.readers.opcheck import pairs, reports
 from probeboard.readers.places import Place
 from probeboard.trace import Content, Dump, Snapshot
-
-_DISPATCH_FOLDER = re.compile(r"msprobe_(?:.*_)?(rank\d{1,9})_\d+")
 
 
 @dataclass
@@ -115,4 +113,5 @@ def _snapshots(
 
 def _position(folder: Place) -> Position:
     names = folder.path.absolute().parts[-2:]
-    return position_of(found[1] if (found := _DISPATCH_FOLDER.fullmatch(n)) else n for n in names)
+    dispatched = (rank_within(name) for name in names if name.startswith("msprobe_"))
+    return position_of([*(f"rank{rank}" for rank in dispatched if rank is not None), *names])

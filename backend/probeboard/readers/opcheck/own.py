@@ -8,9 +8,9 @@ from pydantic import TypeAdapter
 
 from probeboard.core import capture
 from probeboard.core.errors import InputError
+from probeboard.core.folder_names import Position
 from probeboard.core.masking import mask_source
 from probeboard.core.opcheck.records import VERSION, Check, Tensor
-from probeboard.readers.assembly import Position
 from probeboard.readers.capture.records import check_version, notices, read_header
 from probeboard.readers.capture.tensors import TensorFile, location_of
 from probeboard.readers.opcheck.assembly import safe_to_show, tables_of

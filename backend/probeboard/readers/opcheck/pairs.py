@@ -5,11 +5,11 @@ from collections import defaultdict
 
 import numpy as np
 
+from probeboard.core.folder_names import Position
 from probeboard.core.opcheck import bounds
 from probeboard.core.opcheck.blocks import as_real
 from probeboard.core.opcheck.figures import single_benchmark
 from probeboard.core.opcheck.records import Check, Excuse, Measure, Output, Status, Tensor
-from probeboard.readers.assembly import Position
 from probeboard.readers.opcheck.assembly import safe_to_show, tables_of
 from probeboard.readers.opcheck.reports import check_of
 from probeboard.readers.places import Place

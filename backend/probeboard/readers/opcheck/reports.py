@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from probeboard.core import dtypes
 from probeboard.core.errors import InputError
+from probeboard.core.folder_names import Position
 from probeboard.core.opcheck.records import (
     DETAILS_COLUMNS,
     OUR_STATUS_COLUMN,
@@ -21,7 +22,6 @@ from probeboard.core.opcheck.records import (
     Tensor,
     worst_status,
 )
-from probeboard.readers.assembly import Position
 from probeboard.readers.places import Place
 from probeboard.readers.tables import Table, read_table
 from probeboard.readers.text import read_text

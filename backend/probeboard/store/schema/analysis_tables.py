@@ -17,7 +17,7 @@ from probeboard.store.schema.base import entity, metadata, required
 analyses = entity(
     "analyses",
     required("job_id", Integer, ForeignKey("jobs.id"), unique=True),
-    required("kind", Text),  # `comparison`, or a name in `RUN_ANALYSES`
+    required("kind", Text),  # a name in the registry's `ANALYSES`
     required("target_id", Integer, ForeignKey("runs.id"), index=True),
     Column("golden_id", Integer, ForeignKey("runs.id"), index=True),
     Column("baseline_id", Integer, ForeignKey("runs.id"), index=True),

@@ -22,7 +22,7 @@ class Running:
         self._context = context
         self._backward = backward
         tensors = context.recorder.add(call, INPUT, inputs)
-        self._start = backward and backward.before(tensors)
+        self._start = backward.before(tensors) if backward else None
 
     def run(self, compute: Callable[[], Any]) -> Any:
         try:

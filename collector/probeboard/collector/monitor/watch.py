@@ -156,7 +156,7 @@ class Watch:
             **(attempt(self._adapter.environment, self._models) or {}),
             **(attempt(starting_facts, self._training, self._reader, batch) or {}),
         }
-        ranks: Iterable[int] = range(run.process.world_size)
+        ranks: Iterable[int] = range(run.process.world_size or 1)
         run.start(
             history.KIND,
             framework=self._adapter.name,
@@ -172,7 +172,7 @@ class Watch:
         self._is_wanted = self._options.records(self.step)
         self._reading = Reading(self._training)
         self._details = Details(self._reader, self._options)
-        self._weights: Tensors = {}
+        self._weights = {}
         self._gradient_scale = 1.0
 
     def _finish_row(self, is_updated: bool) -> None:

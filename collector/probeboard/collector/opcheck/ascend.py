@@ -94,13 +94,13 @@ def _attend(arguments: Arguments, compute: Callable[..., Any]) -> tuple[Tensor, 
 def _sequences(arguments: Arguments) -> Iterator[list[Tensor]]:
     """The query, key, value and gradient: of the batch, or of each sequence that TND packs."""
     layout, query = arguments["input_layout"], arguments["query"]
-    tensors = [query, arguments["key"], arguments["value"], arguments.get("dy", query)]
+    tensors: list[Any] = [query, arguments["key"], arguments["value"], arguments.get("dy", query)]
     if layout == "TND":
         of_queries, of_keys = (
             torch.tensor([0, *arguments[name]]).diff().tolist()
             for name in ("actual_seq_qlen", "actual_seq_kvlen")
         )
-        pieces = map(Tensor.split, tensors, (of_queries, of_keys, of_keys, of_queries))
+        pieces = map(torch.split, tensors, (of_queries, of_keys, of_keys, of_queries))
         for sequence in zip(*pieces):
             yield [x.transpose(0, 1)[None] for x in sequence]
         return

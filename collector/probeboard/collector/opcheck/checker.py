@@ -108,7 +108,7 @@ class Checker:
         if operator.nature is Nature.VIEW:
             return _Begun(site, False, None)
         case = self._copied(operator, arguments, site)
-        return case and _Begun(site, is_fixed, case)
+        return _Begun(site, is_fixed, case) if case else None
 
     def _cause_to_skip(self, operator: Operator, arguments: Arguments, site: Site) -> str | None:
         options = self._options

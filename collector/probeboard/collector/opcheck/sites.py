@@ -20,6 +20,7 @@ from probeboard.collector.pytorch import zones
 from probeboard.collector.pytorch.backward import _next_node
 from probeboard.collector.pytorch.context import is_in_backward
 from probeboard.collector.recording.calls import BACKWARD, FORWARD, OPTIMIZER
+from probeboard.collector.recording.context import Zone
 from probeboard.collector.recording.stacks import Stacks
 from probeboard.core.capture import NONE
 
@@ -71,7 +72,7 @@ class Sites:
         if node is not None and path is None:  # not a checkpointed module's second forward
             return self._maker_of(node._sequence_nr())
         stack, zone = self._interned.here()
-        is_update = path is None and (self.is_updating or zone is zones.Zone.OPTIMIZER)
+        is_update = path is None and (self.is_updating or zone is Zone.OPTIMIZER)
         module = "" if path is None and self._paths else path
         site = Site(OPTIMIZER if is_update else FORWARD, module, stack)
         is_recorded = self._nodes[threading.get_ident()].add(_next_node() - 1, site)

@@ -180,7 +180,7 @@ class Tolerance:
         if np.max(walk * (agreement - 1)) > _STALLS:
             self._bias_steps[key] = math.inf
         serial: Array = walk / self._unit(key) * np.maximum(step, size * agreement)
-        return np.fmax(step * self._growth(key), serial * (terms > 1))
+        return np.asarray(np.fmax(step * self._growth(key), serial * (terms > 1)))
 
     def _of_scalars(self) -> Iterator[None]:
         """A kernel may round a scalar to its tensors' dtype, which can also tip a comparison."""

@@ -171,7 +171,7 @@ def describe_functional(call: Call, args: tuple[Any, ...]) -> bool:
         return False
     group = args[-1]
     if not isinstance(group, dist.ProcessGroup):
-        group = dist.distributed_c10d._resolve_process_group(group)
+        group = dist.distributed_c10d._resolve_process_group(group)  # type: ignore[attr-defined]
     ranks = dist.get_process_group_ranks(group)
     call.operator = f"Distributed.{operation}"
     call.communication = {"operation": operation, "pattern": "all", "group": ranks}

@@ -41,7 +41,8 @@ class Context(context.Context):
         return tensor.requires_grad
 
     def _named_modules(self, model: torch.nn.Module, prefix: str) -> Iterable[tuple[str, Any]]:
-        return model.named_modules(prefix=prefix)
+        named: Iterable[tuple[str, Any]] = model.named_modules(prefix=prefix)
+        return named
 
     def _observe_unseen(self, action: Callable[..., _Result], *args: Any) -> _Result | None:
         with _DisableTorchFunction(), _DisableTorchDispatch():

@@ -154,4 +154,4 @@ def fingerprint(dense: NDArray[Any]) -> Hashable:
         return kernels.fingerprint(dense)
     grid = np.ndarray((dense.nbytes // (8 * WIDTH), WIDTH), np.uint64, dense)
     rest = np.ndarray(dense.nbytes - grid.nbytes, np.uint8, dense, grid.nbytes)
-    return hash(b"".join((np.add.reduce(grid, 0), np.add.reduce(grid, 1), rest)))
+    return hash(b"".join((np.add.reduce(grid, 0), np.add.reduce(grid, 1), rest)))  # type: ignore[arg-type]

@@ -58,7 +58,7 @@ class Arithmetic:
         return list(norms), [torch.from_numpy(np.concatenate(samples))]
 
     def fetch(self, parts: Sequence[torch.Tensor | float]) -> NDArray[np.float32]:
-        on_host = [np.zeros(0, np.float32)]
+        on_host: list[Any] = [np.zeros(0, np.float32)]
         for is_number, group in groupby(parts, key=lambda part: type(part) is float):
             alike: list[Any] = list(group)
             on_host += [alike] if is_number else [one.cpu().numpy() for one in _joined(alike)]
@@ -84,7 +84,7 @@ def _joined(parts: Sequence[torch.Tensor]) -> list[torch.Tensor]:
 
 def _local(tensor: Any) -> torch.Tensor:
     if type(tensor) in _PLAIN_TYPES:
-        return tensor
+        return tensor  # type: ignore[no-any-return]
     shard = shards.shard_of(tensor)
     return shards.arrived(tensor if shard is None else shard.local)
 

@@ -96,7 +96,7 @@ class Steps:
         self._watch.after_update(skipped=True)
 
 
-def _with_subclasses(base: type) -> Iterator[type]:
+def _with_subclasses(base: type[Any]) -> Iterator[type]:
     yield base
     for subclass in base.__subclasses__():
         yield from _with_subclasses(subclass)
