@@ -13,14 +13,19 @@ demo: $(VENV)/.product
 test: $(VENV)/.tools
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadgroup
 
-lint: $(VENV)/.tools
+lint: $(VENV)/.tools node_modules/.package-lock.json
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npm run --silent lint
 
 bench: $(VENV)/.tools
 	$(BIN)/python -m benchmarks
+
+node_modules/.package-lock.json: package.json
+	npm install --silent --no-audit --no-fund --no-package-lock
+	touch $@
 
 $(VENV)/.product: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)

@@ -31,6 +31,7 @@ def main() -> None:
         (frozen / "answers.json").write_text(dumps(answers))
         for transient in ("locks", "scratch", "uploads"):
             shutil.rmtree(frozen / "data" / transient)
+        (frozen / "data" / "reserve").unlink()
         print(shutil.make_archive(str(FOLDER / migrations.revisions()[-1]), "xztar", frozen))
 
 

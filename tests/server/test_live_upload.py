@@ -11,7 +11,8 @@ import pytest
 
 from probeboard.client import LiveUpload, ServerError
 from probeboard.client import live as live_module
-from tests.support.faults import STEPS, write_steps
+from probeboard.store import Store, housekeeping
+from tests.support.faults import HELD_STEP, STEPS, write_steps
 from tests.support.server import free_port, running_server, wait_for
 
 
@@ -67,6 +68,54 @@ def test_a_run_is_compared_with_the_pinned_one_once_it_has_ended(
     live.close()
     (comparison,) = wait_for(lambda: list(server.client.items("/comparisons", run=golden["id"])))
     assert server.settled(f"/comparisons/{comparison['id']}")["result"]["suspects"][0]["step"] == 2
+
+
+@pytest.mark.parametrize("event", ["compared", "moved", "killed", "resumed"])
+def test_a_live_run_always_gets_a_comparison_of_all_its_steps(
+    server, folder, tmp_path, monkeypatch, event
+):
+    project = f"project {folder.name}"
+    golden = server.client.upload(write_steps(tmp_path / "pinned", [1, 2]), project=project)
+    server.http.patch(f"/api/v1/runs/{golden['id']}", json={"pinned": True}).raise_for_status()
+    monkeypatch.setenv("PROBEBOARD_PROJECT", "" if event == "moved" else project)
+    live = LiveUpload(folder, server.url)
+    publish(live, folder, [1])
+    run = run_with(server, folder, 1)
+    comparisons = lambda: list(server.client.items("/comparisons", run=run["id"]))  # noqa: E731
+    if event == "compared":
+        server.client.compare(run, golden)
+    elif event == "moved":
+        server.http.patch(f"/api/v1/runs/{run['id']}", json={"project": project})
+    elif event == "resumed":
+        live.close()
+        wait_for(comparisons)
+        live = LiveUpload(folder, server.url)
+    publish(live, folder, [2], wrong_at=2)
+    run_with(server, folder, 2)
+    if event == "killed":  # its last heartbeat lapses, and the janitor comes round
+        store = Store(server.data, server.database)
+        with store.database.writing() as connection:
+            connection.exec_driver_sql("UPDATE jobs SET live_until = 1 WHERE live_until > 0")
+        housekeeping.finish_live_runs(store)
+    else:
+        live.close()
+    blamed = lambda one: one["result"] and [it["step"] for it in one["result"]["suspects"]]  # noqa: E731
+    wait_for(lambda: [2] in map(blamed, comparisons()))
+    live.close()
+    server.client.upload(folder, notify=print)
+    assert len(comparisons()) == (2 if event == "compared" else 1)
+
+
+def test_the_import_of_a_growing_run_cannot_be_cancelled(server, faults, folder):
+    live = LiveUpload(folder, server.url)
+    publish(live, folder, [0])
+    run = run_with(server, folder, 1)
+    with faults.holding() as held:
+        publish(live, folder, [HELD_STEP])
+        live.close()
+        held()
+        assert server.http.post(f"/api/v1/runs/{run['id']}/cancel").status_code == 409
+    assert run_with(server, folder, 2)["growing"]
 
 
 def test_ranks_fill_one_run(server, folder, caplog):

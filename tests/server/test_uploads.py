@@ -14,17 +14,7 @@ from probeboard.core.packs import CHECKSUM_HEADER, Piece, build_pack, checksum
 from tests.support.cli import error_of, run
 from tests.support.dumps import only
 from tests.support.faults import STEPS, write_steps
-
-
-def begin(server, label, sizes):
-    files = [{"path": path, "size": size} for path, size in sizes.items()]
-    return server.http.post("/api/v1/uploads", json={"label": label, "files": files})
-
-
-def send(server, state, piece, data, crc=None):
-    pack = build_pack([piece], [data])
-    headers = {CHECKSUM_HEADER: crc or checksum(pack)}
-    return server.http.put(f"/api/v1/uploads/{state['id']}/packs", content=pack, headers=headers)
+from tests.support.uploads import begin, send
 
 
 def test_an_interrupted_upload_sends_only_the_rest(server, corpus, monkeypatch):

@@ -11,6 +11,7 @@ from probeboard.client import LiveUpload
 from tests.support.cli import run
 from tests.support.dumps import call, tensor, write_dump
 from tests.support.faults import HELD_STEP, Faults, write_steps
+from tests.support.pages import excuse, open_actions, press, settle
 from tests.support.server import wait_for
 from tests.support.tensor_dumps import BAD_ELEMENT, FAULTY_CALL, write_tensor_pair
 
@@ -28,22 +29,6 @@ def selected(page):
     return page.locator("[role=row][aria-selected=true]")
 
 
-def settle(page):
-    """A click on something that is just being drawn again would be lost."""
-    expect(page.locator("[aria-busy=true]")).to_have_count(0)
-
-
-def press(page, name, **options):
-    settle(page)
-    page.get_by_role("button", name=name, **options).first.click()
-
-
-def open_actions(page, name):
-    """A run's row is drawn again until its import is done."""
-    expect(page.locator(".runs .progress")).to_have_count(0)
-    page.get_by_label(f"Actions for {name}").click()
-
-
 def centre_of(mark):
     mark.scroll_into_view_if_needed()
     box = mark.bounding_box()
@@ -57,12 +42,6 @@ def click_on(page, mark):
     expect(page.locator(".tip:visible")).to_have_count(1)
     page.mouse.down()
     page.mouse.up()
-
-
-def excuse(page, faults, text):
-    """The browser logs a refused request as an error, in its own time."""
-    wait_for(lambda: page.evaluate("true") and any(text in str(fault) for fault in faults))
-    faults.remove(next(fault for fault in faults if text in str(fault)))
 
 
 def test_from_upload_to_cause_to_tensor_to_shared_link(new_page, audit, own_server, tmp_path):

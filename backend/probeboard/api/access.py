@@ -22,7 +22,7 @@ SIGN_IN_PAGE = "/sign-in"
 
 _READS = ("GET", "HEAD")
 _OPEN = re.compile(f"/healthz|{SIGN_IN_PAGE}|/api/v1/session|/static/.*")
-_A_RUN = re.compile("/api/v1/runs/[^/]*/?")
+_A_RUN = re.compile("/api/v1/(runs|set-aside)/[^/]*/?")
 
 
 class Guard:

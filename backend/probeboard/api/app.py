@@ -47,7 +47,7 @@ def create_api(settings: Settings, store: Store, workers: Workers | None = None)
     app.state.metrics = make_registry(store)
     problems.install(app)
     # A request passes through these from the last to the first.
-    app.add_middleware(BodyLimits, max_upload_bytes=settings.max_upload_bytes)
+    app.add_middleware(BodyLimits, max_upload_bytes=settings.max_upload_bytes, intake=store.intake)
     app.add_middleware(Guard, settings=settings, database=store.database)
     app.add_middleware(Observer, registry=app.state.metrics)
     app.add_middleware(Prefix, root_path=settings.root_path)

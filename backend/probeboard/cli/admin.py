@@ -67,7 +67,8 @@ def backup(folder: Path, **flags: Any) -> None:
     """Copy the database and the runs' files to a new FOLDER. The server may keep running."""
     from probeboard.store import backup as backups
 
-    backups.back_up(_open(flags), folder)
+    runs, size = backups.back_up(_open(flags), folder)
+    click.echo(f"Backed up to {folder}. Runs: {runs:,}. Their files: {size / 1e6:,.1f} MB.")
 
 
 @click.command()
@@ -77,13 +78,18 @@ def restore(folder: Path, **flags: Any) -> None:
     """Fill an empty data folder and database from a backup FOLDER."""
     from probeboard.store import backup as backups
 
-    backups.restore(folder, _open(flags, may_be_new=True))
+    runs, size = backups.restore(folder, _open(flags, may_be_new=True))
+    click.echo(f"Restored from {folder}. Runs: {runs:,}. Their files: {size / 1e6:,.1f} MB.")
 
 
 def _open(flags: Mapping[str, Any], *, may_be_new: bool = False) -> "Store":
-    from probeboard.store import Store
+    from probeboard.store.files import INSTALLATION_FILE
+    from probeboard.store.store import DATABASE_FILE, Store
 
     settings = load_settings(flags)
-    if not may_be_new and not settings.data.is_dir():
-        raise InputError(settings.data, "there is no such data folder. Give --data")
+    if not may_be_new:
+        if not (settings.data / INSTALLATION_FILE).is_file():
+            raise InputError(settings.data, "it is not a data folder. Give --data, or mount it")
+        if not settings.database and not (settings.data / DATABASE_FILE).is_file():
+            raise InputError(settings.data, f"it has no {DATABASE_FILE}. Give --database")
     return Store(settings.data, settings.database)

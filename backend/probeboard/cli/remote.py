@@ -36,10 +36,18 @@ def upload(
 
     If an upload of it was cut short, live or not, this sends only what is missing.
     """
+    notices: list[str] = []  # shown once the progress bar has gone
     with progress_bar("Uploading", "B") as progress:
         run = Client(server).upload(
-            path, name, project=project, tensors=not no_tensors, progress=progress
+            path,
+            name,
+            project=project,
+            tensors=not no_tensors,
+            progress=progress,
+            notify=notices.append,
         )
+    for notice in notices:
+        click.echo(notice, err=True)
     for warning in run["warnings"]:
         click.echo(f"warning: {warning}", err=True)
     click.echo(json.dumps(run, indent=2) if as_json else f"Run {run['id']} is ready: {run['name']}")

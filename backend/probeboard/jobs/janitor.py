@@ -27,6 +27,7 @@ class Janitor:
         while not self._stopping.is_set():
             try:
                 housekeeping.sweep(self._store)
+                housekeeping.finish_live_runs(self._store)
                 if self._retention_days:
                     housekeeping.expire(self._store, self._retention_days)
             except (UnavailableError, OSError) as error:

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from pydantic import TypeAdapter
-from sqlalchemy import Connection, Select, insert, or_, select, update
+from sqlalchemy import Connection, Select, insert, null, or_, select, update
 
 from probeboard.analysis.elements import TensorResult
 from probeboard.analysis.registry import ANALYSES, RunKind
@@ -16,6 +16,7 @@ from probeboard.store.database import insert_row
 from probeboard.store.errors import ConflictError, NotFoundError
 from probeboard.store.jobs import JobKind
 from probeboard.store.paging import Page, Window, fetch_page
+from probeboard.store.pairings import delete_pairings
 from probeboard.store.schema import analyses
 
 COMPARISON = "comparison"  # each kind is a name in `ANALYSES`
@@ -135,6 +136,13 @@ def of_job(connection: Connection, job: int) -> Inputs:
 
 def jobs_reading(connection: Connection, run: int) -> list[int]:
     return list(connection.scalars(select(analyses.c.job_id).where(_reads(run))))
+
+
+def restart(connection: Connection, job: int) -> None:
+    """Drop what an analysis had stored, and queue it again."""
+    delete_pairings(connection, of_job(connection, job).id)
+    connection.execute(update(analyses).filter_by(job_id=job).values(result=null()))
+    jobs.restart(connection, job)
 
 
 def save_result(connection: Connection, analysis: int, result: Result) -> None:

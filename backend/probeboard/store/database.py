@@ -19,6 +19,13 @@ BATCH_ROWS = 50_000
 
 _OLDEST_SQLITE = (3, 9)  # the oldest that was tried
 _SQLITE_VARIABLES = 999  # in one statement; the least that any build allows
+_SQLITE_PRAGMAS = (
+    "page_size = 16384",
+    "journal_mode = WAL",
+    "synchronous = FULL",
+    "foreign_keys = ON",
+    "secure_delete = OFF",  # some builds log each freed page, which a full disk has no room for
+)
 _BUSY_SECONDS = 300  # a worker holds SQLite's one write lock while it stores a whole step
 _KEPT_CONNECTIONS = 16
 _WRITERS_LOCK = 0x50524F42  # any number, as long as every process uses the same one
@@ -39,20 +46,20 @@ class Database:
         self.url = url
         try:
             address = _with_driver(make_url(url))
-            self._is_sqlite = address.get_backend_name() == "sqlite"
+            self.is_sqlite = address.get_backend_name() == "sqlite"
             self.engine = create_engine(
                 address,
-                connect_args={"timeout": _BUSY_SECONDS} if self._is_sqlite else {},
+                connect_args={"timeout": _BUSY_SECONDS} if self.is_sqlite else {},
                 pool_size=_KEPT_CONNECTIONS,
                 max_overflow=-1,
-                pool_pre_ping=not self._is_sqlite,
+                pool_pre_ping=not self.is_sqlite,
             )
         except (ArgumentError, TypeError, ValueError) as error:
             raise ProbeboardError(f"The database URL cannot be used: {error}") from None
         except ImportError:
             raise ProbeboardError("Postgres needs: pip install 'probeboard[postgres]'") from None
         weakref.finalize(self, self.engine.dispose)  # which folds SQLite's log into its one file
-        if self._is_sqlite:
+        if self.is_sqlite:
             event.listen(self.engine, "connect", _configure_sqlite)
             event.listen(self.engine, "begin", _begin_sqlite)
 
@@ -60,7 +67,7 @@ class Database:
     def reading(self) -> Iterator[Connection]:
         """Sees the database as it was at the first query."""
         with _naming_outages(), self.engine.connect() as connection:
-            if not self._is_sqlite:
+            if not self.is_sqlite:
                 connection.execution_options(isolation_level="REPEATABLE READ")
             yield connection
 
@@ -75,7 +82,7 @@ class Database:
             self.engine.connect().execution_options(writes=True) as connection,
             connection.begin(),
         ):
-            if not self._is_sqlite:
+            if not self.is_sqlite:
                 lock = func.pg_advisory_xact_lock if alone else func.pg_advisory_xact_lock_shared
                 connection.execute(select(lock(_WRITERS_LOCK)))
             yield connection
@@ -116,8 +123,7 @@ def _naming_outages() -> Iterator[None]:
 
 def _configure_sqlite(connection: Any, _: object) -> None:
     connection.isolation_level = None  # `_begin_sqlite` opens transactions instead of the driver
-    pragmas = ("page_size = 16384", "journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON")
-    for pragma in pragmas:
+    for pragma in _SQLITE_PRAGMAS:
         connection.execute(f"PRAGMA {pragma}")
 
 

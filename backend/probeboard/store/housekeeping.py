@@ -1,4 +1,4 @@
-"""Removes what nobody needs: runs past their retention, and files that a crash left."""
+"""Tidies up after time and crashes. The files of a run that nobody deleted are never removed."""
 
 import logging
 import time
@@ -6,10 +6,12 @@ from contextlib import suppress
 
 from sqlalchemy import Connection, func, select
 
-from probeboard.store import jobs, schema
+from probeboard.store import jobs, runs, schema
 from probeboard.store.errors import NotFoundError
 from probeboard.store.jobs import JobStatus
 from probeboard.store.store import Store
+
+_DOWNLOAD_SECONDS = 24 * 3600
 
 _log = logging.getLogger(__name__)
 
@@ -18,14 +20,28 @@ def sweep(store: Store) -> None:
     store.files.scratch.sweep()
     store.files.parsed.sweep()
     store.intake.uploads.sweep()
+    for path in store.files.downloads.iterdir():
+        with suppress(FileNotFoundError):
+            if path.stat().st_mtime < time.time() - _DOWNLOAD_SECONDS:
+                path.unlink()
     with store.database.reading() as connection:
-        suspects = store.files.runs() - _runs_with_files(connection)
-    if not suspects:
-        return
-    # A new run has its folder before its row. Alone, no such transaction is under way.
+        strays = store.files.runs() - runs.with_files(connection)
+    if strays and not store.files.is_backing_up():
+        # A new run has its folder before its row. Alone, no such transaction is under way.
+        with store.database.writing(alone=True) as connection:
+            for run in strays - runs.with_files(connection):
+                store.files.vacate(run)
+    store.files.reserve.hold()
+
+
+def finish_live_runs(store: Store) -> None:
+    """Queue a last round for a run whose script was killed, or whose files the database lags."""
+    with store.database.reading() as connection:
+        if not _unfinished_imports(store, connection):
+            return
     with store.database.writing(alone=True) as connection:
-        for run in suspects - _runs_with_files(connection):
-            store.files.remove(run)
+        for job, has_grown in _unfinished_imports(store, connection).items():
+            jobs.grow(connection, job, live=False, has_grown=has_grown)
 
 
 def expire(store: Store, days: float) -> None:
@@ -45,7 +61,14 @@ def expire(store: Store, days: float) -> None:
             _log.info("Deleted a run past its retention", extra={"run": run})
 
 
-def _runs_with_files(connection: Connection) -> set[int]:
-    has_data = schema.jobs.c.status.in_((*jobs.ACTIVE, JobStatus.DONE.value))
-    kept = has_data | schema.runs.c.upload_id.is_not(None)
-    return set(connection.scalars(select(schema.runs.c.id).join(schema.jobs).where(kept)))
+def _unfinished_imports(store: Store, connection: Connection) -> dict[int, bool]:
+    """Each with whether its run has more files than the database knows of."""
+    job = schema.jobs.c
+    ended = select(*schema.runs.c["id", "job_id", "disk_bytes"]).join(schema.jobs)
+    ended = ended.where(job.grown_at.is_not(None), job.status == JobStatus.DONE.value)
+    lagging = [
+        run.job_id
+        for run in connection.execute(ended.where(job.live_until < time.time()))
+        if store.files.size(run.id) > run.disk_bytes
+    ]
+    return dict.fromkeys(jobs.gone_silent(connection), False) | dict.fromkeys(lagging, True)

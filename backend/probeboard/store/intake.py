@@ -1,13 +1,24 @@
-"""The ways in which files become a run, within the quota."""
+"""The ways in which files become a run, within the quota.
 
+A run is known by the SHA-256 of its files, which the server checks or works out itself. So no
+stamp that a client makes up can pass different files off as a run that is already here.
+"""
+
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 from pathlib import Path
 
-from probeboard.store import growth, jobs, runs
+from filelock import Timeout
+
+from probeboard.core.errors import InputError
+from probeboard.core.packs import read_span
+from probeboard.store import durable, jobs, runs
 from probeboard.store.database import Database
 from probeboard.store.errors import ConflictError, GoneError, NoRoomError
-from probeboard.store.files import DataFolder, size_of
-from probeboard.store.manifests import Manifest
-from probeboard.store.uploads import Gap, Uploads
+from probeboard.store.files import Arrival, DataFolder, size_of
+from probeboard.store.growth import GrowingFolder
+from probeboard.store.manifests import Manifest, ManifestFile
+from probeboard.store.uploads import Gap, Receipt, Uploads, size_if_any
 
 
 class Intake:
@@ -17,11 +28,11 @@ class Intake:
 
     def add_files(self, name: str, label: str, folder: Path, project: str | None) -> int:
         """Queue the import of a folder in the scratch space, which the run takes over."""
+        durable.sync_tree(folder)
         size = size_of(folder)
-        self.require_room(size)
         with self._database.writing() as connection:
             run = runs.create(connection, name, label, None, None, project)
-            self._files.adopt(run, folder, size)
+            self._files.adopt(run, folder, size, Arrival(name, label, project))
         return run
 
     def begin(self, manifest: Manifest, expected_run: int | None = None) -> tuple[str, list[Gap]]:
@@ -30,74 +41,110 @@ class Intake:
         run = self._run_of(manifest.owner)
         if expected_run not in (None, run):
             raise GoneError(f"Run {expected_run} was deleted on the server.")
-        if run is not None and not manifest.key:
-            return manifest.id, []
         if run is not None:
-            with self._files.lock_run(run):
-                manifest = growth.without_held_bytes(manifest, self._files.growing(run))
-        self.require_room(manifest.size, manifest.id)
-        return manifest.id, self.uploads.begin(manifest)
+            manifest = self._without_held_bytes(run, manifest)
+        upload = manifest.id
+        with self._lock(upload):
+            self.reserve(upload, manifest.size)
+            return upload, self.uploads.begin(manifest)
 
-    def commit(self, upload: str, *, live: bool = False) -> int:
+    def commit(self, upload: str, *, live: bool = False) -> Receipt:
         """Queue the import of a finished upload. Doing so again gives the same run."""
-        run = self._run_of(upload)
-        if run is None:
-            manifest = self.uploads.manifest(upload)
-            run = self._run_of(manifest.owner)
-            if run is None:
-                run = self._create(upload, manifest, live)
-            elif manifest.key:
-                self._append(run, upload, live)
-        self.uploads.remove(upload)
-        return run
-
-    def used_bytes(self, apart_from: str | None = None) -> int:
-        stored = sum(map(self._files.size, self._files.runs()))
-        return stored + self.uploads.promised_bytes(apart_from)
-
-    def require_room(self, size: int, upload: str | None = None) -> None:
-        if self._quota is not None and (used := self.used_bytes(upload)) + size > self._quota:
-            raise NoRoomError(
-                f"The server's quota is {self._quota:,} bytes, and this would take it to "
-                f"{used + size:,}. Delete runs that are no longer needed."
-            )
-
-    def _create(self, upload: str, manifest: Manifest, live: bool) -> int:
-        with self._files.lock("new-run"):
-            if (run := self._run_of(manifest.owner)) is not None:  # another client came first
-                if manifest.key:
-                    self._append(run, upload, live)
-                return run
-            self.uploads.whole_manifest(upload)
-            if any(manifest.starts):
-                raise ConflictError("The run that this upload adds to was deleted.")
-            with self._database.writing() as connection:
-                run = runs.create(
-                    connection,
-                    manifest.name,
-                    manifest.label,
-                    None,
-                    manifest.owner,
-                    manifest.project,
-                )
-                if grows := manifest.key is not None:
-                    jobs.grow(connection, runs.job_of(connection, run), live=live)
-                self._files.adopt(run, self.uploads.folder(upload), manifest.size, grows=grows)
-        return run
-
-    def _append(self, run: int, upload: str, live: bool) -> None:
-        with self._files.lock_run(run):
-            manifest = self.uploads.whole_manifest(upload)
-            before = self._files.size(run)
+        with self._lock(upload):
+            if receipt := self.uploads.receipt(upload):
+                return receipt
+            manifest = self.uploads.seal(upload)
             try:
-                added = growth.append(
-                    manifest, self.uploads.folder(upload), self._files.growing(run)
+                receipt = self._take(manifest, self.uploads.folder(upload), live)
+            except InputError:  # it can never be committed
+                self.uploads.remove(upload)
+                raise
+            if manifest.key:  # a live run has thousands, and beginning one again costs nothing
+                self.uploads.remove(upload)
+            else:
+                self.uploads.keep_receipt(upload, receipt)
+        return receipt
+
+    def cancel(self, upload: str) -> None:
+        with self._lock(upload):
+            self.uploads.remove(upload)
+
+    def used_bytes(self) -> int:
+        return self._files.stored_bytes() + self.uploads.reserved_bytes()
+
+    def reserve(self, upload: str, size: int) -> None:
+        """Hold that much of the quota for an upload. Idle uploads give way to it."""
+        if self._quota is None:
+            self.uploads.reserve(upload, size)
+            return
+        with self._files.lock("quota"):
+            needed = self._files.stored_bytes() + size
+            for idle in self.uploads.idle() if needed <= self._quota else ():
+                if idle != upload and needed + self.uploads.reserved_bytes(upload) > self._quota:
+                    with suppress(Timeout), self._lock(idle, timeout=0):
+                        self.uploads.remove(idle)
+            if (needed := needed + self.uploads.reserved_bytes(upload)) > self._quota:
+                raise NoRoomError(
+                    f"The server's quota is {self._quota:,} bytes, and this would take it to "
+                    f"{needed:,}. Delete runs that are no longer needed."
                 )
-                self._files.note_size(run, before + added)
+            self.uploads.reserve(upload, size)
+
+    def _without_held_bytes(self, run: int, manifest: Manifest) -> Manifest:
+        if manifest.key:
+            with self._files.lock_run(run):
+                return GrowingFolder(self._files.growing(run)).without_held_bytes(manifest)
+
+        def start(file: ManifestFile) -> int:
+            path = file.below(self._files.received(run))
+            with suppress(OSError):
+                is_comparable = file.is_hashed and size_if_any(path) == file.size
+                if is_comparable and file.agrees_with(read_span(path, 0, file.size)):
+                    return file.size
+            return 0
+
+        return replace(manifest, starts=durable.map_files(start, manifest.files))
+
+    def _take(self, manifest: Manifest, staged: Path, live: bool) -> Receipt:
+        if (run := self._run_of(manifest.owner)) is None:
+            with self._files.lock("new-run"):
+                if (run := self._run_of(manifest.owner)) is None:  # else another client came first
+                    return Receipt(self._create(manifest, staged, live))
+        if manifest.key:
+            return self._append(run, manifest, staged, live)
+        return Receipt(run, True, self._files.mend(run, staged, manifest.label))
+
+    def _create(self, manifest: Manifest, staged: Path, live: bool) -> int:
+        if any(manifest.starts):
+            raise ConflictError("The run that this upload adds to was deleted.")
+        arrival = Arrival(manifest.name, manifest.label, manifest.project, manifest.owner)
+        with self._database.writing() as connection:
+            run = runs.create(
+                connection, arrival.name, arrival.label, None, arrival.upload, arrival.project
+            )
+            if grows := manifest.key is not None:
+                jobs.grow(connection, runs.job_of(connection, run), live=live)
+            self._files.adopt(run, staged, manifest.size, arrival, grows=grows)
+        if grows:
+            with self._files.lock_run(run):
+                GrowingFolder(self._files.growing(run)).log([(one, 0) for one in manifest.files])
+        return run
+
+    def _append(self, run: int, manifest: Manifest, staged: Path, live: bool) -> Receipt:
+        with self._files.lock_run(run):
+            before, folder = self._files.size(run), self._files.growing(run)
+            try:
+                added, mended = GrowingFolder(folder).append(manifest, staged)
+                self._files.note_size(run, size_of(folder) if mended else before + added)
             except FileNotFoundError:
                 raise ConflictError("The run that this upload adds to was deleted.") from None
         with self._database.writing() as connection:
-            jobs.grow(connection, runs.job_of(connection, run), live=live)
+            jobs.grow(connection, runs.job_of(connection, run), live=live, has_grown=added > 0)
+        return Receipt(run, not added, mended)
+
+    def _lock(self, upload: str, timeout: float = -1) -> AbstractContextManager[object]:
+        """Uploads share 256 locks, since a lock's file can never safely be removed."""
+        return self._files.lock(f"upload-{upload[:2]}", timeout)
 
     def _run_of(self, owner: str) -> int | None:
         with self._database.reading() as connection:

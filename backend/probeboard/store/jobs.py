@@ -224,10 +224,11 @@ def end(connection: Connection, job: int, status: JobStatus, error: str | None =
     return connection.execute(ended).rowcount > 0
 
 
-def grow(connection: Connection, job: int, *, live: bool) -> None:
+def grow(connection: Connection, job: int, *, live: bool, has_grown: bool = True) -> None:
     """Queue an import again, or have it run again if it is running."""
     this = update(jobs).where(jobs.c.id == job)
-    connection.execute(this.values(grown_at=time.time(), again=True))
+    grown_at = time.time() if has_grown else jobs.c.grown_at
+    connection.execute(this.values(grown_at=grown_at, again=True))
     connection.execute(
         this.where(jobs.c.status.not_in(ACTIVE)).values(**_QUEUED, error=None, attempts=0)
     )
@@ -240,6 +241,12 @@ def grow(connection: Connection, job: int, *, live: bool) -> None:
 def set_live(connection: Connection, job: int, live: bool) -> None:
     growing = update(jobs).where(jobs.c.id == job, jobs.c.grown_at.is_not(None))
     connection.execute(growing.values(live_until=time.time() + _LIVE_SECONDS if live else 0))
+
+
+def gone_silent(connection: Connection) -> list[int]:
+    """The imports of live runs whose collector died without ending them."""
+    silent = (jobs.c.live_until > 0) & (jobs.c.live_until < time.time())
+    return list(connection.scalars(select(jobs.c.id).where(silent)))
 
 
 def is_growing(connection: Connection, job: int) -> bool:

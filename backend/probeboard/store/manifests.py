@@ -2,11 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from probeboard.core.errors import InputError
+from probeboard.core.packs import CRC32, SHA256, crc32_stamp, sha256_stamp
 from probeboard.core.paths import relative_parts
 
 _MAX_PATH_BYTES = 2048  # with the data folder before it, a path must stay within PATH_MAX
@@ -16,7 +17,18 @@ _MAX_PATH_BYTES = 2048  # with the data folder before it, a path must stay withi
 class ManifestFile:
     path: str
     size: int
-    stamp: str = ""  # anything that changes when the content does, such as a time
+    stamp: str = ""  # anything that changes when the content does
+
+    @property
+    def is_hashed(self) -> bool:
+        """Whether the stamp identifies the content."""
+        return self.stamp.startswith(SHA256)
+
+    def agrees_with(self, content: Iterable[bytes]) -> bool:
+        """True for a stamp of the client's own making, which cannot be checked."""
+        if self.stamp.startswith(CRC32):
+            return crc32_stamp(content) == self.stamp
+        return not self.is_hashed or sha256_stamp(content) == self.stamp
 
     def below(self, folder: Path) -> Path:
         return folder.joinpath(*relative_parts(self.path))
@@ -29,7 +41,7 @@ class Manifest:
     files: Sequence[ManifestFile]
     project: str | None = None
     key: str | None = None  # uploads with one key add to one growing run
-    starts: Sequence[int] = ()  # by file, the offset up to which that run needs nothing
+    starts: Sequence[int] = ()  # by file, the offset up to which its run needs nothing
 
     @property
     def id(self) -> str:
@@ -38,8 +50,8 @@ class Manifest:
 
     @property
     def owner(self) -> str:
-        """What its run is found by."""
-        return f"key {self.key}" if self.key else self.id
+        """What its run is found by. Without a key, only once every file is hashed."""
+        return f"key {self.key}" if self.key else replace(self, starts=()).id
 
     @property
     def size(self) -> int:
@@ -48,6 +60,9 @@ class Manifest:
 
     def start(self, file: int) -> int:
         return self.starts[file] if self.starts else 0
+
+    def is_held(self, file: int) -> bool:
+        return 0 < self.start(file) == self.files[file].size
 
     def to_json(self) -> str:
         return json.dumps(self, default=vars)

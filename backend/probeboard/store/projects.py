@@ -1,5 +1,6 @@
 """A project is a name that runs share. One of them can be pinned as its golden run."""
 
+import time
 from dataclasses import dataclass
 
 from sqlalchemy import Connection, case, func, select, update
@@ -27,7 +28,7 @@ def listing(connection: Connection) -> list[Project]:
 def move(connection: Connection, run: int, project: str) -> None:
     elsewhere = update(schema.runs).where(schema.runs.c.id == run, schema.runs.c.project != project)
     moved = connection.execute(elsewhere.values(project=project, pinned=False)).rowcount
-    if moved and runs.get(connection, run).status is JobStatus.DONE:  # else its import will do it
+    if moved:
         compare_with_pinned(connection, run)
 
 
@@ -41,12 +42,28 @@ def pin(connection: Connection, run: int, *, pinned: bool) -> None:
 
 
 def compare_with_pinned(connection: Connection, run: int) -> None:
-    """Queue the comparison of a run with its project's golden run, unless there is one."""
+    """See that a finished run has a comparison of all its steps with its project's golden run."""
     newcomer = runs.get(connection, run)
+    if newcomer.status is not JobStatus.DONE or newcomer.live:
+        return  # the last round of its import comes here again
     pinned = select(schema.runs.c.id).filter_by(project=newcomer.project, pinned=True)
     golden = connection.scalar(pinned)
     if golden in (None, run) or not (newcomer.steps and runs.get(connection, golden).steps):
         return
-    done = select(schema.analyses.c.id).filter_by(target_id=run, golden_id=golden)
-    if connection.scalar(done.limit(1)) is None:
+    job = schema.jobs.c
+    grown_at = connection.scalar(select(job.grown_at).filter_by(id=runs.job_of(connection, run)))
+    of_the_pair = select(schema.analyses.c.options, job.id, job.created_at).select_from(
+        schema.analyses.join(schema.jobs)
+    )
+    earlier = connection.execute(
+        of_the_pair.where(schema.analyses.c.target_id == run, schema.analyses.c.golden_id == golden)
+    ).all()
+    if any(one.created_at >= (grown_at or 0) for one in earlier):
+        return
+    # Ranks end one by one, so the comparison that was made here is done again. A user's is kept.
+    ours = next((one.id for one in earlier if not one.options), None)
+    if ours is None:
         analyses.create(connection, analyses.COMPARISON, run, golden)
+    else:
+        connection.execute(update(schema.jobs).filter_by(id=ours).values(created_at=time.time()))
+        analyses.restart(connection, ours)

@@ -29,6 +29,7 @@ class Run(jobs.JobState):
     id: int
     name: str
     live: bool  # a collector is still sending steps
+    growing: bool  # it began as a live run, so later uploads can add to it
     project: str
     pinned: bool  # as its project's golden run
     tags: list[str]
@@ -68,6 +69,7 @@ def _over_snapshots(aggregate: Any, name: str) -> Any:
 _QUERY = select(
     runs,
     *jobs.STATE_COLUMNS,
+    jobs_table.c.grown_at,
     _over_snapshots(func.count(snapshots.c.step.distinct()), "steps"),
     _over_snapshots(func.count(snapshots.c.rank.distinct()), "ranks"),
     _over_snapshots(func.sum(snapshots.c.slot_count), "slots"),
@@ -147,6 +149,13 @@ def of_upload(connection: Connection, upload: str) -> int | None:
     return run
 
 
+def with_files(connection: Connection) -> set[int]:
+    """The runs that should have files in the data folder."""
+    has_data = jobs_table.c.status.in_((*jobs.ACTIVE, jobs.JobStatus.DONE.value))
+    kept = runs.c.path.is_(None) & (has_data | jobs_table.c.grown_at.is_not(None))
+    return set(connection.scalars(select(runs.c.id).join(jobs_table).where(kept)))
+
+
 def rename(connection: Connection, run: int, name: str) -> None:
     connection.execute(update(runs).where(runs.c.id == run).values(name=name))
 
@@ -184,6 +193,7 @@ def _view(row: Any) -> Run:
         id=row.id,
         name=row.name,
         live=jobs.is_live(row),
+        growing=row.grown_at is not None,
         project=row.project,
         pinned=row.pinned,
         tags=sorted(row.tags.split(_TAG_SEPARATOR)) if row.tags else [],

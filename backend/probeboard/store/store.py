@@ -4,7 +4,7 @@ import uuid
 from dataclasses import replace
 from pathlib import Path
 
-from sqlalchemy import Connection, delete, insert, null, select, update
+from sqlalchemy import Connection, delete, insert, select, update
 from sqlalchemy.exc import DBAPIError
 
 from probeboard import migrations
@@ -12,17 +12,19 @@ from probeboard.core.errors import InputError, ProbeboardError
 from probeboard.readers import find_dump
 from probeboard.store import analyses, jobs, runs, schema
 from probeboard.store.database import Database
-from probeboard.store.errors import UnavailableError
-from probeboard.store.files import DataFolder
+from probeboard.store.errors import ConflictError, UnavailableError
+from probeboard.store.files import RECOVERED_MARK, DataFolder
 from probeboard.store.intake import Intake
 from probeboard.store.jobs import JobKind, JobStatus
 from probeboard.store.pairings import delete_pairings
 from probeboard.store.schema import installation
 from probeboard.store.schema.trace_tables import is_recorded
 from probeboard.store.traces import delete_traces
+from probeboard.store.uploads import Receipt
 from probeboard.trace import Dump
 
 DATABASE_FILE = "probeboard.db"
+CHECKSUMS_FILE = "SHA256SUMS"  # of a backup
 
 
 class Store:
@@ -45,13 +47,26 @@ class Store:
             where = self.database.engine.url.set(query={}).render_as_string()
             cause = error.orig if isinstance(error, DBAPIError) else error
             raise ProbeboardError(f"{where}: it cannot be opened. {cause}") from None
+        (self.files.root / CHECKSUMS_FILE).unlink(missing_ok=True)  # a backup that is used changes
 
     def add_files(self, name: str, label: str, folder: Path, project: str | None = None) -> int:
         return self.intake.add_files(name, label, folder, project)
 
     def add_in_place(self, name: str, path: Path, project: str | None = None) -> int:
         with self.database.writing() as connection:
-            return runs.create(connection, name, str(path), path, None, project)
+            run = runs.create(connection, name, str(path), path, None, project)
+            self.files.vacate(run)
+        return run
+
+    def commit_upload(self, upload: str, *, live: bool = False) -> Receipt:
+        """A run whose files it mends is imported and analysed again."""
+        receipt = self.intake.commit(upload, live=live)
+        if receipt.mended:
+            self.files.parsed.forget(receipt.run)
+            with self.database.reading() as connection:
+                job = runs.job_of(connection, receipt.run)
+            self.restart_job(job)
+        return receipt
 
     def open_dump(self, run: int) -> Dump:
         """The run's dump. Of a growing run, it lists only the snapshots that are imported."""
@@ -81,11 +96,14 @@ class Store:
         """Fail or cancel a job, and drop what it had stored. False if it had already ended.
 
         A growing run whose import fails keeps everything, and is tried again when it grows.
+        Its import cannot be cancelled.
         """
         with self.database.writing(alone=True) as connection:
             if not jobs.end(connection, job, status, error):
                 return False
-            if status is JobStatus.FAILED and jobs.is_growing(connection, job):
+            if jobs.is_growing(connection, job):
+                if status is JobStatus.CANCELLED:
+                    raise ConflictError("A live run keeps its steps. To be rid of it, delete it.")
                 return True
             jobs.forget_tasks(connection, job)
             if not _is_import(connection, job):
@@ -93,10 +111,12 @@ class Store:
                 return True
             run = runs.of_job(connection, job)
             for reader in analyses.jobs_reading(connection, run):
-                _restart_analysis(connection, reader)  # each then fails, and says why
+                analyses.restart(connection, reader)  # each then fails, and says why
             delete_traces(connection, run)
-            jobs.set_live(connection, job, False)
             connection.execute(update(schema.runs).filter_by(id=run).values(upload_id=None))
+            if (self.files.folder_of(run) / RECOVERED_MARK).exists():
+                self.files.vacate(run)
+            self.files.mark_deleted(run)
         self.files.remove(run)
         return True
 
@@ -104,28 +124,55 @@ class Store:
         """Its input changed, so drop what it had stored. A run's analyses are redone with it."""
         with self.database.writing(alone=True) as connection:
             if not _is_import(connection, job):
-                _restart_analysis(connection, job)
+                analyses.restart(connection, job)
                 return
             run = runs.of_job(connection, job)
             for reader in analyses.jobs_reading(connection, run):
-                _restart_analysis(connection, reader)
+                analyses.restart(connection, reader)
             delete_traces(connection, run)
             jobs.restart(connection, job)
 
     def delete_analysis(self, kind: str, analysis: int) -> None:
+        self._make_room()
         with self.database.writing(alone=True) as connection:
-            _delete_analysis(connection, analyses.job_of(connection, kind, analysis))
+            self._delete_analysis(connection, analyses.job_of(connection, kind, analysis))
 
     def delete_run(self, run: int) -> None:
         """With every analysis of it. The files of a dump registered in place are left alone."""
+        with self.database.reading() as connection:
+            runs.job_of(connection, run)  # an unknown run's files must not be marked
+        self._make_room()
+        self.files.mark_deleted(run)
+        try:
+            self._delete_rows(run)
+        except UnavailableError:
+            if not (self.database.is_sqlite and self.files.reserve.is_disk_full()):
+                self.files.mark_deleted(run, False)
+                raise
+            self.files.remove(run)  # the reserve was too little, so the files make room
+            self._delete_rows(run)
+        self.files.remove(run)
+
+    def _make_room(self) -> None:
+        if self.files.reserve.is_disk_full():
+            self.files.reserve.release_if_needed()
+            self.files.forget_downloads()
+
+    def _delete_rows(self, run: int) -> None:
         with self.database.writing(alone=True) as connection:
             job = runs.job_of(connection, run)
             for reader in analyses.jobs_reading(connection, run):
-                _delete_analysis(connection, reader)
+                self._delete_analysis(connection, reader)
             delete_traces(connection, run)
             connection.execute(delete(schema.runs).filter_by(id=run))
             jobs.remove(connection, job)
-        self.files.remove(run)
+
+    def _delete_analysis(self, connection: Connection, job: int) -> None:
+        analysis = analyses.of_job(connection, job).id
+        delete_pairings(connection, analysis)
+        connection.execute(delete(schema.analyses).filter_by(job_id=job))
+        jobs.remove(connection, job)
+        self.files.forget_downloads(analysis)
 
 
 def installation_of(connection: Connection) -> str:
@@ -138,15 +185,3 @@ def installation_of(connection: Connection) -> str:
 
 def _is_import(connection: Connection, job: int) -> bool:
     return bool(connection.scalar(select(schema.jobs.c.kind).filter_by(id=job)) == JobKind.IMPORT)
-
-
-def _restart_analysis(connection: Connection, job: int) -> None:
-    delete_pairings(connection, analyses.of_job(connection, job).id)
-    connection.execute(update(schema.analyses).filter_by(job_id=job).values(result=null()))
-    jobs.restart(connection, job)
-
-
-def _delete_analysis(connection: Connection, job: int) -> None:
-    delete_pairings(connection, analyses.of_job(connection, job).id)
-    connection.execute(delete(schema.analyses).filter_by(job_id=job))
-    jobs.remove(connection, job)

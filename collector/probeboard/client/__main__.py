@@ -30,6 +30,7 @@ def main() -> int:
             project=options.project,
             tensors=not options.no_tensors,
             progress=_show_progress,
+            notify=lambda text: print(text, file=sys.stderr),
         )
     except ProbeboardError as error:
         print(f"error: {error}", file=sys.stderr)

@@ -1,17 +1,20 @@
 from __future__ import annotations
 
+import logging
 import os
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from probeboard.client.files import gather
+from probeboard.client.files import examples, gather
 from probeboard.client.transport import Transport
 from probeboard.client.upload import upload
 from probeboard.core.errors import ProbeboardError
 
 Json = dict[str, Any]
+
+_log = logging.getLogger("probeboard")
 
 
 class JobError(ProbeboardError):
@@ -39,13 +42,22 @@ class Client:
         tensors: bool = True,
         wait: bool = True,
         progress: Callable[[int, int], None] | None = None,
+        notify: Callable[[str], None] = _log.warning,
     ) -> Json:
         """Upload a dump, or finish an upload of it, live or not, that was cut short.
 
-        `progress` is called with the bytes that the server has and the bytes in all.
+        `progress` is called with the bytes that the server has and the bytes in all. `notify` is
+        told what was left out, and of a run that already held these files.
         """
-        header, files = gather(Path(path), name, tensors)
+        header, files, left_out = gather(Path(path), name, tensors)
+        if left_out:
+            notify(f"Left out, as no part of the dump: {examples(left_out)}.")
         run = upload(self._transport, {**header, "project": project}, files, progress)
+        is_duplicate, mended = run.pop("duplicate", False), run.pop("mended", [])
+        if is_duplicate:
+            notify(f"These files are already run {run['id']}: {run['name']}.")
+        if mended:
+            notify(f"Run {run['id']} had damaged files, which are now whole: {examples(mended)}.")
         given = {"name": name, "project": project}
         changes = {field: value for field, value in given.items() if value and value != run[field]}
         if changes and "key" in header:  # the live upload made the run, with a name of its own

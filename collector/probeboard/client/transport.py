@@ -9,7 +9,7 @@ import urllib.error
 import urllib.request
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from http.client import HTTPException
+from http.client import HTTPException, IncompleteRead
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode, urlsplit
@@ -59,6 +59,7 @@ class Transport:
         query: Mapping[str, object] | None = None,
         headers: Mapping[str, str] | None = None,
         repeatable: bool | None = None,
+        extra_seconds: float = 0.0,
     ) -> Any:
         """Send bytes as they are and anything else as JSON. Return the answer's JSON, if any."""
         given = {name: value for name, value in (query or {}).items() if value is not None}
@@ -70,12 +71,12 @@ class Transport:
         may_repeat = method in ("GET", "PUT") if repeatable is None else repeatable
         for attempt in range(self._retries if may_repeat else 0):
             try:
-                return self._send(request)
+                return self._send(request, extra_seconds)
             except ServerError as error:
                 if error.status is not None and error.status not in _PASSING_TROUBLE:
                     raise
             time.sleep(min(0.25 * 2**attempt, _MAX_PAUSE_SECONDS))
-        return self._send(request)
+        return self._send(request, extra_seconds)
 
     def download(self, path: str, destination: Path) -> None:
         """The file appears only once it is whole."""
@@ -93,13 +94,17 @@ class Transport:
 
     def _chunks(self, request: urllib.request.Request) -> Iterator[bytes]:
         with self._open(request) as response:
-            while chunk := response.read(1 << 20):
-                yield chunk
+            try:
+                while chunk := response.read(1 << 20):
+                    yield chunk
+            except IncompleteRead:
+                cause = "the download was cut off. The run may have been deleted meanwhile"
+                raise ServerError(f"{self.server}: {cause}") from None
 
     @contextmanager
-    def _open(self, request: urllib.request.Request) -> Iterator[Any]:
+    def _open(self, request: urllib.request.Request, extra_seconds: float = 0.0) -> Iterator[Any]:
         try:
-            with self._opener.open(request, timeout=self._timeout) as response:
+            with self._opener.open(request, timeout=self._timeout + extra_seconds) as response:
                 yield response
         except urllib.error.HTTPError as error:
             with error:
@@ -109,8 +114,8 @@ class Transport:
             raise ServerError(f"{self.server}: the server cannot be reached ({cause})") from None
         self.answered_at = time.monotonic()
 
-    def _send(self, request: urllib.request.Request) -> Any:
-        with self._open(request) as response:
+    def _send(self, request: urllib.request.Request, extra_seconds: float) -> Any:
+        with self._open(request, extra_seconds) as response:
             content, status = response.read(), response.status
         try:
             return json.loads(content) if content else None

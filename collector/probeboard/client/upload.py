@@ -5,6 +5,9 @@ from __future__ import annotations
 import gzip
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from probeboard.client.files import File
@@ -16,6 +19,8 @@ Progress = Callable[[int, int], None]  # bytes that the server has, bytes in all
 _MAX_PIECES = 20_000
 _SAMPLE_BYTES = 1 << 16
 _ROUNDS = 4
+_HASHING_THREADS = 4
+_SLOWEST_BYTES_PER_SECOND = 20e6  # at which a server is still expected to verify and sync files
 _OVERTAKEN = (404, 409)  # another client committed the same upload, or the server lost its place
 
 
@@ -25,25 +30,35 @@ def upload(
     files: Sequence[File],
     progress: Progress | None = None,
     *,
-    live: bool = False,
+    live: bool | None = None,
 ) -> Any:
     """Send files and commit them. Returns the run, whose import has been queued.
 
-    `header` is the manifest but for its files.
+    `header` is the manifest but for its files. Only a live upload gives `live`, which is whether
+    more will follow.
     """
-    stamp = File.tail_stamp if header.get("key") else File.stamp
-    listed = [{"path": file.name, "size": file.size, "stamp": stamp(file)} for file in files]
+    if live is None:
+        with ThreadPoolExecutor(_HASHING_THREADS) as pool:
+            stamps = list(pool.map(File.stamp, files))
+    else:
+        stamps = [file.tail_stamp() for file in files]
+    listed = [{"path": one.name, "size": one.size, "stamp": s} for one, s in zip(files, stamps)]
+    verifying = sum(file.size for file in files) / _SLOWEST_BYTES_PER_SECOND
+    post = partial(transport.request, "POST", repeatable=True, extra_seconds=verifying)
     rounds_left = _ROUNDS
     while True:
-        state = transport.request("POST", "/uploads", {**header, "files": listed}, repeatable=True)
+        state = post("/uploads", {**header, "files": listed})
         try:
             _send_missing(transport, state, files, progress)
-            commit = f"/uploads/{state['id']}/commit"
-            return transport.request("POST", commit, query={"live": live}, repeatable=True)
+            return post(f"/uploads/{state['id']}/commit", query={"live": bool(live)})
         except ServerError as error:
             rounds_left -= 1
             if error.status not in _OVERTAKEN or not rounds_left:
                 raise
+        except KeyboardInterrupt:
+            with suppress(ServerError):
+                transport.request("POST", f"/uploads/{state['id']}/pause")
+            raise
 
 
 def _send_missing(

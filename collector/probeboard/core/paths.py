@@ -39,24 +39,7 @@ def relative_parts(name: str) -> tuple[str, ...]:
     return parts
 
 
-def files_below(root: Path, *, confined: bool = False) -> Iterator[Path]:
-    """Every file under `root` but clutter, in a stable order.
-
-    Links are followed, unless they lead back, or outside a root that is `confined`.
-    """
-    fence = root.resolve() if confined else None
-
-    def is_allowed(path: Path) -> bool:
-        return fence is None or path.resolve().is_relative_to(fence)
-
-    def walk(folder: Path, entered: tuple[Path, ...]) -> Iterator[Path]:
-        real = folder.resolve()
-        if not is_allowed(folder) or any(one.is_relative_to(real) for one in entered):
-            return
-        _, subfolders, names = next(os.walk(folder), ("", [], []))
-        yield from filter(is_allowed, (folder / n for n in sorted(names) if not is_clutter(n)))
-        for name in sorted(subfolders):
-            if not is_clutter(name):
-                yield from walk(folder / name, (*entered, real))
-
-    return walk(root, ())
+def files_below(root: Path) -> Iterator[Path]:
+    """Every file under `root`. Links to folders are not followed."""
+    for folder, _, names in os.walk(root):
+        yield from (Path(folder, name) for name in names)

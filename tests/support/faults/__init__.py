@@ -13,7 +13,7 @@ STEPS = range(300, 306)
 
 class Faults:
     def __init__(self, folder):
-        self._hold = folder / "hold"
+        self._hold, self._synced = folder / "hold", folder / "synced"
         path = filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
         self.environment = {"TEST_FAULTS": str(folder), "PYTHONPATH": os.pathsep.join(path)}
 
@@ -25,6 +25,16 @@ class Faults:
             yield lambda: int(wait_for(self._hold.read_text))
         finally:
             self.release()
+
+    @contextmanager
+    def watching_syncs(self):
+        """Yields a function that gives the paths, among some, that have not been synced since."""
+        self._synced.write_text("")
+        yield lambda paths: [
+            path
+            for path in paths
+            if str(path.stat().st_ino) not in self._synced.read_text().split()
+        ]
 
     def release(self):
         self._hold.unlink(missing_ok=True)

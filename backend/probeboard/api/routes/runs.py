@@ -1,9 +1,10 @@
+import json
 import shutil
 import time
 from pathlib import Path, PurePosixPath
 from typing import Annotated
 
-from fastapi import Form, HTTPException, Response, UploadFile
+from fastapi import Form, HTTPException, Request, Response, UploadFile
 from pydantic import BaseModel, Field
 
 from probeboard.analysis.reasons import Language
@@ -27,13 +28,17 @@ _POLL_SECONDS = 0.25  # another server may take the job
 router = api_router("/runs", "runs")
 
 
-class RunChange(BaseModel, extra="forbid"):
-    """What is left out stays as it is."""
-
+class RunFields(BaseModel, extra="forbid"):
     name: Name | None = None
     project: Name | None = None
     tags: list[Name] | None = Field(None, max_length=MAX_TAGS)
     pinned: bool | None = Field(None, description="Whether it is its project's golden run.")
+
+
+class RunChange(RunFields):
+    """What is left out stays as it is."""
+
+    was: RunFields | None = Field(None, description="If any of these differs by now, it gets 409.")
 
 
 class Registration(BaseModel):
@@ -58,6 +63,7 @@ def list_runs(
 @router.post("", status_code=201, responses={202: {"model": Run}})
 def import_archive(
     app: App,
+    request: Request,
     response: Response,
     archive: UploadFile,
     name: Annotated[Name | None, Form()] = None,
@@ -75,6 +81,7 @@ def import_archive(
             shutil.copyfileobj(archive.file, file, 1 << 20)
         label = label or "archive"
         run = app.store.add_files(name or archives.stem(label), label, folder, project)
+    request.state.reservation.release()
     return _await_import(app, run, response)
 
 
@@ -127,7 +134,9 @@ def change_run(app: App, id: Id, change: RunChange) -> Run:
     A run that arrives in a project is compared with the golden run pinned there.
     """
     with app.store.database.writing(alone=True) as connection:
-        runs.get(connection, id)
+        run = runs.get(connection, id)
+        if change.was:
+            _require_unchanged(run, change.was)
         if change.name is not None:
             runs.rename(connection, id, change.name)
         if change.tags is not None:
@@ -140,6 +149,14 @@ def change_run(app: App, id: Id, change: RunChange) -> Run:
     return _current(app, id)
 
 
+def _require_unchanged(run: Run, was: RunFields) -> None:
+    for field, seen in was.model_dump(exclude_none=True).items():
+        now = getattr(run, field)
+        if now != (sorted(set(seen)) if field == "tags" else seen):
+            shown = json.dumps(now, ensure_ascii=False)
+            raise ConflictError(f"Someone has meanwhile set its {field} to {shown}.")
+
+
 @router.delete("/{id}", status_code=204)
 def delete_run(app: App, id: Id) -> None:
     """Delete a run, its uploaded files and every analysis of it."""
@@ -148,7 +165,7 @@ def delete_run(app: App, id: Id) -> None:
 
 @router.post("/{id}/cancel")
 def cancel_import(app: App, connection: Reader, id: Id) -> Run:
-    """Stop an import, and drop what it had stored."""
+    """Stop an import, and drop what it had stored. That of a growing run is refused."""
     cancel(app, runs.job_of(connection, id))
     return _current(app, id)
 

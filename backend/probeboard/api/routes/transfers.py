@@ -1,3 +1,4 @@
+import logging
 import tarfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -5,18 +6,21 @@ from urllib.parse import quote
 
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
+from starlette.types import Send
 
 from probeboard.api.dependencies import App, Id
 from probeboard.api.routing import api_router
 from probeboard.client.files import means_folder, root_above
-from probeboard.core.paths import files_below
+from probeboard.core.dump_files import list_dump
+from probeboard.core.errors import InputError
+from probeboard.core.packs import read_span
 from probeboard.store import jobs, runs
 from probeboard.store.errors import ConflictError, GoneError, NotFoundError
 
 router = api_router("/runs", "runs")
 
 _TAR = "application/x-tar"
-_CHUNK_BYTES = 1 << 20
+_log = logging.getLogger(__name__)
 
 
 class Liveness(BaseModel):
@@ -32,7 +36,7 @@ def set_live(app: App, id: Id, request: Liveness) -> None:
             if request.live:
                 jobs.set_live(connection, job, True)
             elif jobs.is_growing(connection, job):
-                jobs.grow(connection, job, live=False)  # a last round, which ends the run
+                jobs.grow(connection, job, live=False, has_grown=False)  # a last round ends it
     except NotFoundError:
         raise GoneError(f"Run {id} was deleted on the server.") from None
 
@@ -41,28 +45,48 @@ def set_live(app: App, id: Id, request: Liveness) -> None:
     "/{id}/export.tar", response_class=StreamingResponse, responses={200: {"content": {_TAR: {}}}}
 )
 def export_run(app: App, id: Id) -> StreamingResponse:
-    """The run's files, as an archive that any Probeboard imports."""
+    """The files of the run's dump, as an archive that any Probeboard imports."""
     with app.store.database.reading() as connection:
         name, origin = runs.get(connection, id).name, runs.origin(connection, id)
-    path = origin.path or app.store.files.dump_path(id, origin.label)
-    with app.store.files.lock_run(id):
-        members = _members(path, is_in_place=origin.path is not None)
+    try:
+        path = origin.path or app.store.files.dump_path(id, origin.label)
+        with app.store.files.lock_run(id):
+            members = _members(path, is_in_place=origin.path is not None)
+    except (FileNotFoundError, InputError):  # it is being deleted
+        members = {}
     if not members:
-        raise ConflictError(f"The files of run {id} are missing.")
+        raise ConflictError(f"The files of run {id} are missing or unreadable.")
     disposition = f"attachment; filename*=utf-8''{quote(name, safe='')}.tar"
-    return StreamingResponse(_tar(members), 200, {"Content-Disposition": disposition}, _TAR)
+    return _Export(_tar(members), 200, {"Content-Disposition": disposition}, _TAR)
+
+
+class _Export(StreamingResponse):
+    async def stream_response(self, send: Send) -> None:
+        """Once the status is sent, only an unfinished response can tell the client of a failure."""
+        try:
+            await super().stream_response(send)
+        except OSError as error:
+            _log.warning("An export is cut off, as its run was deleted or changed: %s", error)
 
 
 def _members(path: Path, *, is_in_place: bool) -> dict[Path, tarfile.TarInfo]:
     """Sizes are taken now, so a run that grows meanwhile is exported as it was."""
-    folder = path if path.is_dir() else path.parent
-    lone = [path] if path.resolve().parent == folder.resolve() else []
-    files = files_below(folder, confined=True) if means_folder(path) else lone
-    root = root_above(folder) if is_in_place and means_folder(path) else folder
+    folder = root = path if path.is_dir() else path.parent
+    empty: set[Path] = set()
+    if means_folder(path):
+        listing = list_dump(folder, confined=True)
+        names = listing.files and listing.files + listing.empty_folders
+        empty = {folder / name for name in listing.empty_folders}
+        root = root_above(folder) if is_in_place else folder
+    else:
+        names = [path.name] if path.resolve().parent == folder.resolve() else []
     members = {}
-    for file in filter(Path.is_file, files):
+    for file in (folder / name for name in names):
         member = members[file] = tarfile.TarInfo(file.relative_to(root).as_posix())
-        member.size, member.mtime = file.stat().st_size, int(file.stat().st_mtime)
+        if file in empty:
+            member.type, member.mode = tarfile.DIRTYPE, 0o755
+        else:
+            member.size, member.mtime = file.stat().st_size, int(file.stat().st_mtime)
     return members
 
 
@@ -70,8 +94,11 @@ def _tar(members: dict[Path, tarfile.TarInfo]) -> Iterator[bytes]:
     """`tarfile` writes to a file, where a response has to be handed its chunks."""
     for path, member in members.items():
         yield member.tobuf()
-        with path.open("rb") as file:
-            for offset in range(0, member.size, _CHUNK_BYTES):
-                yield file.read(min(_CHUNK_BYTES, member.size - offset))
+        sent = 0
+        for chunk in read_span(path, 0, member.size) if member.size else ():
+            sent += len(chunk)
+            yield chunk
+        if sent != member.size:
+            raise OSError(f"{member.name} has shrunk")
         yield bytes(-member.size % tarfile.BLOCKSIZE)
     yield bytes(2 * tarfile.BLOCKSIZE)

@@ -1,4 +1,6 @@
+import re
 import zlib
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from fastapi import Header, Path, Request
@@ -8,6 +10,7 @@ from starlette.concurrency import run_in_threadpool
 from probeboard.api.dependencies import App, IdField, Name, Services
 from probeboard.api.routing import api_router
 from probeboard.core import packs
+from probeboard.core.dump_files import NUMBERED_FOLDER, select
 from probeboard.core.errors import ProbeboardError
 from probeboard.readers import archives
 from probeboard.readers.limits import MAX_FILES
@@ -19,6 +22,7 @@ from probeboard.store.uploads import Gap
 
 router = api_router("/uploads", "uploads")
 
+_RANK_FOLDER = re.compile(r"(rank|proc)\d*")
 _HEX = "^[0-9a-f]{32}$"
 UploadId = Annotated[str, Path(pattern=_HEX)]
 _BINARY_BODY = {
@@ -41,6 +45,36 @@ class UploadRequest(BaseModel):
 class UploadState(BaseModel):
     id: str
     missing: list[Gap]
+
+
+class Folder(BaseModel):
+    name: str
+    paths: list[str] = Field(max_length=MAX_FILES, description="Of its files, relative to it.")
+
+
+class Selection(BaseModel):
+    paths: list[str] = Field(description="Those to upload.")
+    is_numbered: bool = Field(description="Whether its name must stay before each path.")
+    lacks_step: bool = Field(description="Whether it is a rank's, and nothing says of which step.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class UploadedRun(Run):
+    duplicate: bool  # it already had these files
+    mended: list[str]  # its damaged files, which this upload replaced
+
+
+@router.post("/selection")
+def select_files(folder: Folder) -> Selection:
+    """Which of a folder's files belong to its dump. A browser cannot see above the folder."""
+    paths = select(folder.paths)
+    outermost = [path for path in paths if "/" not in path]
+    return Selection(
+        paths=paths,
+        is_numbered=folder.name.isdecimal() or bool(NUMBERED_FOLDER.fullmatch(folder.name)),
+        lacks_step=bool(_RANK_FOLDER.fullmatch(folder.name) and outermost)
+        and not any(path.endswith((".probe", ".csv")) for path in outermost),  # these give it
+    )
 
 
 @router.post("")
@@ -81,9 +115,25 @@ def _store_pack(app: Services, upload: str, pack: bytes, checksum: str, is_gzipp
 
 
 @router.post("/{id}/commit", status_code=202)
-def commit_upload(app: App, id: UploadId, live: bool = False) -> Run:
-    """Queue the import of a finished upload. `live` says that more will follow under its key."""
-    run = app.store.intake.commit(id, live=live)
+def commit_upload(app: App, id: UploadId, live: bool = False) -> UploadedRun:
+    """Queue the import of a finished upload. `live` says that more will follow under its key.
+
+    The files are on disk before it answers.
+    """
+    receipt = app.store.commit_upload(id, live=live)
     app.runner.wake()
     with app.store.database.reading() as connection:
-        return runs.get(connection, run)
+        run = runs.get(connection, receipt.run)
+    return UploadedRun(**vars(run), duplicate=receipt.duplicate, mended=receipt.mended)
+
+
+@router.post("/{id}/pause", status_code=204)
+def pause_upload(app: App, id: UploadId) -> None:
+    """Keep what has arrived, but only until another upload needs its share of the quota."""
+    app.store.intake.uploads.pause(id)
+
+
+@router.delete("/{id}", status_code=204)
+def cancel_upload(app: App, id: UploadId) -> None:
+    """Drop what has arrived, and free its share of the quota."""
+    app.store.intake.cancel(id)

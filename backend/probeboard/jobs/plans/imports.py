@@ -10,7 +10,6 @@ from probeboard.core.errors import InputError
 from probeboard.jobs.tasks import Plan, Work, Write
 from probeboard.readers.text import printable
 from probeboard.store import Store, jobs, projects, runs
-from probeboard.store.jobs import JobStatus
 from probeboard.store.traces import prepare_trace
 from probeboard.trace import Dump, Snapshot
 
@@ -34,9 +33,7 @@ def plan(store: Store, job: int) -> Plan:
 
 def _describe(run: int, dump: Dump, warnings: list[str], size: int, connection: Connection) -> None:
     runs.describe(connection, run, dump, warnings, size)
-    state = runs.get(connection, run)
-    if state.status is JobStatus.DONE and not state.live:
-        projects.compare_with_pinned(connection, run)
+    projects.compare_with_pinned(connection, run)
 
 
 def _import(run: int, snapshot: Snapshot, is_growing: bool) -> tuple[bytes, Write | None]:

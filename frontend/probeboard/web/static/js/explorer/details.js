@@ -1,13 +1,12 @@
 // The selected call: its values, both stacks, and what people said of it.
 
 import { t } from "../shared/context.js";
-import { button, copy, h, iconButton, muted, toast } from "../shared/dom.js";
+import { copy, h, iconButton, muted } from "../shared/dom.js";
 import { badge, chip, label, moduleName, place } from "../shared/labels.js";
 import { Panel, empty } from "../shared/panel.js";
 import { watch } from "../shared/state.js";
+import { noteForm } from "./notes.js";
 import { valuesTable } from "./values.js";
-
-const MARKS = ["confirmed", "expected", "ignore"];
 
 /** `actions(detail)` gives further buttons. */
 export function detailsPanel(source, actions) {
@@ -92,41 +91,5 @@ function frameItem({ file, line, function: name, code }) {
     "li",
     h("span", { title: file }, `${file.split(/[/\\]/).at(-1)}:${line}`, muted(` ${name}`)),
     h("code", { title: code }, code),
-  );
-}
-
-function noteForm(source, call) {
-  let { mark = null, text = "" } = source.noteOn(call) ?? {};
-  const area = h("textarea", {
-    value: text,
-    rows: 2,
-    placeholder: t("A note for whoever looks next"),
-    "aria-label": t("Note"),
-  });
-  // A click on a mark also leaves the field. Sent together, the older save could land last.
-  let saving = Promise.resolve();
-  const send = async () => {
-    await source.saveNote(call, mark, area.value);
-    toast(t("Saved"));
-  };
-  const save = () => (saving = saving.then(send, send));
-  const showMark = () => marks.forEach((element, n) => (element.ariaPressed = MARKS[n] === mark));
-  const marks = MARKS.map((name) =>
-    button(label(name), () => {
-      mark = mark === name ? null : name;
-      showMark();
-      return save();
-    }),
-  );
-  showMark();
-  area.onchange = save; // on leaving the field, so that selecting another call loses nothing
-  return h(
-    ".note-form",
-    h(
-      ".spread",
-      h("h3", t("Note")),
-      h(".switch.last", { role: "group", "aria-label": t("Mark") }, marks),
-    ),
-    area,
   );
 }

@@ -102,10 +102,15 @@ export class Source extends EventTarget {
     return this.#notes.get([call.run, call.step, call.rank, call.name].join());
   }
 
-  async saveNote({ run, step, rank, name }, mark, text) {
-    await request("PUT", `/runs/${run}/notes`, { json: { step, rank, call: name, mark, text } });
-    await this.#loadNotes();
-    this.dispatchEvent(new Event("notes"));
+  /** The notes are read again if it is refused too, since a colleague's change is the usual cause. */
+  async changeNote({ run, step, rank, name }, change, keepalive = false) {
+    const json = { step, rank, call: name, ...change };
+    try {
+      await request("PATCH", `/runs/${run}/notes`, { json, keepalive });
+    } finally {
+      await this.#loadNotes();
+      this.dispatchEvent(new Event("notes"));
+    }
   }
 
   /** With no suspect to start from, it is the largest error, or a run's first call. */

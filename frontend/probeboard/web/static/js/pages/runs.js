@@ -1,5 +1,5 @@
 import { analysisList } from "../runs/analysis-list.js";
-import { runsTable } from "../runs/runs-table.js";
+import { runsTable, setAsideItems } from "../runs/runs-table.js";
 import { uploader } from "../runs/uploader.js";
 import { titleBar } from "../shared/analysis-page.js";
 import { get, getTranslated, isActive } from "../shared/api.js";
@@ -18,6 +18,7 @@ const POLL = { busy: 700, idle: 5000 }; // milliseconds
 const [runs, analyses] = [new Panel(), new Panel()];
 const [filters, disk] = [h(".actions"), h("span.muted")];
 const uploads = uploader(refresh);
+const setAside = h("ul.uploads", { "aria-label": t("Set aside") });
 const compare = button(t("Compare…"), () => openCompareForm(), "primary");
 const lists = h(
   ".home",
@@ -37,7 +38,14 @@ const lists = h(
 const welcome = welcomeCard();
 fill(
   document.querySelector("main"),
-  h(".stack", titleBar(t("Runs"), [uploads.buttons, compare]), uploads.list, lists, welcome),
+  h(
+    ".stack",
+    titleBar(t("Runs"), [uploads.buttons, compare]),
+    uploads.list,
+    setAside,
+    lists,
+    welcome,
+  ),
 );
 
 const drawn = {};
@@ -59,6 +67,7 @@ async function refresh() {
       getTranslated("/runs", { search, project, tag, limit }),
       getTranslated("/analyses", { project, limit }),
       get("/projects"),
+      get("/set-aside"),
     ]);
     if (ticket !== latest) return;
     draw(...answers);
@@ -70,7 +79,8 @@ async function refresh() {
   timer = setTimeout(refresh, isBusy ? POLL.busy : POLL.idle);
 }
 
-function draw(runPage, analysisPage, { items: projects, free_bytes: free }) {
+function draw(runPage, analysisPage, { items: projects, free_bytes: free }, forgotten) {
+  ifChanged("aside", forgotten, () => fill(setAside, setAsideItems(forgotten.items, refresh)));
   const more = (page) =>
     page.next_cursor &&
     limit < 2000 &&

@@ -1,7 +1,7 @@
 // What can be done with a run.
 
 import { cancelButton, download, jobProgress } from "../shared/analysis-page.js";
-import { everyItem, isActive, request, startAndOpen } from "../shared/api.js";
+import { everyItem, get, isActive, request, startAndOpen } from "../shared/api.js";
 import { openCompareForm } from "../shared/compare-form.js";
 import { context, t } from "../shared/context.js";
 import { openForm } from "../shared/dialog.js";
@@ -29,7 +29,8 @@ export function describeRun(run) {
 /** How its import is going, unless it is done. */
 export function runState(run, changed) {
   if (run.live) return badge("live");
-  if (isActive(run)) return [jobProgress(run), cancelButton(`/runs/${run.id}`, changed)];
+  if (isActive(run))
+    return [jobProgress(run), !run.growing && cancelButton(`/runs/${run.id}`, changed)];
   return run.status !== "done" && badge(run.status);
 }
 
@@ -59,15 +60,16 @@ export function upkeepButtons(run, changed, removed = changed) {
         change({ pinned: !run.pinned }),
       ),
     hasData(run) && download(t("Download its files"), `/runs/${run.id}/export.tar`),
-    button(t("Edit…"), () => openEditor(run, change)),
+    button(t("Edit…"), () => openEditor(run.id, change)),
     button(t("Delete…"), () =>
       openForm(t("Delete {name}?", { name: run.name }), warning, t("Delete"), remove, "danger"),
     ),
   ];
 }
 
-async function openEditor(run, change) {
-  const projects = await everyItem("/projects");
+/** It starts from the run as it is now, and sends only the fields that were edited. */
+async function openEditor(id, change) {
+  const [run, projects] = await Promise.all([get(`/runs/${id}`), everyItem("/projects")]);
   const [name, project, tags] = [run.name, run.project, run.tags.join(", ")].map((value) =>
     h("input", { value }),
   );
@@ -92,7 +94,12 @@ async function openEditor(run, change) {
       .split(/[,，]/)
       .map((tag) => tag.trim())
       .filter(Boolean);
-  openForm(t("Edit the run"), content, t("Save"), () =>
-    change({ name: name.value, project: project.value, tags: listed() }),
-  );
+  openForm(t("Edit the run"), content, t("Save"), () => {
+    const [edited, was] = [{}, {}];
+    for (const [key, input] of Object.entries({ name, project, tags })) {
+      if (input.value === [run[key]].flat().join(", ")) continue;
+      [edited[key], was[key]] = [input === tags ? listed() : input.value, run[key]];
+    }
+    return change({ ...edited, was });
+  });
 }

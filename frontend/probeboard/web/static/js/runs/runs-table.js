@@ -1,7 +1,9 @@
 // The table of runs.
 
 import { runLink } from "../shared/analysis-page.js";
+import { request } from "../shared/api.js";
 import { t } from "../shared/context.js";
+import { openForm } from "../shared/dialog.js";
 import { button, h, icon, menu, muted, table } from "../shared/dom.js";
 import { bytes, time } from "../shared/format.js";
 import { badge } from "../shared/labels.js";
@@ -31,6 +33,28 @@ export function runsTable(runs, changed) {
   element.classList.add("runs");
   return element;
 }
+
+/** Runs that the database has forgotten, though the server still holds their files. */
+export const setAsideItems = (runs, changed) =>
+  runs.map(({ id, name, disk_bytes: size }) => {
+    const act = (method, path) => request(method, `/set-aside/${id}${path}`).then(changed);
+    const warning = h("p", t("These may be the only copy of its files. This cannot be undone."));
+    const remove = () => act("DELETE", "");
+    const confirm = () =>
+      openForm(t("Delete {name}?", { name }), warning, t("Delete"), remove, "danger");
+    return h(
+      "li.card",
+      h("strong", name),
+      h(
+        "span.notice",
+        t("The database does not know this run, so its files ({size}) were set aside.", {
+          size: bytes(size),
+        }),
+      ),
+      button(t("Import again"), () => act("POST", "/import")),
+      button(t("Delete…"), confirm, "link"),
+    );
+  });
 
 function about(run, changed) {
   const warnings =

@@ -10,38 +10,59 @@ const CRC_TABLE = Int32Array.from({ length: 256 }, (_, byte) => {
 });
 
 /**
- * Sends a folder's files, or one archive, and resolves to the queued run. Each file comes with its
- * path. Sending the same files again skips what the server already has.
+ * One archive, or a folder's files, each with its path. Sending it again skips what the server
+ * already has.
  */
-export async function upload({ label, files: entries, project }, onProgress, signal) {
-  const sorted = entries.toSorted((a, b) => (a.path < b.path ? -1 : 1));
-  const files = sorted.map(({ file }) => file);
-  const listed = [];
-  for (const { file, path } of sorted)
-    listed.push({ path, size: file.size, stamp: await stamp(file) });
-  const { id, missing } = await request("POST", "/uploads", {
-    json: { label, project, files: listed },
-    signal,
-  });
-  const total = files.reduce((sum, file) => sum + file.size, 0);
-  let sent = missing.reduce((sum, gap) => sum - (files[gap.file].size - gap.offset), total);
-  for (const pieces of planPacks(files, missing)) {
-    onProgress(sent, total);
-    await sendPack(id, files, pieces, signal);
-    sent += pieces.reduce((sum, [, , size]) => sum + size, 0);
+export class Upload {
+  #stop = new AbortController();
+  #listed = [];
+  #id;
+
+  constructor({ files, ...header }) {
+    this.header = header;
+    this.entries = files.toSorted((a, b) => (a.path < b.path ? -1 : 1));
   }
-  onProgress(total, total);
-  return request("POST", `/uploads/${id}/commit`, { signal });
+
+  get isCancelled() {
+    return this.#stop.signal.aborted;
+  }
+
+  /** Resolves to the queued run. */
+  async send(onProgress) {
+    const { signal } = this.#stop;
+    const files = this.entries.map(({ file }) => file);
+    for (const { file, path } of this.entries.slice(this.#listed.length))
+      this.#listed.push({ path, size: file.size, stamp: await stamp(file, signal) });
+    const json = { ...this.header, files: this.#listed };
+    const { id, missing } = await request("POST", "/uploads", { json });
+    this.#id = id;
+    if (signal.aborted) await this.cancel(); // only now is there something to cancel
+    const total = files.reduce((sum, file) => sum + file.size, 0);
+    let sent = missing.reduce((sum, gap) => sum - (files[gap.file].size - gap.offset), total);
+    for (const pieces of planPacks(files, missing)) {
+      onProgress(sent, total);
+      await sendPack(id, files, pieces, signal);
+      sent += pieces.reduce((sum, [, , size]) => sum + size, 0);
+    }
+    onProgress(total, total);
+    return request("POST", `/uploads/${id}/commit`, { signal });
+  }
+
+  /** The server drops what has arrived, and frees its share of the quota. */
+  async cancel() {
+    this.#stop.abort();
+    if (this.#id) await request("DELETE", `/uploads/${this.#id}`);
+  }
 }
 
-/** Unpacked dumps can agree in every name, size and time, so the records are read. */
-async function stamp(file) {
-  if (!file.name.endsWith(".json")) return String(file.lastModified);
+/** Different files can agree in name, size and time, so every byte is read. */
+async function stamp(file, signal) {
   let crc = 0;
   for (let at = 0; at < file.size; at += PACK_BYTES) {
+    signal.throwIfAborted();
     crc = crc32(new Uint8Array(await file.slice(at, at + PACK_BYTES).arrayBuffer()), crc);
   }
-  return hex(crc);
+  return `crc32:${hex(crc)}`;
 }
 
 function* planPacks(files, gaps) {

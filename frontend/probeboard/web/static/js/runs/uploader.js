@@ -1,21 +1,47 @@
 // Choosing or dropping dumps, and showing how their uploads go.
 
-import { pause } from "../shared/api.js";
+import { runLink } from "../shared/analysis-page.js";
+import { pause, request } from "../shared/api.js";
 import { t } from "../shared/context.js";
-import { button, fill, h, icon, muted, toast } from "../shared/dom.js";
+import { openForm } from "../shared/dialog.js";
+import { button, field, fill, h, icon, iconButton, muted, toast } from "../shared/dom.js";
 import { bytes } from "../shared/format.js";
 import { state } from "../shared/state.js";
-import { upload } from "./upload.js";
+import { Upload } from "./upload.js";
 
 const RETRY_SECONDS = [1, 3, 10];
+const UNREACHABLE = [0, 502, 503, 504];
+const OVERTAKEN = [404, 409]; // the server has lost its place, so the upload begins again
+const NAMED_IN_A_NOTICE = 5;
 
 /** `onQueued` is called when a dump has arrived whole. */
 export function uploader(onQueued) {
   const list = h("ul.uploads", { "aria-label": t("Uploads") });
-  const send = (label, files) =>
-    files.length
-      ? track(list, { label, files, project: state.project }, onQueued)
-      : toast(t("{name} is empty.", { name: label }), "problem");
+  const send = (dump) => track(list, new Upload({ ...dump, project: state.project }), onQueued);
+  addEventListener("beforeunload", (event) => {
+    if (list.querySelector("progress")) event.preventDefault();
+  });
+
+  async function sendFolder(name, entries) {
+    const json = { name, paths: entries.map(({ path }) => path) };
+    const selection = await request("POST", "/uploads/selection", { json });
+    const wanted = new Set(selection.paths);
+    if (!wanted.size) return toast(t("{name} holds no dump.", { name }), "problem");
+    const leftOut = json.paths.filter((path) => !wanted.has(path));
+    if (leftOut.length) {
+      const names = examples(leftOut);
+      notice(list, name, t("Left out, as no part of the dump: {names}", { names }));
+    }
+    const below = (prefix) =>
+      entries
+        .filter(({ path }) => wanted.has(path))
+        .map(({ file, path }) => ({ file, path: prefix + path }));
+    const numbered = (above) =>
+      void send({ label: "dump", name, files: below(`${above}${name}/`) });
+    if (selection.lacks_step) askForStep(name, (step) => numbered(`step${step}/`));
+    else if (selection.is_numbered) numbered("");
+    else send({ label: name, files: below("") });
+  }
 
   const chooser = (text, properties, onChosen) => {
     const onchange = ({ target: input }) => {
@@ -29,58 +55,86 @@ export function uploader(onQueued) {
       h("input.offscreen", { type: "file", onchange, ...properties }),
     );
   };
-  const sendFolder = (files) => {
-    const label = files[0]?.webkitRelativePath.split("/")[0];
-    if (label)
-      send(
-        label,
-        files.map((file) => ({ file, path: file.webkitRelativePath.slice(label.length + 1) })),
+  const sendChosen = (files) => {
+    const name = files[0]?.webkitRelativePath.split("/")[0];
+    if (name)
+      sendFolder(
+        name,
+        files.map((file) => ({ file, path: file.webkitRelativePath.slice(name.length + 1) })),
       );
   };
-  const sendFile = (file) => send(file.name, [{ file, path: file.name }]);
+  const sendFile = (file) => send({ label: file.name, files: [{ file, path: file.name }] });
   const buttons = [
-    chooser(t("Upload a folder"), { webkitdirectory: true }, sendFolder),
+    chooser(t("Upload a folder"), { webkitdirectory: true }, sendChosen),
     chooser(t("Upload an archive"), { multiple: true }, (files) => files.forEach(sendFile)),
   ];
   acceptDrops(async (entry, file) =>
-    entry?.isDirectory ? send(entry.name, await filesBelow(entry)) : sendFile(file),
+    entry?.isDirectory ? sendFolder(entry.name, await filesBelow(entry)) : sendFile(file),
   );
   return { buttons, list };
 }
 
+function askForStep(name, onAnswer) {
+  const step = h("input", { type: "number", min: 0, max: 999_999_999, required: true });
+  const hint = t("A browser cannot see the step folder above it. Runs are compared step by step.");
+  const title = t("Which step is {name} from?", { name });
+  openForm(title, field(t("Step"), step, hint), t("Upload"), () => onAnswer(step.valueAsNumber));
+}
+
 /** An upload that is cut short resumes by itself a few times, and then when the user says so. */
-async function track(list, dump, onQueued) {
-  const [bar, amount] = [h("progress", { "aria-label": t("Progress") }), muted()];
+async function track(list, upload, onQueued) {
+  const name = upload.header.name ?? upload.header.label;
+  const bar = h("progress", { "aria-label": t("Progress") });
+  const amount = muted(t("Reading the files…"));
   const item = list.appendChild(h("li.card"));
-  const stop = new AbortController();
-  const cancel = button(t("Cancel"), () => (stop.abort(), item.remove()), "link");
+  const cancel = button(t("Cancel"), () => (item.remove(), upload.cancel()), "link");
   const onProgress = (sent, total) => {
-    Object.assign(bar, { max: total, value: sent });
+    Object.assign(bar, { max: total || 1, value: sent });
     amount.textContent = `${bytes(sent)} / ${bytes(total)}`;
   };
-  fill(item, h("strong", dump.label), bar, amount, cancel);
-  for (let attempt = 0; !stop.signal.aborted; attempt += 1) {
+  fill(item, h("strong", name), bar, amount, cancel);
+  for (let attempt = 0; !upload.isCancelled; attempt += 1) {
     try {
-      await upload(dump, onProgress, stop.signal);
-      await onQueued();
-      return item.remove();
+      const run = await upload.send(onProgress);
+      item.remove();
+      if (run.duplicate) notice(list, name, describeDuplicate(run));
+      return onQueued();
     } catch (error) {
-      if ((error.status === 0 || error.status >= 502) && attempt < RETRY_SECONDS.length) {
+      const mayRetry = attempt < RETRY_SECONDS.length;
+      if (mayRetry && UNREACHABLE.includes(error.status)) {
         amount.textContent = t("The connection was lost. Trying again…");
         await pause(1000 * RETRY_SECONDS[attempt]);
-      } else {
-        const resume = button(t("Resume"), () => (item.remove(), track(list, dump, onQueued)));
-        return fill(
-          item,
-          h("strong", dump.label),
-          h("span.problem", { role: "alert" }, error.message),
-          resume,
-          cancel,
-        );
+      } else if (!mayRetry || !OVERTAKEN.includes(error.status)) {
+        const resume = button(t("Resume"), () => (item.remove(), track(list, upload, onQueued)));
+        const cause = h("span.problem", { role: "alert" }, error.message);
+        return fill(item, h("strong", name), cause, resume, cancel);
       }
     }
   }
 }
+
+const describeDuplicate = ({ id, name, mended }) => [
+  t("These files are already run {id}:", { id }),
+  " ",
+  runLink(id, name),
+  mended.length > 0 &&
+    ` · ${t("Its damaged files are now whole: {names}", { names: examples(mended) })}`,
+];
+
+function notice(list, name, content) {
+  const close = iconButton("close", t("Close"), () => item.remove());
+  const item = h(
+    "li.card",
+    h("strong", name),
+    h("span.notice", { role: "status" }, content),
+    close,
+  );
+  list.append(item);
+}
+
+const examples = (names) =>
+  names.slice(0, NAMED_IN_A_NOTICE).join(", ") +
+  (names.length > NAMED_IN_A_NOTICE ? ` … (${names.length})` : "");
 
 function acceptDrops(onDropped) {
   const overlay = document.body.appendChild(

@@ -12,13 +12,13 @@ export class ApiError extends Error {
 
 export const apiUrl = (path, query) => url(`/api/v1${path}`, query);
 
-export async function request(method, path, { query, json, body, headers, signal } = {}) {
+export async function request(method, path, { query, json, body, headers, ...options } = {}) {
   const content = json
     ? { body: JSON.stringify(json), headers: { "Content-Type": "application/json" } }
     : { body, headers };
-  const response = await fetch(apiUrl(path, query), { method, signal, ...content }).catch(
+  const response = await fetch(apiUrl(path, query), { method, ...options, ...content }).catch(
     (error) => {
-      throw signal?.aborted ? error : new ApiError(t("The server cannot be reached."), 0);
+      throw options.signal?.aborted ? error : new ApiError(t("The server cannot be reached."), 0);
     },
   );
   if (response.status === 401 && path !== "/session") {
