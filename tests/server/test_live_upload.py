@@ -74,7 +74,7 @@ def test_a_run_is_compared_with_the_pinned_one_once_it_has_ended(
 def test_a_live_run_always_gets_a_comparison_of_all_its_steps(
     server, folder, tmp_path, monkeypatch, event
 ):
-    project = f"project {folder.name}"
+    project = uuid.uuid4().hex
     golden = server.client.upload(write_steps(tmp_path / "pinned", [1, 2]), project=project)
     server.http.patch(f"/api/v1/runs/{golden['id']}", json={"pinned": True}).raise_for_status()
     monkeypatch.setenv("PROBEBOARD_PROJECT", "" if event == "moved" else project)

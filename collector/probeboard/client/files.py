@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from probeboard.client.identity import identity_of
-from probeboard.core.dump_files import NUMBERED_FOLDER, TENSOR_SUFFIXES, list_dump
+from probeboard.core.dump_files import TENSOR_SUFFIXES, list_dump
 from probeboard.core.errors import InputError
+from probeboard.core.folder_names import is_graph_rank, tells_position
 from probeboard.core.packs import OVERLAP_BYTES, checksum, read_span, sha256_stamp
 
-_GRAPH_RANK_FOLDER = re.compile(r"rank_\d+")
 # These stand for their folder.
 _RECORD_FILES = re.compile(r"dump\.json|debug\.json|statistic\.csv|calls\.probe|.*\.index\.json")
 _PLACEHOLDER = "._empty"  # carries a folder that has no files; readers pass it over
@@ -90,8 +90,8 @@ def means_folder(path: Path) -> bool:
 def root_above(folder: Path) -> Path:
     """A graph dump has up to four levels of other folders below its rank's."""
     nearby = (folder, *list(folder.parents)[:4])
-    root = next((one for one in nearby if _GRAPH_RANK_FOLDER.fullmatch(one.name)), folder)
-    while NUMBERED_FOLDER.fullmatch(root.name):
+    root = next((one for one in nearby if is_graph_rank(one.name)), folder)
+    while tells_position(root.name):
         root = root.parent
     return root
 

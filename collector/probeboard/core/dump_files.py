@@ -16,12 +16,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from probeboard.core.errors import InputError
+from probeboard.core.folder_names import tells_position
 from probeboard.core.paths import IDENTITY_FILE, is_clutter
 
 TENSOR_SUFFIXES = (".npy", ".pt", ".pth", ".bin", ".safetensors", ".ckpt")
 LONE_SUFFIXES = (".json", ".pkl", ".probe", ".csv", *TENSOR_SUFFIXES)  # of a dump in one file
-# A folder whose name readers take a step or a rank from.
-NUMBERED_FOLDER = re.compile(r"(step|rank|mp_rank|proc)_?\d*|msprobe_(.*_)?rank\d+_\d+")
 
 _CALL_RECORDS = ("dump.json", "debug.json", "calls.probe")
 _RECORDS = re.compile(
@@ -69,7 +68,7 @@ def list_dump(root: Path, *, confined: bool = False) -> Listing:
             name = prefix + entry.name
             if is_clutter(entry.name) or name == IDENTITY_FILE:
                 continue
-            if NUMBERED_FOLDER.fullmatch(entry.name) and not entry.is_file():
+            if tells_position(entry.name) and not entry.is_file():
                 numbered.append(name)
             real = Path(os.path.realpath(entry)) if entry.is_symlink() else entered[-1] / entry.name
             if entry.is_symlink() and not _may_follow(real, fence, entered, confined):
@@ -135,5 +134,5 @@ def _may_follow(target: Path, fence: Path, entered: tuple[Path, ...], confined: 
     if confined or target.is_relative_to(fence):
         return target.is_relative_to(fence)
     if target.is_dir():
-        return target.name == _TENSOR_FOLDER or NUMBERED_FOLDER.fullmatch(target.name) is not None
+        return target.name == _TENSOR_FOLDER or tells_position(target.name)
     return any(kind.fullmatch(target.name) for kind in (_RECORDS, _TENSORS, _BLOB))

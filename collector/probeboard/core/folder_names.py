@@ -52,6 +52,12 @@ def is_numbered(name: str) -> bool:
     return step_of(name) is not None or rank_of(name) is not None
 
 
+def tells_position(name: str) -> bool:
+    """Whether some reader takes a step or a rank from it, so that an upload must keep it."""
+    is_dispatch = name.startswith("msprobe_") and rank_within(name) is not None
+    return is_numbered(name) or is_dispatch or process_of(name) is not None
+
+
 def position_of(names: Iterable[str]) -> Position:
     """From the innermost folders that tell a step and a rank."""
     step = rank = 0

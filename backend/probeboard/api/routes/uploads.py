@@ -1,4 +1,3 @@
-import re
 import zlib
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -9,8 +8,8 @@ from starlette.concurrency import run_in_threadpool
 
 from probeboard.api.dependencies import App, IdField, Name, Services
 from probeboard.api.routing import api_router
-from probeboard.core import packs
-from probeboard.core.dump_files import NUMBERED_FOLDER, select
+from probeboard.core import folder_names, packs
+from probeboard.core.dump_files import select
 from probeboard.core.errors import ProbeboardError
 from probeboard.readers import archives
 from probeboard.readers.limits import MAX_FILES
@@ -22,7 +21,6 @@ from probeboard.store.uploads import Gap
 
 router = api_router("/uploads", "uploads")
 
-_RANK_FOLDER = re.compile(r"(rank|proc)\d*")
 _HEX = "^[0-9a-f]{32}$"
 UploadId = Annotated[str, Path(pattern=_HEX)]
 _BINARY_BODY = {
@@ -67,13 +65,14 @@ class UploadedRun(Run):
 @router.post("/selection")
 def select_files(folder: Folder) -> Selection:
     """Which of a folder's files belong to its dump. A browser cannot see above the folder."""
-    paths = select(folder.paths)
+    name, paths = folder.name, select(folder.paths)
     outermost = [path for path in paths if "/" not in path]
+    is_a_rank = name.startswith(("rank", "proc")) and folder_names.tells_position(name)
+    records_its_step = any(path.endswith((".probe", ".csv")) for path in outermost)
     return Selection(
         paths=paths,
-        is_numbered=folder.name.isdecimal() or bool(NUMBERED_FOLDER.fullmatch(folder.name)),
-        lacks_step=bool(_RANK_FOLDER.fullmatch(folder.name) and outermost)
-        and not any(path.endswith((".probe", ".csv")) for path in outermost),  # these give it
+        is_numbered=name.isdecimal() or folder_names.tells_position(name),
+        lacks_step=is_a_rank and bool(outermost) and not records_its_step,
     )
 
 
