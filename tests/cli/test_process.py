@@ -7,7 +7,8 @@ import sys
 import pytest
 
 COMMAND = [sys.executable, "-m", "probeboard.cli"]
-HEAVY = {"alembic", "fastapi", "jinja2", "llvmlite", "pandas", "pydantic", "sqlalchemy", "torch"}
+HEAVY = {"alembic", "fastapi", "jinja2", "llvmlite", "pydantic", "sqlalchemy", "torch"}
+HEAVY |= {"pandas", "polars"}
 
 
 @pytest.fixture

@@ -3,10 +3,13 @@
 import math
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from probeboard.core.errors import InputError
 from probeboard.readers.places import Place
 from probeboard.readers.tables import read_rows, read_table
+from probeboard.readers.text import decode
 
 CLEAN = 'Op Name,Shape,Max Value\n卷积,"(6,8)",1234.5\nrelu,(16),-0.125\nsum,(),null\n'
 EUROPEAN = "Op Name;Shape;Max Value\n卷积;(6,8);1.234,5\nrelu;(16);-0,125\nsum;();null\n"
@@ -14,6 +17,7 @@ SAVED = {
     "clean": CLEAN.encode(),
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
+    "utf-16 without a bom": CLEAN.encode("utf-16-le"),
     "gbk": CLEAN.encode("gbk"),
     "crlf": CLEAN.replace("\n", "\r\n").encode(),
     "cr": CLEAN.replace("\n", "\r").encode(),
@@ -63,6 +67,18 @@ def test_every_variant_reads_like_the_clean_file(tmp_path, variant):
 def test_what_cannot_be_read_names_its_cause(tmp_path, cause):
     with pytest.raises(InputError, match=rf"t\.csv: .*{cause}"):
         table_of(tmp_path, REFUSED[cause]).numbers("Max Value")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("name", ["café", "Größe", "José – 2"])
+def test_a_western_name_keeps_every_letter(tmp_path, name, encoding):
+    table = table_of(tmp_path, f"Max Value,Op Name\n1,{name}".encode(encoding))
+    assert table.texts("Op Name") == [name]
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\ufeff")))
+def test_sound_utf8_is_never_taken_for_anything_else(text):
+    assert decode(text.encode()) == text
 
 
 def test_words_for_numbers(tmp_path):

@@ -1,14 +1,19 @@
 import csv
+import io
 import os
 import subprocess
 import sys
 
+import numpy as np
 import openpyxl
 import pytest
 
 from probeboard.jobs.local import compare_dumps
 from probeboard.readers import find_dump
+from probeboard.reports import csv_file
+from probeboard.reports.table import Numbers
 from probeboard.reports.xlsx_file import XlsxWriter
+from probeboard.trace.arrays import objects
 from tests.support.cli import error_of, run
 from tests.support.dumps import call, tensor, write_dump
 from tests.support.programs import small_disk
@@ -44,6 +49,28 @@ def test_names_stay_text(tmp_path):
     assert (row["NPU Name"], row["NPU max"]) == ("'=1+1.input.0", '\'@A1,"x"')
     name = sheet_rows(tmp_path / "out.xlsx")[0][1][2]
     assert (name.value, name.data_type) == ("=1+1.input.0", "s")
+
+
+@pytest.mark.parametrize("polars_from", [0, 100], ids=["polars", "csv"])
+def test_small_and_large_tables_are_spelled_alike(monkeypatch, polars_from):
+    monkeypatch.setattr(csv_file, "_POLARS_FROM_ROWS", polars_from)
+    monkeypatch.setattr(csv_file, "_CHUNK_ROWS", 2)
+    values, shown = np.array([-0.5, np.nan, -np.inf, np.inf, 0]), np.arange(5) < 4
+    table = {
+        "name": objects(["=a", 'b,"c"', "", "层\n2", "-d"]),
+        "count": Numbers(np.arange(5), shown),
+        "value": Numbers(values, shown, objects(["", "", "", "", "@x"])),
+        "share": Numbers(values, shown, "", percent=True),
+    }
+    csv_file.CsvWriter(file := io.BytesIO()).write(table)
+    assert file.getvalue().decode() == (
+        "name,count,value,share\n"
+        "'=a,0,-0.5,-50.0%\n"
+        '"b,""c""",1,nan,nan\n'
+        ",2, -inf, -inf\n"
+        '"层\n2",3,inf,inf\n'
+        "'-d,N/A,'@x,\n"
+    )
 
 
 def test_a_one_sided_value_is_never_a_pass(corpus, tmp_path):

@@ -1,5 +1,6 @@
 """The commands that need no server."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,8 @@ def compare(as_json: bool, **flags: Any) -> None:
     Each is a dump's root, a step or rank folder, a dump.json or an archive of one; a checkpoint;
     a tensor file, or a folder of them; or a monitored run.
     """
+    # The cores share whole files, and starting BLAS's threads is a tenth of a small comparison.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     with progress_bar("Comparing", "dump") as progress:
         result = probeboard.compare(**flags, progress=progress, keep_rows=False)
     finish(result, as_json)

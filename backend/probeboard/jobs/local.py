@@ -127,14 +127,14 @@ def _with_golden_read_ahead(task: Callable[[], _T]) -> Callable[[], Any]:
 
 
 def _read_ahead(snapshot: Snapshot) -> Snapshot:
-    from probeboard.jobs.pools import process_pool
+    from probeboard.trace.pools import process_pool
 
     pool = process_pool(1)
-    pending = pool.submit(snapshot.read)
+    pending = [pool.submit(snapshot.read)]
 
     def read() -> Trace:
         with pool:
-            return pending.result()
+            return pending.pop().result()  # the task must not keep the trace alive
 
     return replace(snapshot, read=read)
 
@@ -166,7 +166,7 @@ def _in_workers(tasks: Sequence[Callable[[], _T]], scheduler: str | None) -> Ite
 @contextmanager
 def _workers(tasks: int, scheduler: str | None) -> Iterator[tuple["Executor", int]]:
     if scheduler is None:
-        from probeboard.jobs.pools import process_pool
+        from probeboard.trace.pools import process_pool
 
         size = min(cores(), tasks)
         with process_pool(size) as pool:

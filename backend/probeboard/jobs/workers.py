@@ -8,8 +8,8 @@ from functools import partial
 from importlib import import_module
 
 from probeboard.jobs.cluster import Cluster, SchedulerLostError, WorkerDiedError
-from probeboard.jobs.pools import process_pool
 from probeboard.trace.garbage import kept_for_good
+from probeboard.trace.pools import process_pool
 
 _PLANS = "probeboard.jobs.plans"
 

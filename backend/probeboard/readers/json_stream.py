@@ -18,6 +18,7 @@ import jiter
 from probeboard.core.errors import InputError
 from probeboard.readers.limits import MAX_RECORD_CHARS, MAX_VALUE_DEPTH
 from probeboard.readers.places import Place
+from probeboard.readers.text import json_encoding
 
 _CHUNK_BYTES = 1 << 18
 _SPACE = re.compile(r"[ \t\r\n]*")
@@ -42,11 +43,10 @@ class JsonStream:
     def __init__(self, file: BinaryIO, place: Place) -> None:
         self._file = file
         self._place = place
-        start = file.read(4)
-        if not start:
+        self._encoding = json_encoding(file)
+        if not file.read(1):
             raise InputError(place, "the file is empty")
         file.seek(0)
-        self._encoding = json.detect_encoding(start)
         self._decoder = codecs.getincrementaldecoder(self._encoding)()
         self._text = ""
         self._at = 0

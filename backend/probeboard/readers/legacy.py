@@ -15,7 +15,7 @@ from probeboard.readers.places import Place
 from probeboard.readers.tensors.buffers import check_shape
 from probeboard.readers.tensors.bundle import UNNAMED
 from probeboard.readers.tensors.catalogue import Catalogue, Summary
-from probeboard.readers.text import printable, read_text
+from probeboard.readers.text import printable, read_text, start_of_json
 from probeboard.trace import (
     Call,
     CallKind,
@@ -34,7 +34,7 @@ _NAME = re.compile(
     r"(?P<call>(?P<stem>.+)[_.]\d+[_.](?P<phase>forward|backward))"
     r"(?P<suffix>[_.](?P<section>input|output|stack_info)(?:\.(?P<key>.+))?)"
 )
-_START = re.compile(rb'\W{0,8}\[\s*"')  # a byte order mark may come first
+_START = re.compile(r'\s*\[\s*"')
 _NUMBER_TYPES = {"<class 'int'>": int, "<class 'float'>": float, "<class 'bool'>": bool}
 
 
@@ -67,8 +67,7 @@ def recognise(place: Place) -> Dump | None:
 
 
 def _is_json_lines(file: Place) -> bool:
-    with file.reading() as path, path.open("rb") as stream:
-        return _START.match(stream.read(64).replace(b"\0", b"")) is not None
+    return _START.match(start_of_json(file, 64)) is not None
 
 
 def _read(file: Place, position: Position) -> Trace:

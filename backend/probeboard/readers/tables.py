@@ -13,6 +13,7 @@ from probeboard.readers.places import Place
 from probeboard.readers.text import printable, read_text
 
 _DELIMITERS = ",;\t|"
+_QUOTED = re.compile(r'"[^"]*"')
 _LINES_ABOVE_HEADER = 50
 _WORDS: dict[str, float | None] = {
     **dict.fromkeys(("", "null", "none", "n/a", "#n/a", "na", "-")),
@@ -124,14 +125,17 @@ def read_rows(place: Place, width: int) -> list[list[str]]:
     """The rows of `width` cells in a file that has no header."""
     text = read_text(place)
     try:
-        readings = [
-            [[cell.strip() for cell in cells] for _, cells in _rows(text, delimiter)]
-            for delimiter in _DELIMITERS
+        rows = [
+            [*filter(None, map(str.strip, cells))] for _, cells in _rows(text, _delimiter(text))
         ]
     except csv.Error as error:
         raise InputError(place, f"it is not a readable CSV file ({error})") from None
-    filled = ([[cell for cell in cells if cell] for cells in rows] for rows in readings)
-    return max(([cells for cells in rows if len(cells) == width] for rows in filled), key=len)
+    filled = ([*filter(None, map(str.strip, cells))] for cells in rows)
+    return [cells for cells in filled if len(cells) == width]
+
+
+def _delimiter(text: str) -> str:
+    return max(_DELIMITERS, key=_QUOTED.sub("", text).count)
 
 
 def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -158,16 +162,14 @@ def _find_header(
         raise InputError(place, "the file is empty")
     fewest = list(required)
     for line, source in enumerate(islice(io.StringIO(text, newline=""), _LINES_ABOVE_HEADER), 1):
-        for delimiter in sorted(_DELIMITERS, key=source.count, reverse=True):
-            _, headings = next(_rows(source, delimiter), (0, []))
-            keys = _keys(headings, renamed)
-            lacking = [heading for heading in required if _plain(heading) not in keys]
-            if not lacking:
-                return delimiter, line, [heading.strip() for heading in headings]
-            fewest = min(fewest, lacking, key=len)
+        _, headings = next(_rows(source, _delimiter(source)), (0, []))
+        keys = _keys(headings, renamed)
+        lacking = [heading for heading in required if _plain(heading) not in keys]
+        if not lacking:
+            return _delimiter(source), line, [heading.strip() for heading in headings]
+        fewest = min(fewest, lacking, key=len)
     if implied:
-        widths = {one: len(next(_rows(text, one), (0, []))[1]) for one in _DELIMITERS}
-        return max(widths, key=widths.__getitem__), 0, list(implied)
+        return _delimiter(text), 0, list(implied)
     raise InputError(place, f"it has no header with the columns {', '.join(fewest)}")
 
 

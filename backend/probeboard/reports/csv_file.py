@@ -1,118 +1,83 @@
-"""Writes tables as CSV, whole columns at a time: the csv module is several times slower."""
+"""Writes tables as CSV. Text stays text: a spreadsheet must never run it as a formula."""
 
+import csv
+import io
 import re
-from collections.abc import Iterator
-from functools import partial
-from itertools import groupby
-from typing import IO, cast
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
-import orjson
 
-from probeboard.core.process import cores
 from probeboard.reports.table import Column, Numbers, Table, row_count
-from probeboard.trace.arrays import Floats, Objects
-from probeboard.trace.shares import write_in_turn
+from probeboard.trace.arrays import Array, Objects
 
-_CHUNK_ROWS = 2048
-_LEAST_SHARED_ROWS = 30_000  # to repay a process
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-_NEEDS_QUOTES = re.compile(r'[",\r\n;]')
-_ROW_END = b"\xff"  # no UTF-8 text holds it
+if TYPE_CHECKING:
+    import polars as pl
+
+_POLARS_FROM_ROWS = 3000  # the csv module writes fewer in the time that Polars takes to import
+_CHUNK_ROWS = 1 << 13
+_FORMULA = re.compile(r"^[=+\-@\t\r]")
 
 
 class CsvWriter:
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self._has_header = False
-        self._escaped = _Escaped()
+        self._rows = 0
 
     def write(self, table: Table) -> None:
         if not self._has_header:
             self._file.write(f"{','.join(table)}\n".encode())
             self._has_header = True
-        rows = row_count(table)
-        count = max(min(cores(), rows // _LEAST_SHARED_ROWS), 1)
-        shares = (range(rows * n // count, rows * (n + 1) // count) for n in range(count))
-        write_in_turn([partial(self._write_rows, table, share) for share in shares], self._file)
-        self._escaped.clear()
-
-    def _write_rows(self, table: Table, rows: range, file: IO[bytes]) -> None:
-        for start in rows[::_CHUNK_ROWS]:
-            file.write(self._lines(table, slice(start, min(start + _CHUNK_ROWS, rows.stop))))
-
-    def _lines(self, table: Table, rows: slice) -> bytes:
-        pieces = self._pieces([column[rows] for column in table.values()])
-        return b"\n".join([*map(b",".join, zip(*pieces, strict=True)), b""])
-
-    def _pieces(self, columns: list[Column]) -> Iterator[list[bytes]]:
-        """Neighbouring floats make one piece of each row, which spares an object for each."""
-        for unit, neighbours in groupby(columns, _unit_of_floats):
-            if unit is None:
-                yield from map(self._cells, neighbours)
+        self._rows += row_count(table)
+        for start in range(0, row_count(table), _CHUNK_ROWS):
+            columns = [column[start : start + _CHUNK_ROWS] for column in table.values()]
+            if self._rows < _POLARS_FROM_ROWS:
+                self._write_with_csv(columns)
             else:
-                yield self._floats(cast(list[Numbers], list(neighbours)), unit)
+                self._write_with_polars(columns)
 
-    def _cells(self, column: Column) -> list[bytes]:
-        if isinstance(column, Numbers):
-            column = np.where(column.shown, column.values.astype(object), column.otherwise)
-        elif len(set(column[:16])) == 16 and _are_plain(names := column.tolist()):
-            return list(map(str.encode, names))  # too many to remember
-        return self._escaped.cells(column)
+    def _write_with_csv(self, columns: list[Column]) -> None:
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(zip(*map(_cells, columns), strict=True))
+        self._file.write(text.getvalue().encode())
 
-    def _floats(self, columns: list[Numbers], unit: bytes) -> list[bytes]:
-        with np.errstate(over="ignore"):
-            values = np.column_stack([column.values for column in columns]) * (100 if unit else 1)
-        shown = np.column_stack([column.shown for column in columns])
-        words = np.empty(values.shape, object)
-        for index, column in enumerate(columns):
-            words[:, index] = column.otherwise
-        nonfinite = shown & ~np.isfinite(values)
-        words[nonfinite] = list(map(_spelled, values[nonfinite].tolist()))
-        is_word = nonfinite | ~shown
-        values[is_word] = np.nan
-        between = _rows_of_floats(values, unit).split(b"null" + unit)
-        parts = [b""] * (2 * len(between) - 1)
-        parts[::2], parts[1::2] = between, self._escaped.cells(words[is_word])
-        return b"".join(parts).split(_ROW_END)
+    def _write_with_polars(self, columns: list[Column]) -> None:
+        import polars as pl
+
+        frame = pl.DataFrame({str(at): _series(column) for at, column in enumerate(columns)})
+        frame.select(pl.all().replace("", None)).write_csv(self._file, include_header=False)
 
 
-class _Escaped(dict[str | int, bytes]):
-    """Text from a dump stays text: a spreadsheet must never run it as a formula."""
-
-    def __missing__(self, content: str | int) -> bytes:
-        is_formula = isinstance(content, str) and content.startswith(_FORMULA_STARTS)
-        cell = f"'{content}" if is_formula else str(content)
-        if _NEEDS_QUOTES.search(cell):
-            cell = '"' + cell.replace('"', '""') + '"'
-        encoded = self[content] = cell.encode()
-        return encoded
-
-    def cells(self, column: Objects) -> list[bytes]:
-        return list(map(self.__getitem__, column.tolist()))
+def _cells(column: Column) -> list[str]:
+    if not isinstance(column, Numbers):
+        return [f"'{text}" if _FORMULA.match(text) else text for text in column]
+    values, is_number, words = _split(column)
+    cells = np.empty(len(values), object)
+    cells[is_number] = [f"{value}{'%' * column.percent}" for value in values[is_number].tolist()]
+    cells[~is_number] = _cells(words)
+    return list(cells)
 
 
-def _unit_of_floats(column: Column) -> bytes | None:
-    if isinstance(column, Numbers) and column.values.dtype.kind == "f":
-        return b"%" if column.percent else b""
-    return None
+def _series(column: Column) -> "pl.Series":
+    import polars as pl
+
+    if not isinstance(column, Numbers):
+        texts = pl.Series(column.tolist(), dtype=pl.String)
+        is_formula = texts.str.contains(_FORMULA.pattern)
+        return ("'" + texts).zip_with(is_formula, texts) if is_formula.any() else texts
+    values, is_number, words = _split(column)
+    numbers = pl.Series(values).cast(pl.String)
+    numbers = numbers + "%" if column.percent else numbers
+    return numbers.scatter(np.flatnonzero(~is_number), _series(words)) if len(words) else numbers
 
 
-def _spelled(nonfinite: float) -> str:
-    return " -inf" if nonfinite < 0 else str(nonfinite)  # Excel takes -inf for a formula
-
-
-def _rows_of_floats(values: Floats, unit: bytes) -> bytes:
-    """With `null` for NaN, and `_ROW_END` between rows."""
-    text = orjson.dumps(values.reshape(-1), option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]
-    if unit:
-        text = text.replace(b",", unit + b",") + unit
-    characters, width = np.frombuffer(bytearray(text), np.uint8), values.shape[1]
-    characters[np.flatnonzero(characters == ord(","))[width - 1 :: width]] = ord(_ROW_END)
-    return characters.tobytes()
-
-
-def _are_plain(cells: list[str]) -> bool:
-    joined = "\0" + "\0".join(cells)
-    marks = ('"', ",", ";", "\r", "\n", *(f"\0{start}" for start in _FORMULA_STARTS))
-    return not any(mark[-1] in joined and mark in joined for mark in marks)
+def _split(column: Numbers) -> tuple[Array, Array, Objects]:
+    """Its values, which of them are written as numbers, and the words for the rest."""
+    with np.errstate(over="ignore"):
+        values = column.values * 100 if column.percent else column.values
+    is_number = column.shown & np.isfinite(values)
+    words = np.broadcast_to(np.asarray(column.otherwise, object), len(values))[~is_number]
+    nonfinite = values[column.shown & ~is_number].tolist()
+    # Excel takes -inf for a formula.
+    words[column.shown[~is_number]] = [" -inf" if one < 0 else str(one) for one in nonfinite]
+    return values, is_number, words

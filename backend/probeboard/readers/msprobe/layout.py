@@ -10,6 +10,7 @@ from probeboard.core.folder_names import process_of, rank_of, step_of
 from probeboard.readers.assembly import refuse_several
 from probeboard.readers.msprobe.snapshot import read_trace
 from probeboard.readers.places import Place
+from probeboard.readers.text import start_of_json
 from probeboard.trace import Content, Dump, Snapshot
 
 _RECORD_FILES = ("dump.json", "debug.json")
@@ -86,8 +87,7 @@ def _number_ranks(found: list[_Found], warnings: list[str]) -> list[tuple[int, P
 
 def _peek(file: Place) -> tuple[str | None, frozenset[Content]]:
     """The header cannot be trusted with this: a dump of checksums calls itself statistics."""
-    with file.reading() as path, path.open("rb") as stream:
-        text = stream.read(_PEEK_BYTES).replace(b"\0", b"").decode("latin-1")  # UTF-16 too
+    text = start_of_json(file, _PEEK_BYTES)
     marks = {
         '"Max"': Content.STATISTICS,
         '"md5"': Content.CHECKSUMS,

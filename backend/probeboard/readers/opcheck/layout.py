@@ -1,6 +1,5 @@
 """Finds the files of an operator check."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -12,7 +11,7 @@ from probeboard.readers.assembly import refuse_several, split_numbered
 from probeboard.readers.capture.layout import environment_of
 from probeboard.readers.capture.records import read_header
 from probeboard.readers.limits import MAX_SEARCH_DEPTH
-from probeboard.readers.opcheck import pairs, reports
+from probeboard.readers.opcheck.names import FREE_BENCHMARK, holds_pairs, reports_among
 from probeboard.readers.places import Place
 from probeboard.trace import Content, Dump, Snapshot
 
@@ -31,8 +30,10 @@ def recognise(place: Place) -> Dump | None:
         _search(place, found, MAX_SEARCH_DEPTH)
     elif place.path.suffix == ".probe" and read_header(place).get("kind") == KIND:
         found.own.append(place)
-    elif place.path.suffix.lower() == ".csv" and reports.is_report(place):
-        found.reports.append(place)
+    elif place.path.suffix.lower() == ".csv":
+        from probeboard.readers.opcheck.reports import is_report
+
+        found.reports += filter(is_report, [place])
     if found.own:
         return _own_dump(place, found.own)
     if found.has_dump or not (found.pairs or found.reports):
@@ -45,10 +46,10 @@ def _search(folder: Place, found: _Found, depth: int) -> None:
     if CHECKS_FILE in files:
         found.own.append(folder / CHECKS_FILE)
         return
-    found.reports += [folder / name for name in reports.among(files)]
+    found.reports += [folder / name for name in reports_among(files)]
     if "dump.json" in files or CALLS_FILE in files:
-        found.has_dump |= reports.FREE_BENCHMARK not in files and not _is_empty_dump(folder)
-    elif pairs.are_in(folder, folders):
+        found.has_dump |= FREE_BENCHMARK not in files and not _is_empty_dump(folder)
+    elif holds_pairs(folder, folders):
         found.pairs.append(folder)
     elif depth:
         for name in folders:
@@ -84,31 +85,28 @@ def _own_dump(place: Place, files: list[Place]) -> Dump:
 
 
 def _msprobe_dump(place: Place, found: _Found) -> Dump:
+    from probeboard.readers.opcheck import pairs, reports
+
     reported = reports.Reported()
     for file in found.reports:
         reported.read(file, _position(file.parent))
     folders = {_position(folder): folder for folder in found.pairs}
     if len(folders) < len(found.pairs):
         refuse_several(place, found.pairs, "checks")
+    snapshots = []
+    for at in sorted({*folders, *reported.checks}):
+        checks = list(reported.checks[at].values())
+        read = partial(pairs.read_trace, place, at, folders.get(at), checks)
+        snapshots.append(Snapshot(*at, len(checks), read))
     return Dump(
         place.label,
         KIND,
         "pytorch",
         frozenset({Content.TENSORS} if folders else ()),
-        list(_snapshots(place, folders, reported)),
+        snapshots,
         reported.gaps + reported.warnings,
         complete=not reported.gaps,
     )
-
-
-def _snapshots(
-    place: Place, folders: dict[Position, Place], reported: reports.Reported
-) -> Iterator[Snapshot]:
-    for at in sorted({*folders, *reported.checks}):
-        checks = list(reported.checks[at].values())
-        yield Snapshot(
-            *at, len(checks), partial(pairs.read_trace, place, at, folders.get(at), checks)
-        )
 
 
 def _position(folder: Place) -> Position:

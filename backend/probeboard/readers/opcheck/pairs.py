@@ -11,20 +11,12 @@ from probeboard.core.opcheck.blocks import as_real
 from probeboard.core.opcheck.figures import single_benchmark
 from probeboard.core.opcheck.records import Check, Excuse, Measure, Output, Status, Tensor
 from probeboard.readers.opcheck.assembly import safe_to_show, tables_of
+from probeboard.readers.opcheck.names import OUTPUT, SIDES
 from probeboard.readers.opcheck.reports import check_of
 from probeboard.readers.places import Place
 from probeboard.readers.tensors.catalogue import Catalogue, Summary
 from probeboard.readers.text import natural_order
 from probeboard.trace.checks import REFERENCE_SUFFIX, CheckedTrace
-
-_SIDES = ("npu", "cpu")
-_OUTPUT = re.compile(r"(?P<call>.+_(?P<number>\d{1,18}))_output(?:\.(?P<key>[\d.]+))?\.npy")
-
-
-def are_in(folder: Place, subfolders: list[str]) -> bool:
-    return set(_SIDES) <= set(subfolders) and any(
-        map(_OUTPUT.fullmatch, (folder / _SIDES[0]).entries()[1])
-    )
 
 
 def read_trace(
@@ -38,7 +30,7 @@ def read_trace(
         assert folder is not None
         call, key = file["call"], file["key"] or "0"
         ours, theirs = (
-            catalogue.add_if_readable(folder / side / file[0]).get("") for side in _SIDES
+            catalogue.add_if_readable(folder / side / file[0]).get("") for side in SIDES
         )
         if ours and theirs:
             locations[call, key] = ours.location
@@ -62,8 +54,8 @@ def read_trace(
 
 
 def _files(folder: Place) -> list[re.Match[str]]:
-    names = {name for side in _SIDES for name in (folder / side).entries()[1]}
-    found = filter(None, map(_OUTPUT.fullmatch, names))
+    names = {name for side in SIDES for name in (folder / side).entries()[1]}
+    found = filter(None, map(OUTPUT.fullmatch, names))
     return sorted(found, key=lambda file: (int(file["number"]), natural_order(file[0])))
 
 

@@ -22,13 +22,11 @@ from probeboard.core.opcheck.records import (
     Tensor,
     worst_status,
 )
+from probeboard.readers.opcheck.names import DETAILS, FREE_BENCHMARK, RESULTS, reports_among
 from probeboard.readers.places import Place
 from probeboard.readers.tables import Table, read_table
 from probeboard.readers.text import read_text
 
-FREE_BENCHMARK = "free_benchmark.csv"
-
-_DETAILS, _RESULTS = "accuracy_checking_details", "accuracy_checking_result"
 # Version 1.1 writes no header, so the rows' own look must also do.
 _IS_DETAILS = re.compile(r"(?i)error.?balance|device dtype|output\.\d+\W+torch\.")
 _IS_RESULTS = re.compile(r"(?im)forward.?test.?success|\A\W*[\w.]+_\d+\w*\W+(true|false)\W+\w+\W*$")
@@ -45,17 +43,8 @@ _WORDS = {
 }
 
 
-def among(names: list[str]) -> list[str]:
-    """Results add nothing to the details beside them."""
-    details, results = (
-        [name for name in names if name.startswith(stem) and name.lower().endswith(".csv")]
-        for stem in (_DETAILS, _RESULTS)
-    )
-    return (details or results) + [name for name in names if name == FREE_BENCHMARK]
-
-
 def is_report(file: Place) -> bool:
-    if among([file.path.name]):
+    if reports_among([file.path.name]):
         return True
     start = read_text(file)[:4096]
     return any(kind.search(start) for kind in (_IS_FREE_BENCHMARK, _IS_DETAILS, _IS_RESULTS))
@@ -87,7 +76,7 @@ class Reported:
         if name == FREE_BENCHMARK or _IS_FREE_BENCHMARK.search(start):
             table = read_table(file, ("api_name", "pert_mode", "max_rel"))
             rows = _unstable_calls(table)
-        elif name.startswith(_DETAILS) or (_IS_DETAILS.search(start) and _RESULTS not in name):
+        elif name.startswith(DETAILS) or (_IS_DETAILS.search(start) and RESULTS not in name):
             table = read_table(file, ("Npu Name", "Status"), _ALIASES, DETAILS_COLUMNS)
             rows = _details(table)
         else:

@@ -3,12 +3,12 @@
 import io
 import math
 import mmap
-import os
 import stat
 import zlib
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import IO, Any, Literal, TypeAlias, cast
 
 import numpy as np
 
@@ -24,14 +24,23 @@ _WINDOW_BYTES = 16 << 20
 _MAPPED_FROM_BYTES = 256 << 10  # reading is quicker than mapping below this
 
 
+class _MappedFile(mmap.mmap):
+    def seekable(self) -> Literal[True]:  # zipfile asks, and mmap answers only from Python 3.13
+        return True
+
+
+def as_file(buffer: Buffer) -> IO[bytes]:
+    return io.BytesIO(buffer) if isinstance(buffer, bytes) else cast(IO[bytes], buffer)
+
+
 def map_file(path: Path) -> Buffer:
     status = path.stat()
     if not stat.S_ISREG(status.st_mode):
         raise OSError(0, "it is not a regular file")
     with path.open("rb", buffering=0) as file:
-        if os.fstat(file.fileno()).st_size < _MAPPED_FROM_BYTES:
+        if status.st_size < _MAPPED_FROM_BYTES:
             return file.readall()
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return _MappedFile(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def windows(buffer: Buffer, span: range) -> Iterator[range]:
@@ -43,12 +52,15 @@ def windows(buffer: Buffer, span: range) -> Iterator[range]:
 
 
 def crc32(buffer: Buffer, span: range) -> int:
+    if len(span) < _MAPPED_FROM_BYTES:
+        return zlib.crc32(memoryview(buffer)[span.start : span.stop])
     checksum = 0
     for window in windows(buffer, span):
         checksum = zlib.crc32(memoryview(buffer)[window.start : window.stop], checksum)
     return checksum
 
 
+@cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
     if name.startswith(("bfloat", "float8")):
         import ml_dtypes  # noqa: F401  (registers these names with NumPy)
@@ -90,23 +102,3 @@ def check_shape(shape: Sequence[object]) -> tuple[int, ...]:
 
 def dense_view(buffer: Buffer, span: range, dtype: str, shape: Sequence[int]) -> Array:
     return strided_view(buffer, span, numpy_dtype(dtype), shape, dense_strides(shape))
-
-
-class BufferFile(io.RawIOBase):
-    """A buffer as a file with a position of its own, which threads need and `mmap` lacks."""
-
-    def __init__(self, buffer: Buffer) -> None:
-        self._buffer = buffer
-        self._at = 0
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._at = max(0, offset + (0, self._at, len(self._buffer))[whence])
-        return self._at
-
-    def read(self, size: int = -1) -> bytes:
-        data = self._buffer[self._at : None if size < 0 else self._at + size]
-        self._at += len(data)
-        return data

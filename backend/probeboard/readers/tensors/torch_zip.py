@@ -4,11 +4,11 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
-from functools import cached_property
-from typing import IO, NamedTuple, cast
+from contextlib import suppress
+from typing import cast
 
 from probeboard.readers.limits import EXPANSION_ALLOWANCE
-from probeboard.readers.tensors.buffers import Buffer, BufferFile, crc32, windows
+from probeboard.readers.tensors.buffers import Buffer, as_file, crc32, windows
 
 MAGIC = b"PK\x03\x04"
 
@@ -16,35 +16,20 @@ _LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and
 _DESCRIPTOR_MAGIC = b"PK\x07\x08"
 _DESCRIPTOR = struct.Struct("<4xII")  # follows a member: its checksum, then its size
 _LONGEST_DESCRIPTOR = 24
-_ENTRY_MAGIC, _END_MAGIC = b"PK\x01\x02", b"PK\x05\x06"
-_ENTRY = struct.Struct("<4s6xH4xI4xIHHH8xI")  # of the index
-_END = struct.Struct("<4s6xHII2x")  # the number of entries, their length, and where they begin
-_ZIP64_FROM = 0xFFFFFFFF
 _DAMAGE = (zipfile.BadZipFile, struct.error, zlib.error, EOFError, RuntimeError, OSError)
-
-
-class _Member(NamedTuple):
-    name: str
-    header: int  # where it begins
-    size: int
-    checksum: int  # torch can be told to write zero in its place
-    is_compressed: bool = False  # it was repacked by hand
 
 
 class TorchZip:
     def __init__(self, buffer: Buffer) -> None:
         self._buffer = buffer
-        self.is_cut_off = False
-        try:
-            members = _plain_index(buffer) or [
-                _Member(
-                    one.filename, one.header_offset, one.file_size, one.CRC, bool(one.compress_type)
-                )
-                for one in self._zip.infolist()
-            ]
-        except (*_DAMAGE, ValueError):
-            members, self.is_cut_off = list(_whole_members(buffer)), True
-        self._members = {one.name.partition("/")[2]: one for one in members if one.header >= 0}
+        self._zip: zipfile.ZipFile | None = None
+        with suppress(*_DAMAGE, ValueError):
+            self._zip = zipfile.ZipFile(as_file(buffer))
+        self.is_cut_off = self._zip is None
+        members = self._zip.infolist() if self._zip else _whole_members(buffer)
+        self._members = {
+            one.filename.partition("/")[2]: one for one in members if one.header_offset >= 0
+        }
 
     def __contains__(self, name: str) -> bool:
         return name in self._members
@@ -55,45 +40,24 @@ class TorchZip:
             raise ValueError("it is cut off or damaged" if self.is_cut_off else f"it has no {name}")
         member = self._members[name]
         try:
-            if member.is_compressed:
-                return self._inflate(self._zip.getinfo(member.name))
-            start = _data_start(self._buffer, member.header)
+            if self._zip and member.compress_type:  # it was repacked by hand
+                return _inflate(self._zip, member)
+            start = _data_start(self._buffer, member.header_offset)
         except _DAMAGE as error:
             raise ValueError(f"it is cut off or damaged ({error})") from None
-        span = range(start, min(start + member.size, len(self._buffer)))
-        if verify and member.checksum and crc32(self._buffer, span) != member.checksum:
+        span = range(start, min(start + member.file_size, len(self._buffer)))
+        # torch can be told to write zero in place of a checksum.
+        if verify and member.CRC and crc32(self._buffer, span) != member.CRC:
             raise ValueError("its data does not match its checksum")
         return self._buffer, span
 
-    @cached_property
-    def _zip(self) -> zipfile.ZipFile:
-        return zipfile.ZipFile(cast(IO[bytes], BufferFile(self._buffer)))
 
-    def _inflate(self, info: zipfile.ZipInfo) -> tuple[bytes, range]:
-        if info.file_size > EXPANSION_ALLOWANCE:
-            raise ValueError(f"it is compressed, and larger than {EXPANSION_ALLOWANCE >> 20} MiB")
-        info.CRC = info.CRC or cast(int, None)  # zipfile skips the check for None
-        data = self._zip.read(info)
-        return data, range(len(data))
-
-
-def _plain_index(buffer: Buffer) -> list[_Member] | None:
-    """That of an uncompressed zip under 4 GiB. zipfile takes longer than comparing the tensor."""
-    if not _END.size <= len(buffer) < _ZIP64_FROM:
-        return None
-    magic, count, length, at = _END.unpack_from(buffer, len(buffer) - _END.size)
-    end, members = at + length, []
-    if magic != _END_MAGIC or end > len(buffer) - _END.size:
-        return None
-    while at + _ENTRY.size <= end:
-        magic, method, checksum, size, name, extra, comment, header = _ENTRY.unpack_from(buffer, at)
-        if magic != _ENTRY_MAGIC or method != zipfile.ZIP_STORED or _ZIP64_FROM in (size, header):
-            return None
-        at += _ENTRY.size
-        spelled = buffer[at : at + name].decode(errors="replace")
-        members.append(_Member(spelled, header, size, checksum))
-        at += name + extra + comment
-    return members if len(members) == count else None
+def _inflate(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> tuple[bytes, range]:
+    if member.file_size > EXPANSION_ALLOWANCE:
+        raise ValueError(f"it is compressed, and larger than {EXPANSION_ALLOWANCE >> 20} MiB")
+    member.CRC = member.CRC or cast(int, None)  # zipfile skips the check for None
+    data = archive.read(member)
+    return data, range(len(data))
 
 
 def _data_start(buffer: Buffer, header: int) -> int:
@@ -101,7 +65,7 @@ def _data_start(buffer: Buffer, header: int) -> int:
     return header + _LOCAL_HEADER.size + sum(lengths)
 
 
-def _whole_members(buffer: Buffer) -> Iterator[_Member]:
+def _whole_members(buffer: Buffer) -> Iterator[zipfile.ZipInfo]:
     """A zip's index is at its end, so a file that is cut off must be walked from its start."""
     header = 0
     while 0 <= header <= len(buffer) - _LOCAL_HEADER.size:
@@ -111,8 +75,10 @@ def _whole_members(buffer: Buffer) -> Iterator[_Member]:
         end = start if is_empty else _find_descriptor(buffer, start)
         if end is None:
             return
-        checksum = 0 if is_empty else _DESCRIPTOR.unpack_from(buffer, end)[0]
-        yield _Member(name.decode(errors="replace"), header, end - start, checksum)
+        member = zipfile.ZipInfo(name.decode(errors="replace"))
+        member.header_offset, member.file_size = header, end - start
+        member.CRC = 0 if is_empty else _DESCRIPTOR.unpack_from(buffer, end)[0]
+        yield member
         header = buffer.find(MAGIC, end, end + _LONGEST_DESCRIPTOR + len(MAGIC))
 
 

@@ -4,21 +4,26 @@ import multiprocessing
 import os
 import signal
 import threading
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 
 from probeboard.core.process import can_fork, claim_process
 
 
-def process_pool(workers: int) -> ProcessPoolExecutor:
+def process_pool(workers: int, prepare: Callable[[], None] | None = None) -> ProcessPoolExecutor:
+    """`prepare` runs in each worker as it starts."""
     # Forking is quickest, but it is not safe once a process has threads, as a server does.
     method = "fork" if can_fork() else "spawn"
-    return ProcessPoolExecutor(workers, multiprocessing.get_context(method), _prepare_worker)
+    context = multiprocessing.get_context(method)
+    return ProcessPoolExecutor(workers, context, _prepare_worker, (prepare,))
 
 
-def _prepare_worker() -> None:
+def _prepare_worker(prepare: Callable[[], None] | None) -> None:
     claim_process()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    if prepare:
+        prepare()
 
 
 def _exit_with_parent() -> None:
