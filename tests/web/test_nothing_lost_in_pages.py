@@ -155,3 +155,16 @@ def test_an_edit_undoes_nothing_of_a_colleagues(page, faults, server, noted):
     press(page, "Save")
     expect(dialog).to_have_count(0)
     assert server.client.get(noted).items() >= (theirs | {"name": f"{name} renamed"}).items()
+
+
+def test_a_refused_download_says_why(page, faults, server, tmp_path):
+    folders = write_steps(tmp_path / "changed", [1], wrong_at=1), write_steps(tmp_path / "b", [1])
+    comparison = server.client.compare(*map(server.client.register, folders))
+    write_steps(folders[0], [1])
+    page.goto(f"{server.url}/comparisons/{comparison['id']}")
+    page.get_by_text("Download", exact=True).click()
+    page.get_by_role("link", name="CSV").click()
+    expect(page.locator(".toast.problem")).to_contain_text("A run has changed")
+    excuse(page, faults, "409")
+    wait_for(lambda: faults)
+    assert "A run has changed" in str(faults.pop())

@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from probeboard.client import LiveUpload
+from probeboard.web.rendering import STATIC
 from tests.support.cli import run
 from tests.support.dumps import call, tensor, write_dump
 from tests.support.faults import HELD_STEP, Faults, write_steps
@@ -338,7 +339,10 @@ def test_a_page_for_nothing_and_the_policy_of_every_page(server):
 
 
 def test_a_browser_keeps_a_script_only_under_the_address_of_its_content(server):
-    (script,) = re.findall(r'<script type="module" src="(.*?)"', server.http.get("/").text)
-    assert "immutable" in server.http.get(script).headers["cache-control"]
-    assert server.http.get(f"{script}0").headers["cache-control"] == "no-cache"
-    assert server.http.get("/static/absent.js").status_code == 404
+    *_, script = re.findall(r'<script type="module" src="(.*?)"', server.http.get("/").text)
+    answer = server.http.get(script)
+    assert answer.content == (STATIC / "js/pages/runs.js").read_bytes()
+    assert "immutable" in answer.headers["cache-control"]
+    assert server.http.get("/static/js/older/pages/runs.js").headers["cache-control"] == "no-cache"
+    for absent in ("absent.js", "js/older/absent.js", "js/older/%2e%2e/icon.svg"):
+        assert server.http.get(f"/static/{absent}").status_code == 404

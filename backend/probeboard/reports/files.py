@@ -17,15 +17,20 @@ MEDIA_TYPES = {
 
 @contextmanager
 def open_writer(format: str, path: Path) -> Iterator[TableWriter]:
-    with replacing(path) as draft:
-        if format == "csv":
-            with draft.open("ab") as file:  # ext4 flushes a truncated file when it is closed
-                yield CsvWriter(file)
-        else:
-            from probeboard.reports.xlsx_file import XlsxWriter
+    with replacing(path) as draft, table_writer(format, draft) as writer:
+        yield writer
 
-            with XlsxWriter(draft) as writer:
-                yield writer
+
+@contextmanager
+def table_writer(format: str, path: Path) -> Iterator[TableWriter]:
+    if format == "csv":
+        with path.open("ab") as file:  # ext4 flushes a truncated file when it is closed
+            yield CsvWriter(file)
+    else:
+        from probeboard.reports.xlsx_file import XlsxWriter
+
+        with XlsxWriter(path) as writer:
+            yield writer
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import FastAPI, Header, Response
+from fastapi import FastAPI, Header, Request, Response
 from starlette.middleware.gzip import GZipMiddleware
 
 from probeboard.api.app import create_api
@@ -18,6 +18,7 @@ def create_app(settings: Settings, store: Store, workers: Workers | None = None)
     app = create_api(settings, store, workers)
     app.add_middleware(GZipMiddleware, compresslevel=1)
     app.add_api_route("/static/{name}", get_asset, include_in_schema=False)
+    app.add_api_route("/static/js/{version}/{name:path}", get_module, include_in_schema=False)
     add_routes(app, report_route.router, pages.router)
     for absence in (404, NotFoundError):
         app.add_exception_handler(absence, pages.missing_page)
@@ -29,7 +30,20 @@ def get_asset(name: str, v: str = "", accept_encoding: Annotated[str, Header()] 
         asset = assets.asset(name)
     except KeyError:
         raise NotFoundError(f"There is no file {name}.") from None
-    keeping = "max-age=31536000, immutable" if v == asset.version else "no-cache"
+    return _respond(asset, v == asset.version, accept_encoding)
+
+
+async def get_module(request: Request) -> Response:
+    """A page asks for forty at once, so this takes no thread and has no parameters to validate."""
+    version, name = request.path_params["version"], request.path_params["name"]
+    if name not in assets.modules():
+        raise NotFoundError(f"There is no file {name}.")
+    is_current = version == assets.modules_version()
+    return _respond(assets.modules()[name], is_current, request.headers.get("accept-encoding", ""))
+
+
+def _respond(asset: assets.Asset, is_current: bool, accept_encoding: str) -> Response:
+    keeping = "max-age=31536000, immutable" if is_current else "no-cache"
     headers = {"Cache-Control": keeping, "Vary": "Accept-Encoding"}
     if "gzip" not in accept_encoding:
         return Response(asset.content, 200, headers, asset.media_type)

@@ -1,13 +1,6 @@
-"""A page's modules as one script, and its styles as one sheet.
-
-Fetched one by one, forty small modules took half of the time to a usable page. They are joined as
-the server first needs them, so there is still nothing to build. That takes two forms only:
-`import { names } from "./path.js";` and `export` before a declaration. Imports form no cycle.
-"""
+"""Static files, under addresses that let a browser keep them for good."""
 
 import gzip
-import posixpath
-import re
 from dataclasses import dataclass
 from functools import cache, cached_property
 from hashlib import sha256
@@ -16,8 +9,6 @@ from probeboard.web import plotly_bundle
 from probeboard.web.rendering import STATIC
 
 _STYLESHEETS = ("tokens", "base", "controls", "explorer")
-_IMPORT = re.compile(r'^import (\{[^}]*\}) from "(.+)";$', re.MULTILINE)
-_EXPORT = re.compile(r"^export (?=(?:async function|function|class|const) (\w+))", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -41,39 +32,35 @@ def address(name: str) -> str:
 
 @cache
 def asset(name: str) -> Asset:
-    """`<page>.js` and `<page>.css` are all that a page needs. Raises KeyError for other names."""
+    """`<page>.css` has all of a page's styles. Raises KeyError for an unknown name."""
     if name == "plotly.min.js":
         return Asset(plotly_bundle.script(), "text/javascript")
     if name == "icon.svg":
         return Asset((STATIC / name).read_bytes(), "image/svg+xml")
     page, _, suffix = name.rpartition(".")
-    if page not in _pages() or suffix not in ("js", "css"):
+    if suffix != "css" or not (page in ("api", "missing") or f"pages/{page}.js" in modules()):
         raise KeyError(name)
-    if suffix == "js":
-        return Asset(_script(page).encode(), "text/javascript")
     sheets = (STATIC / "css" / f"{sheet}.css" for sheet in (*_STYLESHEETS, page))
     return Asset(b"".join(sheet.read_bytes() for sheet in sheets if sheet.is_file()), "text/css")
 
 
-def _pages() -> set[str]:
-    return {"api", "missing", *(path.stem for path in STATIC.glob("js/pages/*.js"))}
+@cache
+def modules() -> dict[str, Asset]:
+    folder = STATIC / "js"
+    return {
+        path.relative_to(folder).as_posix(): Asset(path.read_bytes(), "text/javascript")
+        for path in sorted(folder.rglob("*.js"))
+    }
 
 
-def _script(page: str) -> str:
-    linked: dict[str, str] = {}  # each module after those that it imports
+@cache
+def modules_version() -> str:
+    """Modules import each other by relative paths, so all lie in a folder of one version."""
+    versions = (f"{name} {module.version}" for name, module in modules().items())
+    return sha256(" ".join(versions).encode()).hexdigest()[:12]
 
-    def link(module: str) -> None:
-        def imported(found: re.Match[str]) -> str:
-            other = posixpath.normpath(posixpath.join(posixpath.dirname(module), found[2]))
-            if other not in linked:
-                link(other)
-            return f'const {found[1].replace(" as ", ": ")} = modules["{other}"];'
 
-        source = _IMPORT.sub(imported, (STATIC / "js" / module).read_text("utf-8"))
-        body, names = _EXPORT.sub("", source), ", ".join(_EXPORT.findall(source))
-        linked[module] = f'modules["{module}"] = (() => {{\n{body}return {{ {names} }};\n}})();\n'
-
-    for module in ("shared/shell.js", f"pages/{page}.js"):
-        if (STATIC / "js" / module).is_file():
-            link(module)
-    return "".join(["const modules = {};\n", *linked.values()])
+def scripts(page: str) -> list[str]:
+    """The addresses of the modules that a page starts from."""
+    names = (name for name in ("shared/shell.js", f"pages/{page}.js") if name in modules())
+    return [f"/static/js/{modules_version()}/{name}" for name in names]

@@ -174,6 +174,7 @@ def _page(
         "title": title,
         "root": root,
         "asset": lambda name: root + assets.address(name),
+        "scripts": [root + address for address in assets.scripts(page)],
         "theme": theme if theme in ("light", "dark") else None,
         "unwanted_styles": map_style_ids(),
         "context": context,

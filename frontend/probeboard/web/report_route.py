@@ -4,9 +4,9 @@ from fastapi.responses import HTMLResponse
 
 from probeboard.analysis.reasons import Language
 from probeboard.api.dependencies import MAX_PAGE, App, Id, Reader, attachment
-from probeboard.api.routes.comparisons import compare_again
+from probeboard.api.downloads import StoredComparison
 from probeboard.api.routing import api_router
-from probeboard.store import analyses, notes
+from probeboard.store import notes
 from probeboard.store.paging import Window
 from probeboard.web.report import HtmlReport
 
@@ -16,9 +16,11 @@ router = api_router("", "comparisons")
 @router.get("/comparisons/{id}/report.html", response_class=HTMLResponse)
 def export_report(app: App, connection: Reader, id: Id, language: Language = "en") -> HTMLResponse:
     """One file that needs no server, as `probeboard compare --html` writes it, with the notes."""
-    comparison = analyses.get(connection, analyses.COMPARISON, id)
+    stored = StoredComparison(app.store, connection, id)
+    comparison, result = stored.view, stored.result
     report = HtmlReport(comparison.target_name, comparison.golden_name)
-    result = compare_again(app, connection, id, observer=report)
+    for part in stored.parts({stored.first_step, *(one.step for one in result.suspects)}):
+        report.collect(report.digest(part))  # it draws no other steps
     remarks = notes.page(connection, comparison.target, Window(MAX_PAGE)).items
     text = report.text(result, language, remarks)
     return HTMLResponse(text, headers=attachment(f"comparison-{id}.html"))

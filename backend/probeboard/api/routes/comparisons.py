@@ -1,28 +1,18 @@
-from collections.abc import Sequence
-from contextlib import ExitStack
 from typing import Literal
 
 from fastapi.responses import FileResponse, PlainTextResponse
 from pydantic import BaseModel, Field
-from sqlalchemy import Connection
-from starlette.background import BackgroundTask
 
-from probeboard.analysis import registry
 from probeboard.analysis.align import mapping_text
 from probeboard.analysis.options import CompareOptions, OptionFile
-from probeboard.analysis.registry import RunKind, Runs
-from probeboard.analysis.results import ComparisonResult
-from probeboard.api.dependencies import App, Id, IdField, Name, Paged, Reader, Services, attachment
+from probeboard.api.dependencies import App, Id, IdField, Name, Paged, Reader, attachment
+from probeboard.api.downloads import StoredComparison
 from probeboard.api.routes.analyses import add_lifecycle, queue
 from probeboard.api.routing import api_router, response_model
-from probeboard.jobs.local import Observer, compare_dumps, export_alignment, run
-from probeboard.jobs.plans.analyses import open_runs
-from probeboard.reports.directions import Similarities
-from probeboard.reports.files import MEDIA_TYPES, open_writer
-from probeboard.reports.table import TableWriter
+from probeboard.jobs.local import export_alignment
+from probeboard.reports.files import MEDIA_TYPES
 from probeboard.store import analyses, sheets
 from probeboard.store.analyses import COMPARISON, Comparison
-from probeboard.store.errors import ConflictError
 from probeboard.store.paging import Page
 
 router = api_router("/comparisons", "comparisons")
@@ -111,54 +101,14 @@ def list_compared_snapshots(connection: Reader, id: Id, window: Paged) -> Page[s
 def export_comparison(
     app: App, connection: Reader, id: Id, format: Literal["csv", "xlsx"]
 ) -> FileResponse:
-    """Every row, as `probeboard compare --csv` or `--xlsx` writes it."""
-    with ExitStack() as cleanup:
-        path = cleanup.enter_context(app.store.files.scratch()) / f"comparison-{id}.{format}"
-        runs = open_runs(app.store, analyses.finished_comparison(connection, id))
-        if runs.kind is RunKind.MONITORED and format == "csv":
-            similarities = Similarities()
-            run(registry.COMPARISON, runs, [similarities], parallel=False)
-            similarities.write(path)
-        else:
-            with open_writer(format, path) as writer:
-                compare_again(app, connection, id, [writer])
-        after_sending = BackgroundTask(cleanup.pop_all().close)
-    return FileResponse(
-        path, media_type=MEDIA_TYPES[format], filename=path.name, background=after_sending
-    )
+    """Every row, as `probeboard compare --csv` or `--xlsx` writes it. 409 if a run has changed."""
+    path = StoredComparison(app.store, connection, id).table(format)
+    return FileResponse(path, media_type=MEDIA_TYPES[format], filename=f"comparison-{id}.{format}")
 
 
 @router.get("/{id}/mapping.yaml", response_class=PlainTextResponse)
 def export_mapping(app: App, connection: Reader, id: Id) -> PlainTextResponse:
     """The pairing as a mapping file, to edit or to keep."""
-    inputs = analyses.finished_comparison(connection, id)
-    runs = _runs_of_calls(app, inputs)
+    runs = StoredComparison(app.store, connection, id).calls
     text = export_alignment(runs.target, runs.dumps[1], runs.options)
     return PlainTextResponse(text, headers=attachment(f"mapping-{id}.yaml"))
-
-
-def compare_again(
-    app: Services,
-    connection: Connection,
-    comparison: int,
-    writers: Sequence[TableWriter] = (),
-    observer: Observer | None = None,
-) -> ComparisonResult:
-    """Downloads are made by the command line's own code, so the two cannot drift apart."""
-    runs = _runs_of_calls(app, analyses.finished_comparison(connection, comparison))
-    return compare_dumps(
-        runs.target,
-        runs.dumps[1],
-        writers,
-        options=runs.options,
-        baseline=runs.baseline,
-        observer=observer,
-        parallel=False,
-    )
-
-
-def _runs_of_calls(app: Services, inputs: analyses.Inputs) -> Runs:
-    runs = open_runs(app.store, inputs)
-    if runs.kind is RunKind.MONITORED:
-        raise ConflictError(f"Comparison {inputs.id} is of monitored runs, so it has only a CSV.")
-    return runs

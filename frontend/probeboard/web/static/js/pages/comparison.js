@@ -5,7 +5,7 @@ import { profileCard } from "../explorer/profile.js";
 import { Source } from "../explorer/source.js";
 import { linkedVerdict, scrollToCalls } from "../explorer/suspects.js";
 import { attachInspector } from "../inspector/inspector.js";
-import { analysisPage, download, runLink } from "../shared/analysis-page.js";
+import { analysisPage, checkedDownload, runLink } from "../shared/analysis-page.js";
 import { get } from "../shared/api.js";
 import { openCompareForm } from "../shared/compare-form.js";
 import { context, t } from "../shared/context.js";
@@ -30,12 +30,12 @@ analysisPage({
     ),
   downloads: ({ monitored }) =>
     monitored
-      ? download("CSV", `${path}/export.csv`)
+      ? checkedDownload("CSV", `${path}/export.csv`)
       : [
-          download(t("HTML report"), `${path}/report.html?language=${context.language}`),
-          download("CSV", `${path}/export.csv`),
-          download("xlsx", `${path}/export.xlsx`),
-          download(t("Mapping file"), `${path}/mapping.yaml`),
+          checkedDownload(t("HTML report"), `${path}/report.html?language=${context.language}`),
+          checkedDownload("CSV", `${path}/export.csv`),
+          checkedDownload("xlsx", `${path}/export.xlsx`),
+          checkedDownload(t("Mapping file"), `${path}/mapping.yaml`),
         ],
   async draw({ target, golden, monitored, result }) {
     if (monitored) return comparisonContent({ target, golden, result });

@@ -1,6 +1,6 @@
 // The frame of a page for one job: its title, then its progress, its failure or its result.
 
-import { apiUrl, getTranslated, isActive, pause, request } from "./api.js";
+import { apiUrl, getTranslated, isActive, pause, request, respond } from "./api.js";
 import { context, t, url } from "./context.js";
 import { openForm } from "./dialog.js";
 import { button, copy, fill, h, icon, menu, toast } from "./dom.js";
@@ -20,6 +20,18 @@ export const download = (text, path, name = "") =>
     { href: apiUrl(path), download: name, onclick: () => toast(t("Preparing the file…")) },
     text,
   );
+
+/** For a file that the server may refuse. A browser would show no reason, so the page asks first. */
+export function checkedDownload(text, path) {
+  const href = apiUrl(path);
+  const onclick = async (event) => {
+    event.preventDefault();
+    toast(t("Preparing the file…"));
+    await (await respond("GET", path)).body.cancel();
+    h("a", { href, download: "" }).click();
+  };
+  return h("a", { href, onclick }, text);
+}
 
 export const cancelButton = (path, changed, style = "link") =>
   button(t("Cancel"), () => request("POST", `${path}/cancel`).then(changed), style);

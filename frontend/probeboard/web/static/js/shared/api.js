@@ -12,7 +12,13 @@ export class ApiError extends Error {
 
 export const apiUrl = (path, query) => url(`/api/v1${path}`, query);
 
-export async function request(method, path, { query, json, body, headers, ...options } = {}) {
+export async function request(method, path, options) {
+  const response = await respond(method, path, options);
+  return response.status === 204 ? null : response.json();
+}
+
+/** The response, unless it is a refusal. */
+export async function respond(method, path, { query, json, body, headers, ...options } = {}) {
   const content = json
     ? { body: JSON.stringify(json), headers: { "Content-Type": "application/json" } }
     : { body, headers };
@@ -29,7 +35,7 @@ export async function request(method, path, { query, json, body, headers, ...opt
     const { status } = response;
     throw new ApiError(problem.detail ?? t("The server answered {status}.", { status }), status);
   }
-  return response.status === 204 ? null : response.json();
+  return response;
 }
 
 export const get = (path, query) => request("GET", path, { query });

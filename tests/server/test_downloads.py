@@ -1,0 +1,57 @@
+"""A download shows the stored result, or says that the run has changed."""
+
+import shutil
+
+import pytest
+
+from probeboard.client import LiveUpload
+from tests.support.faults import write_steps
+
+FILES = ("export.csv", "export.xlsx", "report.html")
+
+
+def download(server, comparison, name):
+    return server.http.get(f"/api/v1/comparisons/{comparison['id']}/{name}")
+
+
+def compared_in_place(server, tmp_path, **faults):
+    target, golden = write_steps(tmp_path / "target", **faults), write_steps(tmp_path / "golden")
+    return server.client.compare(*map(server.client.register, (target, golden)))
+
+
+def test_steps_that_came_later_are_not_in_a_download(server, tmp_path):
+    golden = server.client.upload(write_steps(tmp_path / "golden", [1, 2, 3]))
+    LiveUpload(tmp_path / "live", server.url).close()
+    run = server.client.upload(write_steps(tmp_path / "live", [1, 2]))
+    before, after = (server.client.compare(run, golden) for _ in range(2))
+    expected = {name: download(server, before, name).text for name in ("export.csv", "report.html")}
+    server.client.upload(write_steps(tmp_path / "live", [3], wrong_at=3))
+    assert {name: download(server, after, name).text for name in expected} == expected
+    again = download(server, server.client.compare(run, golden), "export.csv")
+    assert ("born" in expected["export.csv"], "born" in again.text) == (False, True)
+
+
+@pytest.mark.parametrize("change", ["mended", "removed"])
+def test_a_run_that_changed_in_place_is_said_to_have(server, tmp_path, change):
+    comparison = compared_in_place(server, tmp_path, wrong_at=302)
+    shutil.rmtree(tmp_path / "target/step302")
+    if change == "mended":
+        write_steps(tmp_path / "target")
+    for name in FILES:
+        refusal = download(server, comparison, name)
+        assert (refusal.status_code, "A run has changed" in refusal.json()["detail"]) == (409, True)
+
+
+def test_a_table_is_made_once_and_goes_with_its_comparison(server, tmp_path):
+    comparison = compared_in_place(server, tmp_path, wrong_at=302)
+    first = [download(server, comparison, name).raise_for_status().content for name in FILES[:2]]
+    shutil.rmtree(tmp_path / "target")
+    assert [download(server, comparison, name).content for name in FILES[:2]] == first
+    server.client.delete_run(comparison["target"])
+    assert list(server.data.glob(f"downloads/{comparison['id']}-*")) == []
+
+
+def test_a_report_reads_only_the_steps_that_it_shows(server, tmp_path):
+    comparison = compared_in_place(server, tmp_path, wrong_at=302)
+    (tmp_path / "target/step304/rank0/dump.json").write_text("unreadable")
+    assert "Torch.relu.0" in download(server, comparison, "report.html").raise_for_status().text
