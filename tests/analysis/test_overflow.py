@@ -1,7 +1,9 @@
 from math import inf, nan
 
 import pytest
+import torch
 
+from tests.support.captures import Wrap, capture_of
 from tests.support.cli import result_of
 from tests.support.dumps import call, number, tensor, write_dump
 
@@ -118,3 +120,26 @@ def test_saturation_is_named(scan):
     wide, clipped = tensor([300, 400], "float16"), tensor([100, 65504], "float16")
     result = scan({"Torch.matmul.0.forward": call([wide, wide], clipped)})
     assert result["suspects"][0]["reason_code"] == "saturated"
+
+
+def test_an_infinite_scalar_is_no_finite_input(tmp_path):
+    model = Wrap(lambda _, x: x * inf)
+    capture_of(tmp_path, lambda: model(torch.ones(3)), model)
+    reason = result_of("overflow", tmp_path)["suspects"][0]["reason"]
+    assert reason.startswith("Inf is born here, in a call whose scalar argument 1 is Inf")
+
+
+def test_a_scalar_carries_what_its_tensor_held(tmp_path):
+    model = Wrap(lambda _, x: x * (x * 100).exp().sum().item())
+    capture_of(tmp_path, lambda: model(torch.ones(3)), model)
+    suspects = result_of("overflow", tmp_path)["suspects"]
+    assert [one["call"] for one in suspects] == ["Tensor.exp.0.forward"]
+
+
+def test_an_unread_tensor_is_not_taken_for_a_finite_one(tmp_path):
+    unread = {**tensor([1]), "Max": None, "Min": None, "Mean": None, "Norm": None}
+    loss = "Functional.mse_loss.0.forward"
+    born = write_dump(tmp_path / "born", {loss: call([unread], tensor([nan]))})
+    assert result_of("overflow", born)["suspects"][0]["reason_code"] == "first_seen"
+    blind = write_dump(tmp_path / "blind", {loss: call([tensor([1]), tensor([2])], unread)})
+    assert result_of("overflow", blind)["verdict"] == "inconclusive"

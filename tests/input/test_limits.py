@@ -14,6 +14,8 @@ import pytest
 
 from probeboard.core import capture
 from probeboard.readers import limits
+from tests.support.cli import error_of
+from tests.support.dumps import call, tensor, write_dump
 
 MEMORY_CAP = 1 << 30
 _CAPPED = f"""
@@ -37,6 +39,17 @@ def endless_record(folder):
         file.write('{"data": {"Torch.add.0.forward": "' + "x" * (limits.MAX_RECORD_CHARS + 9))
         file.truncate(2 * MEMORY_CAP)
     return folder, "dump.json"
+
+
+def record_of(item, megabytes):
+    def make(folder):
+        items = item * ((megabytes << 20) // len(item))
+        record = f'{{"output": [{items} 0]}}'
+        (folder / "dump.json").write_text(f'{{"data": {{"Torch.add.0.forward": {record}}}}}')
+        return folder, "longer than 64 MiB"
+
+    make.__name__ = f"record_of_{len(item)}_byte_items"
+    return make
 
 
 def deep_record(folder):
@@ -69,7 +82,12 @@ def capture_bomb(folder):
 
 
 @pytest.mark.parametrize(
-    "make", [zip_bomb, endless_record, deep_record, vast_tensor, vast_memo, capture_bomb]
+    "make",
+    [
+        *(zip_bomb, endless_record, deep_record, vast_tensor, vast_memo, capture_bomb),
+        record_of("[],", 70),
+        record_of(f'"{"x" * 1000}",', 65),
+    ],
 )
 def test_it_is_refused_and_named(make, tmp_path):
     path, message = make(tmp_path)
@@ -82,3 +100,15 @@ def test_it_is_refused_and_named(make, tmp_path):
     assert "Traceback" not in outcome.stderr
     assert outcome.returncode in (2, 3)
     assert message in (outcome.stderr or " ".join(json.loads(outcome.stdout)["warnings"]))
+
+
+@pytest.mark.parametrize("flag", ["--mapping", "--rules", "--layout"])
+@pytest.mark.parametrize(
+    "text", ["[" * 2000 + "]" * 2000, "".join(f"{' ' * n}a:\n" for n in range(2000))], ids=len
+)
+def test_deeply_nested_yaml_is_refused_and_named(flag, text, tmp_path):
+    dump = write_dump(tmp_path / "dump", {"Torch.add.0.forward": call([], tensor([1]))})
+    (tmp_path / "deep.yaml").write_text(text)
+    message = error_of("compare", dump, dump, flag, tmp_path / "deep.yaml")
+    assert "deep.yaml" in message
+    assert "nest" in message.rpartition("deep.yaml")[2]

@@ -12,9 +12,10 @@ from probeboard.core.history import Quantity
 
 def write_run(folder, steps, layers, spikes, rank=0, world_size=1):
     """`spikes` gives a factor by step and layer."""
-    run = Run(Destination.checked(folder), Process(rank, world_size), Notices())
-    run.start(history.KIND)
+    run = Run(history.KIND, Destination.checked(folder), Process(rank, world_size), Notices())
+    run.start()
     file, random = HistoryFile(run), np.random.default_rng(rank)
+    file.begin()
     norms = random.lognormal(0, 0.2, (steps, layers)) * np.logspace(0, -1, steps)[:, None]
     for cell, factor in spikes.items():
         norms[cell] *= factor

@@ -10,6 +10,7 @@ from probeboard.analysis.options import Selection
 from probeboard.core.errors import InputError, OptionError
 from probeboard.core.history import Signs
 from probeboard.trace import Dump
+from probeboard.trace.dump import Gap
 from probeboard.trace.history import History, MonitoredDump, RankLog
 
 
@@ -33,6 +34,7 @@ def _numbers(dump: Dump, axis: str) -> set[int]:
 
 
 def _narrowed(dump: Dump, steps: Selection, ranks: Selection) -> Dump:
+    dump = dump.excusing(lambda gap: not _is_asked_about(gap, steps, ranks))
     if not isinstance(dump, MonitoredDump):
         kept = [one for one in dump.snapshots if one.step in steps and one.rank in ranks]
         return replace(dump, snapshots=kept)
@@ -42,6 +44,13 @@ def _narrowed(dump: Dump, steps: Selection, ranks: Selection) -> Dump:
     if steps.named:
         logs = [replace(log, read=partial(_read_steps, log, steps)) for log in logs]
     return replace(dump, logs=logs)
+
+
+def _is_asked_about(gap: Gap, steps: Selection, ranks: Selection) -> bool:
+    is_of_a_step = not steps.spans or any(
+        first < gap.steps.stop and last >= gap.steps.start for first, last in steps.spans
+    )
+    return is_of_a_step and (gap.rank is None or gap.rank in ranks)
 
 
 def _read_steps(log: RankLog, steps: Selection) -> History:

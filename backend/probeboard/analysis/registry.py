@@ -4,7 +4,7 @@ An analysis imports its code only when it is planned, so a command waits for no 
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import partial
 from importlib import import_module
@@ -12,7 +12,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from probeboard.analysis.narrowing import narrowed
 from probeboard.analysis.options import NO_OPTIONS, CompareOptions
-from probeboard.analysis.results import Result
+from probeboard.analysis.results import Result, Verdict
 from probeboard.core.errors import InputError, OptionError
 from probeboard.trace import Dump, history
 
@@ -59,6 +59,17 @@ class Runs(NamedTuple):
         ours, theirs = (RunKind.of(one.format) for one in (self.target, self.golden or self.target))
         return ours if ours is theirs else RunKind.CALLS
 
+    def of_kind(self, kind: RunKind) -> "Runs | None":
+        """The runs of that kind in the same folders, if each has one."""
+        found = {}
+        for role, dump in zip(self._fields, self[:3], strict=False):
+            if isinstance(dump, Dump):
+                kinds = {RunKind.of(one.format): one for one in (dump, *dump.beside)}
+                if kind not in kinds:
+                    return None
+                found[role] = replace(kinds.pop(kind), beside=[*kinds.values()])
+        return self._replace(**found)  # type: ignore[arg-type]
+
 
 @dataclass(frozen=True)
 class MapReduce(Generic[_Part, _Summary]):
@@ -100,6 +111,11 @@ class Analysis:
     def suits(self, format: str | None, ranks: int) -> bool:
         return RunKind.of(format) in self.methods and ranks >= self.least_ranks
 
+    def choose(self, runs: Runs) -> Runs:
+        """Where runs of several kinds share a folder, the first kind that it takes and all have."""
+        shared = next(filter(None, (runs.of_kind(kind) for kind in self.methods)), None)
+        return shared if shared and any(dump.beside for dump in runs.dumps) else runs
+
     def check(self, runs: Runs, outputs: Iterable[str] = ()) -> None:
         """Raises InputError unless it takes these runs, with their options and these outputs."""
         for dump in runs.dumps:
@@ -118,7 +134,7 @@ class Analysis:
                 raise OptionError(option, refused[option])
 
     def plan(self, runs: Runs) -> MapReduce[Any, Any]:
-        self.check(runs)
+        self.check(runs := self.choose(runs))
         return self.methods[runs.kind].plan(runs)
 
 
@@ -144,6 +160,23 @@ def _compare_calls(runs: Runs) -> MapReduce[Any, Any]:
         compare.ComparisonSummary,
         partial(compare.conclude, paired),
     )
+
+
+def _compare_captures(runs: Runs) -> MapReduce[Any, Any]:
+    """A few captured steps may agree while the runs that were monitored beside them part."""
+    calls, monitored = _compare_calls(runs), runs.of_kind(RunKind.MONITORED)
+    if monitored is None or runs.options.given:
+        return calls
+    passes = (Verdict.IDENTICAL, Verdict.NOISE)
+
+    def conclude(summaries: Sequence[Any]) -> Result:
+        if (result := calls.conclude(summaries)).verdict not in passes:
+            return result
+        curves = _compare_curves(monitored._replace(baseline=None))
+        whole = curves.conclude([curves.summarise(task()) for task in curves.tasks])
+        return result if whole.verdict in passes else whole
+
+    return replace(calls, conclude=conclude)
 
 
 def _compare_tensors(runs: Runs) -> MapReduce[Any, Any]:
@@ -218,7 +251,7 @@ COMPARISON = Analysis(
     collection="comparisons",
     results=["elements.TensorResult", "results.ComparisonResult"],
     methods={
-        RunKind.CALLS: Method(_compare_calls, _ONLY_FOR_TENSORS),
+        RunKind.CALLS: Method(_compare_captures, _ONLY_FOR_TENSORS),
         RunKind.TENSOR: Method(_compare_tensors),
         RunKind.OPERATOR_CHECK: Method(_compare_calls, _ONLY_FOR_TENSORS),
         RunKind.MONITORED: Method(_compare_curves, _NOT_FOR_CURVES),

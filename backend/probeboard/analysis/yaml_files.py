@@ -3,6 +3,8 @@
 import difflib
 from typing import Any
 
+_MAX_DEPTH = 64
+
 
 def load_text(text: str | bytes) -> Any:
     import yaml  # most runs have no such file, and should not wait for it
@@ -16,9 +18,22 @@ def load_text(text: str | bytes) -> Any:
             return mapping
 
     try:
+        check_depth(text, Loader)
         return yaml.load(text, Loader)
     except yaml.YAMLError as error:
         raise ValueError(f"it is not valid YAML ({' '.join(str(error).split())})") from None
+
+
+def check_depth(text: str | bytes, loader: Any) -> None:
+    """Building a document recurses, and in C it overflows the stack. Its events come in a loop."""
+    import yaml
+
+    depth = 0
+    for event in yaml.parse(text, loader):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > _MAX_DEPTH:
+            raise ValueError(f"its lists and mappings nest too deep, more than {_MAX_DEPTH} levels")
 
 
 def check_keys(mapping: object, allowed: tuple[str, ...], place: str) -> None:

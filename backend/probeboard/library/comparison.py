@@ -83,7 +83,7 @@ def compare(
         ours, theirs, *known_good = (
             stack.enter_context(open_dump(path.absolute() if scheduler else path)) for path in paths
         )
-        runs = Runs(ours, theirs, known_good[0] if known_good else None, options)
+        runs = COMPARISON.choose(Runs(ours, theirs, known_good[0] if known_good else None, options))
         COMPARISON.check(runs, outputs)
         report = _report_curves if runs.kind is RunKind.MONITORED else _report_calls
         return Comparison(report(runs, outputs, rows, progress, scheduler), rows)

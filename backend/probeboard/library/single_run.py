@@ -73,7 +73,7 @@ def check_operators(
     with ExitStack() as stack:
         checked = stack.enter_context(open_dump(Path(path)))
         other = None if against is None else stack.enter_context(open_dump(Path(against)))
-        OPERATORS.check(runs := Runs(checked, other))
+        OPERATORS.check(runs := OPERATORS.choose(Runs(checked, other)))
         files = {} if csv is None else stack.enter_context(open_tables(Path(csv)))
         tables = [Tables(TABLES[name], [writer]) for name, writer in files.items()]
         if rows:

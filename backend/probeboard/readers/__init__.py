@@ -5,12 +5,15 @@ It gives a `Dump`, or None for a place in another format, and raises for one tha
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from probeboard.core.capture import RUN_FOLDER
 from probeboard.core.errors import InputError
 from probeboard.readers import archives
+from probeboard.readers.limits import MAX_SEARCH_DEPTH
 from probeboard.readers.places import Place
 from probeboard.trace import Dump
 
@@ -51,16 +54,36 @@ def find_dump(path: Path, label: str | None = None, *, confined: bool = False) -
     place = Place(path.resolve() if ".." in path.parts else path, label or str(path), fence)
     if not path.exists():
         raise InputError(place, "there is no such file or folder")
+    if dumps := _sharing_a_folder(place):
+        return replace(dumps[0], beside=dumps[1:])
     for name in ["checkpoints"] if path.name.endswith(_SHARD_INDEX) else _FORMATS:
-        with place.reading():
-            dump: Dump | None = import_module(f"{__name__}.{name}").recognise(place)
-        if dump is not None:
+        if dump := _recognise(name, place):
             return dump
     raise InputError(
         place,
         "found no dump here. Give a dump's root, a step or rank folder, a dump.json, "
         "a checkpoint, a folder of tensor files, or a zip or tar archive of one",
     )
+
+
+def _recognise(format: str, place: Place) -> Dump | None:
+    with place.reading():
+        dump: Dump | None = import_module(f"{__name__}.{format}").recognise(place)
+    return dump
+
+
+def _sharing_a_folder(place: Place) -> list[Dump]:
+    """The runs of `Probe`, `OpCheck` and `Monitor`, if several wrote here or just below."""
+    folder = place
+    for _ in range(MAX_SEARCH_DEPTH if place.path.is_dir() else 0):
+        if any((folder.path / RUN_FOLDER).glob("rank*.*.start.json")):
+            found = (_recognise(name, place) for name in ("capture", "opcheck", "histories"))
+            return [dump for dump in found if dump]
+        names = folder.entries()[0]
+        if len(names) != 1:
+            break
+        folder /= names[0]
+    return []
 
 
 @contextmanager

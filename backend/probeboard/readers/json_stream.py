@@ -16,11 +16,11 @@ from typing import Any, BinaryIO
 import jiter
 
 from probeboard.core.errors import InputError
-from probeboard.readers.limits import MAX_RECORD_CHARS, MAX_VALUE_DEPTH
+from probeboard.readers.limits import MAX_RECORD_CHARS, MAX_RECORD_VALUES, MAX_VALUE_DEPTH
 from probeboard.readers.places import Place
 from probeboard.readers.text import json_encoding
 
-_CHUNK_BYTES = 1 << 18
+_CHUNK_BYTES, _MAX_CHUNK_BYTES = 1 << 18, 1 << 22
 _SPACE = re.compile(r"[ \t\r\n]*")
 _RUN_CHARS = 1 << 16  # the objects parsed from it stay in the cache
 _NEXT_LINE = re.compile(r',\r?\n[ \t]*"')
@@ -151,10 +151,18 @@ class JsonStream:
 
     def _read_more(self) -> None:
         pending = self._text[self._at :]
-        if len(pending) > MAX_RECORD_CHARS:
-            too_long = f"a record is longer than {MAX_RECORD_CHARS >> 20} MiB"
+        is_large = len(pending) > _CHUNK_BYTES
+        if len(pending) > MAX_RECORD_CHARS or (
+            is_large and sum(map(pending.count, ",[{")) > MAX_RECORD_VALUES
+        ):
+            too_long = (
+                f"a record is longer than {MAX_RECORD_CHARS >> 20} MiB, "
+                f"or holds more than {MAX_RECORD_VALUES:,} values"
+            )
             raise self._malformed(too_long, self._at)
-        chunk = self._file.read(max(_CHUNK_BYTES, len(pending)))
+        # What is read gets parsed before it can be measured, so it may not go far past a limit.
+        room = min(_MAX_CHUNK_BYTES, MAX_RECORD_CHARS + 1 - len(pending))
+        chunk = self._file.read(min(len(pending), room) if is_large else _CHUNK_BYTES)
         if not chunk:
             raise CutOffError
         self._dropped += self._at

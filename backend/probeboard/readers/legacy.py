@@ -11,6 +11,7 @@ from probeboard.core.errors import InputError
 from probeboard.core.folder_names import Position
 from probeboard.core.masking import mask_source
 from probeboard.readers.assembly import finish_trace, list_snapshots, refuse_several, split_numbered
+from probeboard.readers.limits import MAX_RECORD_CHARS
 from probeboard.readers.places import Place
 from probeboard.readers.tensors.buffers import check_shape
 from probeboard.readers.tensors.bundle import UNNAMED
@@ -97,6 +98,8 @@ def _lines(file: Place, gaps: list[str]) -> Iterator[_Line]:
     lines = read_text(file).split("\n")
     for number, line in enumerate(lines, 1):
         try:
+            if len(line) > MAX_RECORD_CHARS:
+                raise InputError(file, f"line {number} is longer than {MAX_RECORD_CHARS >> 20} MiB")
             if line.strip():
                 yield _parse(json.loads(line))
         except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:

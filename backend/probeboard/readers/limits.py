@@ -7,6 +7,7 @@ MAX_EXPANSION = 500
 EXPANSION_ALLOWANCE = 256 << 20  # an archive may always unpack to this much
 MAX_SEARCH_DEPTH = 8  # folders between the given path and a dump's files
 MAX_RECORD_CHARS = 64 << 20  # one record of a JSON file
+MAX_RECORD_VALUES = 4_000_000  # within it. `[],` takes 3 bytes there, and 64 in memory
 MAX_VALUE_DEPTH = 64  # lists and objects within one record
 MAX_TREE_DEPTH = 256  # modules within modules
 MAX_NAME_CHARS = 4096

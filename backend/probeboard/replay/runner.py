@@ -19,7 +19,7 @@ from probeboard.collector.opcheck.checker import Checker, Finding
 from probeboard.collector.opcheck.judge import first_line
 from probeboard.collector.opcheck.mode import CheckMode
 from probeboard.collector.opcheck.operators import tensors_in
-from probeboard.collector.opcheck.options import Options, patterns
+from probeboard.collector.opcheck.options import Options
 from probeboard.collector.opcheck.report import Report
 from probeboard.collector.opcheck.session import description
 from probeboard.collector.opcheck.sites import Site
@@ -53,11 +53,11 @@ def replay(
     if dump.framework not in (None, "pytorch"):
         raise InputError(dump.label, f"it is from {dump.framework}, and only PyTorch is replayed")
     options, chosen = Options(perturb=perturb), _device(device)
-    choice = Options(patterns("include", include or None), patterns("exclude", exclude or None))
+    choice = Options.parse(include=include or None, exclude=exclude or None)
     sources = [(one.step, one.rank, one.size) for one in dump.snapshots]
     identity = hashlib.sha256(repr((sources, device, include, exclude, perturb)).encode())
     header = {"format": capture.FORMAT, "version": capture.VERSION, "kind": KIND}
-    header |= {**description(options), "replay": identity.hexdigest()}
+    header |= {**description(options), "framework": "pytorch", "replay": identity.hexdigest()}
     _refuse_another_report(folder, header)
     # All files are begun first, so that a replay that is cut short cannot look whole.
     require_calls(dump)

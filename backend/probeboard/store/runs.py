@@ -55,6 +55,7 @@ class RunFilter:
 class Origin(NamedTuple):
     label: str
     path: Path | None  # None if its files lie in the data folder
+    is_live: bool
 
 
 def _over_snapshots(aggregate: Any, name: str) -> Any:
@@ -130,7 +131,7 @@ def origin(connection: Connection, run: int) -> Origin:
     row = _row(connection, run)
     if row.status not in (*jobs.ACTIVE, jobs.JobStatus.DONE):
         raise ConflictError(f"Run {run} ({row.name}) holds no data: {row.error or row.status}")
-    return Origin(row.label, Path(row.path) if row.path else None)
+    return Origin(row.label, Path(row.path) if row.path else None, jobs.is_live(row))
 
 
 def job_of(connection: Connection, run: int) -> int:

@@ -90,7 +90,8 @@ class Store:
             return find_dump(origin.path, origin.label, confined=True)
         path = self.files.dump_path(run, origin.label)
         with self.files.lock_run(run):  # so that no step is listed while it is half appended
-            return find_dump(path, origin.label)
+            dump = find_dump(path, origin.label)
+        return dump.excusing(lambda gap: gap.may_be_running and origin.is_live)
 
     def end_job(self, job: int, status: JobStatus, error: str | None = None) -> bool:
         """Fail or cancel a job, and drop what it had stored. False if it had already ended.

@@ -45,6 +45,11 @@ class Communication:
     group: tuple[int, ...] | None = None  # None: every rank
     peer: int | None = None  # the other end of a send or receive, or the root
 
+    @property
+    def ranks(self) -> tuple[int, ...]:
+        """All that it names."""
+        return (*(self.group or ()), *(() if self.peer is None or self.peer < 0 else [self.peer]))
+
 
 @dataclass(slots=True)
 class Call:

@@ -1,10 +1,10 @@
 """A dump, its snapshots, and the trace that each snapshot holds."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from probeboard.trace.arrays import ABSENT, Array, Ints
 from probeboard.trace.calls import Calls
 from probeboard.trace.slots import Slots
 from probeboard.trace.stacks import Stack
+
+ALL_STEPS = range(1 << 62)
+THE_END = ALL_STEPS[-1:]  # what a run that died lacks. The steps that it finished are sound
 
 
 class TensorSource(Protocol):
@@ -80,6 +83,25 @@ class Content(str, Enum):
     TENSORS = "tensors"
 
 
+class Gap(NamedTuple):
+    """Where a run lacks evidence. It does not count against one who asks only about the rest."""
+
+    rank: int | None = None  # None for all
+    steps: range = ALL_STEPS
+    may_be_running: bool = False
+
+
+class Choice(NamedTuple):
+    """What the user chose to record. None is all."""
+
+    steps: tuple[range, ...] | None = None
+    ranks: frozenset[int] | None = None
+    first_step: int = 0
+
+    def has_step(self, step: int) -> bool:
+        return step >= self.first_step and any(step in span for span in self.steps or [ALL_STEPS])
+
+
 @dataclass(frozen=True)
 class Dump:
     label: str  # how messages name it
@@ -91,3 +113,10 @@ class Dump:
     complete: bool = True  # False if a snapshot that was begun is missing
     # Versions, device, seeds and switches, by dotted name, as the lowest rank recorded them.
     environment: dict[str, str] = field(default_factory=dict)
+    gaps: Sequence[Gap] = ()  # all that keeps it from being complete, where the reader can tell
+    choice: Choice = field(default_factory=Choice)
+    beside: Sequence["Dump"] = ()  # runs of other kinds that were recorded into the same folder
+
+    def excusing(self, is_excused: Callable[[Gap], bool]) -> "Dump":
+        gaps = [gap for gap in self.gaps if not is_excused(gap)]
+        return replace(self, gaps=gaps, complete=self.complete or bool(self.gaps and not gaps))

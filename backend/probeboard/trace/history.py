@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
 from probeboard.core.history import BLANK, INTEGER_STATISTICS, ParameterTraits, Quantity, Signs
 from probeboard.trace.arrays import Array, Bools, Ints
-from probeboard.trace.dump import Dump
+from probeboard.trace.dump import Choice, Dump
 
 FORMATS = ("monitor", "msprobe monitor", "msprobe grad_probe")
 
@@ -18,6 +18,12 @@ Columns: TypeAlias = dict[tuple[Quantity, str], dict[str, int]]  # by statistic,
 ALL_ROWS = slice(None)
 _MAGNITUDES = ("rms", "norm", "max", "min", "mean", "value")  # the most telling first
 _BLOCK_CELLS = 1 << 18
+
+
+class Words(Protocol):
+    """A 32-bit word at every byte offset."""
+
+    def __getitem__(self, offsets: Ints, /) -> Array: ...
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,7 @@ class History:
     rank: int
     steps: Ints  # ascending
     columns: Columns
-    cells: Array  # a 32-bit word at every byte offset
+    cells: Words
     offsets: Ints  # of each step's row
     widths: Ints  # a row lacks the columns that were added after it
     parameters: dict[str, ParameterTraits] = field(default_factory=dict)
@@ -53,6 +59,7 @@ class History:
     signs: Callable[[list[str]], Iterator[tuple[int, Mapping[str, Signs]]]] | None = None
     warnings: list[str] = field(default_factory=list)
     complete: bool = True
+    choice: Choice = field(default_factory=Choice)
 
     def names(self, quantity: Quantity) -> list[str]:
         return list(self.columns.get((quantity, self.magnitude_of(quantity)), ()))

@@ -3,53 +3,43 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from probeboard.collector import environment
 from probeboard.collector.errors import NonFiniteError
 from probeboard.collector.frameworks import Adapter, Session
-from probeboard.collector.lifetime import ClosedAtExit
-from probeboard.collector.notices import Notices
+from probeboard.collector.lifecycle import Lifecycle
 from probeboard.collector.options import Numbers, Options
 from probeboard.collector.recording.births import FirstBirths
 from probeboard.collector.recording.departures import FirstDepartures
 from probeboard.collector.recording.evidence import Trigger
 from probeboard.collector.recording.recorder import Recorder
-from probeboard.collector.run import Destination, Process, Run
+from probeboard.collector.run import Destination
+from probeboard.core import capture
 
 
-class Capture(ClosedAtExit):
+class Capture(Lifecycle):
     """Within a step, `resume` and `suspend` may alternate. `next_step` ends it."""
 
-    def __init__(
-        self,
-        adapter: Adapter,
-        destination: Destination,
-        options: Options,
-        config: Mapping[str, Any] | None = None,
-    ) -> None:
-        self.step = 0
-        self.rank: int | None = None  # in place of the process's own
+    kind, patterns_match = capture.KIND, "call"
+
+    def __init__(self, adapter: Adapter, destination: Destination, options: Options) -> None:
         self.micro_steps: Numbers | None = None  # to record only these
-        self.notices = Notices()
         self.recorder: Recorder | None = None
         self.session: Session | None = None
-        self._adapter = adapter
-        self._destination = destination
         self._options = options
-        self._config = config
+        self._models: Sequence[Any] = ()
         self._births = FirstBirths(options.overflow)
         self._triggers: list[Trigger] = [self._births] if options.overflow else []
         if options.reference is not None:
             self._triggers.append(FirstDepartures(options.reference, options.differences))
-        self._run: Run | None = None
-        self._steps_begun = self._steps_recorded = 0
-        super().__init__()
+        self._has_told_cost = False
+        super().__init__(adapter, destination, options)
 
     def resume(self, models: Sequence[Any]) -> None:
         """Attach the hooks, if this step and rank are to be recorded."""
-        if self.session is None and not self._is_closed:
+        if self.session is None and not self.is_closed:
             self.notices.attempt(self._attach, models)
 
     def suspend(self, error: BaseException | None = None) -> None:
@@ -67,12 +57,11 @@ class Capture(ClosedAtExit):
         """Raises NonFiniteError if the run is to stop."""
         self.suspend()
         recorder, self.recorder = self.recorder, None
-        self.step += 1
-        self._steps_begun += 1
+        self._advance()
         if recorder is None:
             return
-        self._steps_recorded += 1
-        if self._steps_recorded == 1:
+        if not self._has_told_cost:
+            self._has_told_cost = True
             self.notices.attempt(_print_cost, recorder)
         if may_stop and self._options.stop_on_overflow and self._births.is_done:
             raise NonFiniteError(
@@ -80,35 +69,22 @@ class Capture(ClosedAtExit):
                 f"Run: probeboard overflow {self._destination.folder}"
             )
 
-    def _finish(self) -> None:
+    def _stop(self) -> None:
         self.suspend()
-        self.notices.attempt(self._end_run)
 
     def _attach(self, models: Sequence[Any]) -> None:
-        run, steps = self._joined_run(), self._options.steps
-        if not self._is_rank_wanted(run.process.rank) or not (steps is None or self.step in steps):
+        if not (self.is_rank_wanted and self.is_step_wanted):
             return
         if self.recorder is None:
-            self._start_run(run, models)
-            reader = self._adapter.reader()
+            self._models = models
+            run, reader = self._started_run(), self._adapter.reader()
             self.recorder = Recorder(run, self.step, self._options, reader, self._triggers)
         self.recorder.selection.micro_steps = self.micro_steps
         self.recorder.open()
         self.session = self._adapter.session(models, self.recorder)
         self.session.attach()
 
-    def _joined_run(self) -> Run:
-        """Not before the first step, as the script may make its process group after the probe."""
-        if self._run is None:
-            process = self._adapter.process()
-            if self.rank is not None:  # other processes may share the folder, unknown to us
-                process = Process(self.rank, None)
-            self._run = Run(self._destination, process, self.notices)
-        return self._run
-
-    def _start_run(self, run: Run, models: Sequence[Any]) -> None:
-        if run.header:
-            return
+    def _describe(self) -> dict[str, Any]:
         options = self._options
         content = {
             "statistics": options.statistics,
@@ -116,52 +92,21 @@ class Capture(ClosedAtExit):
             "checksums": options.checksums or options.reference is not None,
             "tensors": bool(options.tensors or self._triggers),
         }
-        facts = self.notices.attempt(self._adapter.environment, models) or {}
-        run.start(
-            "calls",
-            framework=self._adapter.name,
-            level=options.level,
-            content=[name for name, is_held in content.items() if is_held],
-            environment=environment.describe(facts, self._config),
-        )
+        facts = self.notices.attempt(self._adapter.environment, self._models) or {}
+        return {
+            "level": options.level,
+            "content": [name for name, is_held in content.items() if is_held],
+            "environment": environment.describe(facts, options.config),
+        }
 
-    def _is_rank_wanted(self, rank: int) -> bool:
-        return self._options.ranks is None or rank in self._options.ranks
+    def _why_idle(self) -> str:
+        if self._steps_ended:
+            return "recording was switched off in every step"
+        return "no step was begun. Put each one inside `with probe.step():`"
 
     def _seal(self, recorder: Recorder) -> None:
         recorder.seal()
-        self._joined_run().publish(*recorder.paths)
-
-    def _end_run(self) -> None:
-        run = self._joined_run()
-        rank, world_size, _ = run.process
-        if self._is_rank_wanted(rank):
-            self._say_what_was_missed()
-        elif rank or not world_size or any(map(self._is_rank_wanted, range(world_size))):
-            return
-        else:
-            self.notices.warn(
-                f"Nothing was recorded: ranks={self._options.ranks} matches none of the run's "
-                f"{world_size}, which count from 0.",
-                gap=True,
-            )
-        self._start_run(run, [])
-        run.end()
-
-    def _say_what_was_missed(self) -> None:
-        if self._steps_recorded or self.recorder is not None:
-            for option, patterns in self._options.patterns().items():
-                for text in sorted(patterns.unmatched):
-                    self.notices.warn(f"In {option}, {text!r} matched no call.")
-            return
-        if not self._steps_begun:
-            cause = "no step was begun. Put each one inside `with probe.step():`"
-        elif self._options.steps is not None:
-            span = f"{self.step - self._steps_begun} to {self.step - 1}"
-            cause = f"steps={self._options.steps} matches none of the steps that ran, {span}"
-        else:
-            cause = "recording was switched off in every step"
-        self.notices.warn(f"Nothing was recorded: {cause}.", gap=True)
+        self.run.publish(*recorder.paths)
 
 
 def _print_cost(recorder: Recorder) -> None:

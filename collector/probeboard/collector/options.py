@@ -1,20 +1,29 @@
-"""What to record, checked once at the start."""
+"""What to record, checked once at the start. Each option is declared with its parser."""
 
 from __future__ import annotations
 
+import difflib
 import fnmatch
+import inspect
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from functools import wraps
 from numbers import Integral
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from probeboard.collector.errors import OptionError
 
 LEVELS = ("module", "op", "kernel")
 PHASES = ("forward", "backward", "optimizer")
 ROLES = ("input", "parameter", "output")
+
+# Given an option's name and value, it returns the value to use or raises OptionError.
+Parser = Callable[[str, Any], Any]
+_Options = TypeVar("_Options", bound="RunOptions")
+_Function = TypeVar("_Function", bound=Callable[..., None])
 
 _SPAN = re.compile(r"\s*(\d+)\s*(?:-\s*(\d+)\s*)?")
 
@@ -33,6 +42,9 @@ class Numbers:
 
     def __str__(self) -> str:
         return self._text
+
+    def rows(self) -> list[tuple[int, int, int]]:
+        return [(span.start, span.stop, span.step) for span in self._ranges]
 
 
 def _as_range(option: str, item: object) -> range:
@@ -75,49 +87,145 @@ def _expression(text: str) -> re.Pattern[str]:
     return re.compile(f".*{re.escape(text)}{whole_number}")
 
 
-@dataclass(frozen=True)
-class Options:
-    """`Probe` documents each of these."""
+def option(default: Any, parse: Parser) -> Any:
+    """A field of `RunOptions`. None is left as it is, where that is the default."""
+    return field(default=default, metadata={"parse": parse})
 
-    level: str = "op"
-    statistics: bool = True
-    checksums: bool = False
-    tensors: bool | Patterns = False
-    steps: Numbers | None = None
-    ranks: Numbers | None = None
-    scope: Patterns | None = None
-    include: Patterns | None = None
-    exclude: Patterns | None = None
-    phases: Sequence[str] = PHASES
-    roles: Sequence[str] = ROLES
-    overflow: int = 0
-    stop_on_overflow: bool = False
-    reference: Path | None = None
-    differences: int = 1
+
+def one_of(*allowed: object) -> Parser:
+    def parse(name: str, value: object) -> object:
+        if not any(type(value) is type(choice) and value == choice for choice in allowed):
+            listed, hint = ", ".join(map(repr, allowed)), _nearest(value, allowed)
+            raise OptionError(f"{name} is {value!r}. It takes {listed}.{hint}")
+        return value
+
+    return parse
+
+
+def some_of(*allowed: str, least: int = 1) -> Parser:
+    def parse(name: str, value: Any) -> tuple[str, ...]:
+        is_many = isinstance(value, Iterable) and not isinstance(value, str)
+        chosen = (tuple(value) if is_many else (value,)) or (None,) * least
+        return tuple(one_of(*allowed)(name, one) for one in chosen)
+
+    return parse
+
+
+def count_from(least: int) -> Parser:
+    def parse(name: str, value: object) -> int:
+        if not isinstance(value, Integral) or int(value) < least:
+            raise OptionError(f"{name} is {value!r}. It takes a number from {least} up.")
+        return int(value)
+
+    return parse
+
+
+flag, count = one_of(True, False), count_from(0)
+
+
+def numbers(name: str, value: object) -> Numbers:
+    return value if isinstance(value, Numbers) else Numbers(name, value)
+
+
+def patterns(name: str, value: Any) -> Patterns:
+    return value if isinstance(value, Patterns) else Patterns(name, value)
+
+
+def flag_or_patterns(name: str, value: object) -> bool | Patterns:
+    return value if isinstance(value, bool) else patterns(name, value)
+
+
+def mapping(name: str, value: object) -> Mapping[Any, Any]:
+    if not isinstance(value, Mapping):
+        raise OptionError(f"{name} is of type {type(value).__name__}. It must be a mapping.")
+    return value
+
+
+def folder(name: str, value: object) -> Path:
+    if not isinstance(value, (str, PathLike)):
+        raise OptionError(f"{name} is a {type(value).__name__}. It takes a folder's name.")
+    return Path(value).expanduser().absolute()
+
+
+def check_names(given: Iterable[str], allowed: Collection[str], prefix: str = "") -> None:
+    for name in given:
+        if name not in allowed:
+            listed, hint = ", ".join(allowed) or "none", _nearest(name, allowed)
+            raise OptionError(f"{prefix}{name} is not a key here. The keys are: {listed}.{hint}")
+
+
+def checks_keywords(init: _Function) -> _Function:
+    """Makes a misspelt keyword a wrong option like any other."""
+    allowed = list(inspect.signature(init).parameters)[1:]
+
+    @wraps(init)
+    def checked(self: object, *args: Any, **keywords: Any) -> None:
+        for name in keywords:
+            if name not in allowed:
+                hint = _nearest(name, allowed) or f" It takes {', '.join(allowed)}."
+                raise OptionError(f"{name} is not an option of {type(self).__name__}.{hint}")
+        init(self, *args, **keywords)
+
+    return cast(_Function, checked)
+
+
+def _nearest(given: object, allowed: Iterable[object]) -> str:
+    words = {word.lower(): word for word in allowed if isinstance(word, str)}
+    near = difflib.get_close_matches(given.lower(), words, 1) if isinstance(given, str) else []
+    return f" Did you mean {words[near[0]]!r}?" if near else ""
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """Those that every kind of run has."""
+
+    steps: Numbers | None = option(None, numbers)
+    ranks: Numbers | None = option(None, numbers)
+    first_step: int = option(0, count)
+    config: Mapping[str, Any] | None = option(None, mapping)
+
+    @classmethod
+    def parse(cls: type[_Options], **given: Any) -> _Options:
+        """From values as users give them."""
+        return cls(**given)
 
     def __post_init__(self) -> None:
-        check_choice("level", self.level, LEVELS)
-        for option, allowed in (("phases", PHASES), ("roles", ROLES)):
-            for chosen in getattr(self, option) or [None]:
-                check_choice(option, chosen, allowed)
-        for option in ("statistics", "checksums", "stop_on_overflow"):
-            check_choice(option, getattr(self, option), (True, False))
-        for option in ("overflow", "differences"):
-            check_count(option, getattr(self, option))
+        for one in fields(self):
+            value = getattr(self, one.name)
+            if value is not None or one.default is not None:
+                object.__setattr__(self, one.name, one.metadata["parse"](one.name, value))
+
+    def has_step(self, step: int) -> bool:
+        return self.steps is None or step in self.steps
+
+    def has_rank(self, rank: int) -> bool:
+        return self.ranks is None or rank in self.ranks
+
+    def filters(self) -> dict[str, Patterns]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Patterns)}
+
+
+@dataclass(frozen=True)
+class Options(RunOptions):
+    """`Probe` documents each of these."""
+
+    level: str = option("op", one_of(*LEVELS))
+    statistics: bool = option(True, flag)
+    checksums: bool = option(False, flag)
+    tensors: bool | Patterns = option(False, flag_or_patterns)
+    scope: Patterns | None = option(None, patterns)
+    include: Patterns | None = option(None, patterns)
+    exclude: Patterns | None = option(None, patterns)
+    phases: Sequence[str] = option(PHASES, some_of(*PHASES))
+    roles: Sequence[str] = option(ROLES, some_of(*ROLES))
+    overflow: int = option(0, count)
+    stop_on_overflow: bool = option(False, flag)
+    reference: Path | None = option(None, folder)
+    differences: int = option(1, count)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         if self.scope is not None and len(self.scope.texts) != 2:
             raise OptionError("scope takes two names: the first call to record, and the last.")
         if self.stop_on_overflow and not self.overflow:
             raise OptionError("stop_on_overflow needs overflow, the number of births to keep.")
-
-    def patterns(self) -> dict[str, Patterns]:
-        return {name: value for name, value in vars(self).items() if isinstance(value, Patterns)}
-
-
-def check_choice(option: str, value: object, allowed: Sequence[object]) -> None:
-    if not any(type(value) is type(choice) and value == choice for choice in allowed):
-        raise OptionError(f"{option} is {value!r}. It takes {', '.join(map(repr, allowed))}.")
-
-
-def check_count(option: str, value: object) -> None:
-    if not isinstance(value, int) or value < 0:
-        raise OptionError(f"{option} is {value!r}. It takes a number from 0 up.")

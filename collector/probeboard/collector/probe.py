@@ -5,13 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, TypeVar
 
 from probeboard.collector.capture import Capture
-from probeboard.collector.errors import OptionError
 from probeboard.collector.frameworks import adapter_for, as_models
-from probeboard.collector.options import PHASES, ROLES, Numbers, Options, Patterns, check_count
+from probeboard.collector.options import PHASES, ROLES, Options, checks_keywords
 from probeboard.collector.run import Destination
 
 _Value = TypeVar("_Value")
@@ -42,6 +40,7 @@ class Probe:
     A wrong option raises OptionError here. No later failure of the probe reaches the script.
     """
 
+    @checks_keywords
     def __init__(
         self,
         model: Any,
@@ -67,30 +66,28 @@ class Probe:
         name: str | None = None,
         config: Mapping[str, Any] | None = None,
     ) -> None:
-        options = Options(
+        options = Options.parse(
             level=level,
+            tensors=tensors,
             statistics=statistics,
             checksums=checksums,
-            tensors=tensors if isinstance(tensors, bool) else Patterns("tensors", tensors),
-            steps=None if steps is None else Numbers("steps", steps),
-            ranks=None if ranks is None else Numbers("ranks", ranks),
-            scope=None if scope is None else Patterns("scope", scope),
-            include=None if include is None else Patterns("include", include),
-            exclude=None if exclude is None else Patterns("exclude", exclude),
-            phases=(phases,) if isinstance(phases, str) else tuple(phases),
-            roles=(roles,) if isinstance(roles, str) else tuple(roles),
+            steps=steps,
+            ranks=ranks,
+            first_step=first_step,
+            scope=scope,
+            include=include,
+            exclude=exclude,
+            phases=phases,
+            roles=roles,
             overflow=overflow,
             stop_on_overflow=stop_on_overflow,
-            reference=None if reference is None else Path(reference).absolute(),
+            reference=reference,
             differences=differences,
+            config=config,
         )
-        check_count("first_step", first_step)
-        if config is not None and not isinstance(config, Mapping):
-            raise OptionError(f"config is of type {type(config).__name__}. It must be a mapping.")
         self._models = as_models(model)
         destination = Destination.checked(path, server, name)
-        self._capture = Capture(adapter_for(self._models), destination, options, config)
-        self._capture.step = first_step
+        self._capture = Capture(adapter_for(self._models), destination, options)
         self._enabled = True
         self._is_stepping = False
 

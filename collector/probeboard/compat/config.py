@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from probeboard.collector.errors import OptionError
-from probeboard.collector.options import PHASES, ROLES, Numbers, Options, Patterns, check_choice
+from probeboard.collector.options import (
+    PHASES,
+    ROLES,
+    Numbers,
+    Options,
+    Parser,
+    Patterns,
+    check_names,
+    flag,
+    one_of,
+)
 from probeboard.core.operators import without_underscores
 
-_Check = Callable[[str, Any], object]
 
-
-def _one_of(*allowed: object) -> _Check:
-    return lambda key, value: check_choice(key, value, allowed)
-
-
-def _of_type(kind: type, words: str) -> _Check:
+def _of_type(kind: type, words: str) -> Parser:
     def check(key: str, value: object) -> None:
         if not isinstance(value, kind):
             raise OptionError(f"{key} is {value!r}. It takes {words}.")
@@ -28,7 +32,7 @@ def _of_type(kind: type, words: str) -> _Check:
     return check
 
 
-def _list_of(check_item: _Check) -> _Check:
+def _list_of(check_item: Parser) -> Parser:
     def check(key: str, value: Any) -> None:
         _of_type(list, "a list")(key, value)
         for item in value:
@@ -42,7 +46,7 @@ def _limit(key: str, value: object) -> None:
         raise OptionError(f"{key} is {value!r}. It takes a number from 1 up, or -1 for no limit.")
 
 
-def _refused(cause: str, *harmless: object) -> _Check:
+def _refused(cause: str, *harmless: object) -> Parser:
     def check(key: str, value: object) -> None:
         if value and value not in harmless:
             raise OptionError(f"{key} is {value!r}, which {cause}.")
@@ -52,22 +56,22 @@ def _refused(cause: str, *harmless: object) -> _Check:
 
 NEEDS_TOOLKIT = "needs Ascend's CANN toolkit and msprobe itself"
 _UNSUPPORTED = "Probeboard does not support"
-_FLAG, _TEXT = _one_of(True, False), _of_type(str, "text")
+_TEXT = _of_type(str, "text")
 _NAMES = _list_of(_TEXT)
 _SELECTION = {
     "scope": _NAMES,
     "list": _NAMES,
-    "data_mode": _list_of(_one_of("all", "forward", "backward", "input", "output")),
-    "summary_mode": _one_of("statistics", "md5", "xor"),
+    "data_mode": _list_of(one_of("all", "forward", "backward", "input", "output")),
+    "summary_mode": one_of("statistics", "md5", "xor"),
     **dict.fromkeys(("slice", "request_id"), _refused(_UNSUPPORTED)),
 }
 _ONLINE = _refused("is replaced by the task run_ut, with Probeboard's own upload")
-_CAPTURE_TASKS: dict[str, dict[str, _Check]] = {
+_CAPTURE_TASKS: dict[str, dict[str, Parser]] = {
     "statistics": {
         **_SELECTION,
         "tensor_list": _NAMES,
-        "device": _one_of("host", "device"),
-        "precision": _one_of("low", "high"),
+        "device": one_of("host", "device"),
+        "precision": one_of("low", "high"),
     },
     "tensor": {
         **_SELECTION,
@@ -83,14 +87,14 @@ _CAPTURE_TASKS: dict[str, dict[str, _Check]] = {
     "overflow_check": {"overflow_nums": _limit, "check_mode": _refused(NEEDS_TOOLKIT, "all")},
 }
 TASKS = (*_CAPTURE_TASKS, "exception_dump", "run_ut", "acc_check", "free_benchmark", "grad_probe")
-_COMMON: dict[str, _Check] = {
-    "task": _one_of(*TASKS),
+_COMMON: dict[str, Parser] = {
+    "task": one_of(*TASKS),
     "dump_path": _TEXT,
-    "level": _one_of("L0", "L1", "L2", "mix", "debug"),
+    "level": one_of("L0", "L1", "L2", "mix", "debug"),
     **dict.fromkeys(("rank", "step"), _list_of(Numbers)),
-    **dict.fromkeys(("async_dump", "enable_dataloader", "extra_info", "dump_enable"), _FLAG),
-    "precision": _one_of("low", "high"),
-    "risk_level": _one_of("ALL", "CORE", "FOCUS"),
+    **dict.fromkeys(("async_dump", "enable_dataloader", "extra_info", "dump_enable"), flag),
+    "precision": one_of("low", "high"),
+    "risk_level": one_of("ALL", "CORE", "FOCUS"),
     "custom_op_namespaces": _NAMES,
     "load": _refused(_UNSUPPORTED),
     **dict.fromkeys(TASKS, _of_type(dict, "an object")),
@@ -191,16 +195,14 @@ def read_object(file: Path | None) -> dict[str, Any]:
         content = json.loads(file.read_bytes())
     except OSError as error:
         raise OptionError(f"it cannot be read ({error.strerror}).") from None
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise OptionError(f"it is not JSON ({error}).") from None
     if not isinstance(content, dict):
         raise OptionError("it must hold a JSON object.")
     return content
 
 
-def _check_keys(prefix: str, values: Mapping[str, Any], checks: Mapping[str, _Check]) -> None:
+def _check_keys(prefix: str, values: Mapping[str, Any], checks: Mapping[str, Parser]) -> None:
+    check_names(values, checks, prefix)
     for key, value in values.items():
-        if key not in checks:
-            allowed = ", ".join(checks) or "none"
-            raise OptionError(f"{prefix}{key} is not a key here. The keys are: {allowed}.")
         checks[key](prefix + key, value)

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Protocol
 from probeboard.collector.capture import Capture
 from probeboard.collector.errors import OptionError
 from probeboard.collector.frameworks import Adapter, Session, as_models, check_models
-from probeboard.collector.options import Numbers, check_count
+from probeboard.collector.options import Numbers, checks_keywords, count
 from probeboard.collector.run import Destination
 from probeboard.compat.config import NEEDS_TOOLKIT, Config
 
@@ -44,6 +44,7 @@ class Debugger:
             cls._instance = super().__new__(cls)
         return cls._instance
 
+    @checks_keywords
     def __init__(
         self,
         config_path: str | Path | None = None,
@@ -116,7 +117,7 @@ class Debugger:
 
     @classmethod
     def set_init_step(cls, step: int) -> None:
-        check_count("step", step)
+        count("step", step)
         cls._made()._task.step = step
 
     @classmethod

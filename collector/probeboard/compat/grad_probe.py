@@ -7,11 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from probeboard.collector.errors import OptionError
 from probeboard.collector.frameworks import adapter_for
 from probeboard.collector.monitor import Monitor
 from probeboard.collector.monitor.options import MonitorOptions
-from probeboard.collector.options import Numbers, Patterns, check_choice
+from probeboard.collector.options import Numbers, Patterns, check_names, one_of
 from probeboard.collector.run import Destination
 
 _DEFAULTS = {"grad_level": "L1", "param_list": [], "bounds": [-1, 0, 1]}
@@ -24,10 +23,9 @@ def for_task(
     steps: Numbers | None,
     ranks: Numbers | None,
 ) -> GradProbe:
-    for key in keys.keys() - _DEFAULTS.keys():
-        raise OptionError(f"{task}.{key} is not a key here. The keys are: {', '.join(_DEFAULTS)}.")
+    check_names(keys, _DEFAULTS, f"{task}.")
     level, names, bounds = ({**_DEFAULTS, **keys}[key] for key in _DEFAULTS)
-    check_choice(f"{task}.grad_level", level, ("L0", "L1", "L2"))
+    one_of("L0", "L1", "L2")(f"{task}.grad_level", level)
     Patterns(f"{task}.param_list", names)
     MonitorOptions(histogram=bounds)
     options = {

@@ -9,7 +9,7 @@ from typing import Any
 from probeboard.collector.errors import OptionError
 from probeboard.collector.monitor import Monitor
 from probeboard.collector.notices import logger
-from probeboard.collector.options import check_choice, check_count
+from probeboard.collector.options import count, count_from, one_of
 from probeboard.compat.config import read_object
 
 _EXPORTS = {"csv": ["csv"], "tensorboard": ["tensorboard"], "api": []}
@@ -73,13 +73,9 @@ class TrainerMon:
 
 def _options(config: dict[str, Any]) -> dict[str, Any]:
     format, targets = config.get("format", "csv"), config.get("targets") or {}
-    check_choice("format", format, list(_EXPORTS))
-    counts = {key: config.get(key, default) for key, default in _COUNTS.items()}
-    for key, count in counts.items():
-        check_count(key, count)
-    start, interval, times = counts.values()
-    if not interval:
-        raise OptionError("step_interval is 0. It takes a number from 1 up.")
+    one_of(*_EXPORTS)("format", format)
+    start, interval, times = (count(key, config.get(key, usual)) for key, usual in _COUNTS.items())
+    count_from(1)("step_interval", interval)
     # A target may begin with the number of its pipeline stage, as in `0:layers.1`.
     named = [str(name).rpartition(":")[2] for name in targets]
     modules = ["*"] if config.get("all_xy") or not named else named

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import struct
 import zlib
 from collections.abc import Iterator
@@ -15,10 +16,11 @@ from probeboard.core.sketch import SKETCH_SIZE
 
 FORMAT = "probeboard-capture"
 VERSION = 1
+KIND = "calls"
 
 RUN_FOLDER = "run"
 CALLS_FILE = "calls.probe"
-TENSORS_FILE = "tensors.bin"
+START_FILE = re.compile(r"rank(\d{1,9})\.(\w+\.)?start\.json")
 
 MAGIC = b"\x89PROBE\r\n"
 HEAD, ROWS, END = b"HEAD", b"ROWS", b"END "
@@ -36,12 +38,18 @@ _FRAME = struct.Struct("<4sIII")  # tag, bytes of JSON, bytes of data, CRC-32 of
 _JSON_ALLOWANCE, _MAX_EXPANSION = 8 << 20, 100
 
 
-def start_file(rank: int) -> str:
-    return f"{RUN_FOLDER}/rank{rank}.start.json"
+def start_file(rank: int, kind: str | None = None) -> str:
+    """The name holds the run's kind only where a run of another kind had the plain name first."""
+    return f"{RUN_FOLDER}/rank{rank}{f'.{kind}' if kind else ''}.start.json"
 
 
-def end_file(rank: int) -> str:
-    return f"{RUN_FOLDER}/rank{rank}.end.json"
+def end_file(start: str) -> str:
+    return start.replace(".start.json", ".end.json")
+
+
+def tensors_file(kind: str | None = None) -> str:
+    """Likewise."""
+    return f"{kind}.tensors.bin" if kind else "tensors.bin"
 
 
 def step_folder(step: int, rank: int) -> str:
@@ -50,6 +58,11 @@ def step_folder(step: int, rank: int) -> str:
 
 class DamageError(ValueError):
     """A file stops making sense here. What came before stands."""
+
+
+class CutOffError(DamageError):
+    def __init__(self, cause: str = "it is cut off") -> None:
+        super().__init__(cause)
 
 
 class Chunk(NamedTuple):
@@ -70,11 +83,11 @@ def read_chunks(file: BinaryIO) -> Iterator[Chunk]:
     file.seek(0)
     magic = file.read(len(MAGIC))
     if magic != MAGIC:
-        raise DamageError("it is cut off" if MAGIC.startswith(magic) else "it is not a capture")
+        raise CutOffError() if MAGIC.startswith(magic) else DamageError("it is not a capture")
     while frame := file.read(_FRAME.size):
         tag, json_bytes, data_bytes, checksum = _FRAME.unpack(frame.ljust(_FRAME.size, b"\xff"))
         if len(frame) < _FRAME.size or json_bytes + data_bytes > size - file.tell():
-            raise DamageError("it is cut off")
+            raise CutOffError
         at = file.tell() - _FRAME.size
         packed, data = file.read(json_bytes), file.read(data_bytes)
         fields = _unpack(packed) if _checksum(tag, packed, data) == checksum else None

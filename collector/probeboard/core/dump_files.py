@@ -35,7 +35,7 @@ _RECORDS = re.compile(
 )
 _TENSORS = re.compile(
     r""" .*\.(npy|pt|pth|safetensors|ckpt|pkl)
-    | (tensors|.*model.*|.*-\d+-of-\d+)\.bin                                  # few others are ours
+    | ((\w+\.)?tensors|.*model.*|.*-\d+-of-\d+)\.bin                          # few others are ours
     | .*\.index\.json | .*\.distcp | \.metadata                               # sharded checkpoints
     | .+\.\d{13,}(\.\d+)*                                                     # Ascend's binaries
     """,

@@ -60,9 +60,10 @@ def conclude(dump: Dump, summaries: Sequence[RankSummary]) -> RanksResult:
     for number, of_step in groupby(summaries, key=lambda one: one.step):
         step = _Step(list(of_step))
         known = world.union(*{group for one in step.ranks for group in one.survey.groups})
+        known |= {rank for one in step.ranks for t in one.turns for rank in t.communication.ranks}
         if absent := known - step.mesh.seats.keys():
             warnings.append(f"{dump.label}: step {number} lacks rank {ranks_text(absent)}.")
-            complete &= 2 * len(absent) <= len(known)
+            complete &= dump.choice.ranks is not None and absent.isdisjoint(dump.choice.ranks)
         checks += step.checks
         shown = step if shown is None or step.suspects else shown
         if step.suspects:  # later steps inherit its weights

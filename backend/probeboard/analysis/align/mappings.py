@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from probeboard.analysis.yaml_files import check_depth
 from probeboard.core.errors import InputError
 
 TOP_LAYER = "TopLayer"  # stands for the root's class in a layer mapping
@@ -89,7 +90,10 @@ def _documents(text: str, label: str) -> list[Any]:
     loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
     text = text.translate(_TYPED)
     try:
+        check_depth(text, loader)
         documents = [_plain(node, label) for node in yaml.compose_all(text, loader)]
+    except ValueError as error:
+        raise InputError(label, str(error)) from None
     except yaml.MarkedYAMLError as error:
         where = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(label, f"it is not valid YAML{where}: {error.problem}") from None

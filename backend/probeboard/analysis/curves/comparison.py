@@ -6,7 +6,7 @@ from dataclasses import astuple, dataclass
 import numpy as np
 
 from probeboard.analysis.curves.directions import Directions, compare_directions
-from probeboard.analysis.curves.pairs import pair_curves
+from probeboard.analysis.curves.pairs import pair_curves, pair_names
 from probeboard.analysis.curves.parting import Parting
 from probeboard.analysis.health.conclusion import rank_findings
 from probeboard.analysis.health.findings import Finding
@@ -53,13 +53,14 @@ def compare_rank(ours: RankLog, theirs: RankLog) -> ComparedRank:
                 matched += int(both.sum())
                 findings += parting.of_curves(quantity, first, second)
     warnings = [*target.warnings, *golden.warnings, *directions.warnings]
+    lacking = [*_lacking_steps(target, golden), *_lacking_parameters(target, golden)]
     summary = RankComparison(
         findings,
         Counts(matched, _count(target) - matched, _count(golden) - matched),
         differs,
         directions.by_name(),
-        [*warnings, *_unshared_steps(target, golden)],
-        target.complete and golden.complete and not directions.warnings,
+        [*warnings, *lacking, *_unshared_steps(target, golden)],
+        target.complete and golden.complete and not (directions.warnings or lacking),
     )
     return ComparedRank(ours.rank, summary, directions)
 
@@ -71,7 +72,9 @@ def conclude(target: Dump, golden: Dump, ranks: Sequence[RankComparison]) -> Com
     both = f"{target.label} and {golden.label}"
     if (most := max(len(logs_of(dump)) for dump in (target, golden))) > len(ranks):
         warnings.append(f"{both}: they share {len(ranks)} of {most} ranks.")
-        is_whole &= 2 * len(ranks) >= most
+        chosen = target.choice.ranks
+        wanted = [log for log in logs_of(golden) if chosen is None or log.rank in chosen]
+        is_whole &= len(wanted) <= len(ranks)
     if counts.matched <= max(counts.target_only, counts.golden_only):
         warnings.insert(
             0,
@@ -102,6 +105,30 @@ def _count(history: History) -> int:
     return sum(
         int(history.curves(*key).known.sum()) for key in history.columns if key[1] in _JUDGED
     )
+
+
+def _lacking_steps(target: History, golden: History) -> list[str]:
+    """Of the golden run's steps, those that the target was to record too."""
+    absent = np.setdiff1d(golden.steps, target.steps)
+    if len(target.steps) > 1:  # as `every` spaced them
+        absent = absent[(absent - target.steps[0]) % np.gcd.reduce(np.diff(target.steps)) == 0]
+    lost = [step for step in absent.tolist() if target.choice.has_step(step)]
+    if not lost:
+        return []
+    return [f"{target.label}: it lacks {len(lost):,} of the golden run's steps, from {lost[0]} on."]
+
+
+def _lacking_parameters(target: History, golden: History) -> list[str]:
+    """Which modules are watched is a choice, but every weight is."""
+    for quantity in (Quantity.WEIGHT, Quantity.GRADIENT):
+        ours, theirs = target.names(quantity), golden.names(quantity)
+        paired = set(pair_names(ours, theirs).values())
+        if ours and (lost := [name for name in theirs if name not in paired]):
+            return [
+                f"{target.label}: it lacks {len(lost):,} of the golden run's {quantity.value}s, "
+                f"such as {lost[0]}."
+            ]
+    return []
 
 
 def _unshared_steps(target: History, golden: History) -> list[str]:

@@ -40,6 +40,7 @@ class HealthSummary:
     steps: int = 0
     warnings: list[str] = field(default_factory=list)
     complete: bool = True
+    last_step: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,16 +65,27 @@ def scans_of(logs: Sequence[RankLog]) -> list[Callable[[], HealthSummary]]:
 
 def conclude(dump: Dump, summaries: Sequence[HealthSummary]) -> HealthResult:
     suspects = rank_findings([finding for one in summaries for finding in one.findings])
-    is_whole = dump.complete and all(one.complete for one in summaries)
+    early = _ending_early(dump, summaries)
+    is_whole = dump.complete and not early and all(one.complete for one in summaries)
     notes = {note.code: note for one in reversed(summaries) for note in one.notes}
     return HealthResult(
         verdict=Verdict.FAILED if suspects else Verdict.CLEAN if is_whole else Verdict.INCONCLUSIVE,
         suspects=suspects,
-        warnings=abridge([*dump.warnings, *(text for one in summaries for text in one.warnings)]),
+        warnings=abridge(
+            [*dump.warnings, *early, *(text for one in summaries for text in one.warnings)]
+        ),
         steps=max(one.steps for one in summaries),
         ranks=len(logs_of(dump)),
         notes=list(notes.values()),
     )
+
+
+def _ending_early(dump: Dump, summaries: Sequence[HealthSummary]) -> list[str]:
+    """msprobe's files do not say that a rank ended, so only the other ranks can."""
+    ends = [one.last_step for one in summaries if one.last_step is not None]
+    if dump.environment or len(set(ends)) < 2:
+        return []
+    return [f"{dump.label}: a rank stops at step {min(ends)}, and another goes on to {max(ends)}."]
 
 
 def rank_findings(findings: Sequence[Finding]) -> list[Suspect]:
@@ -145,6 +157,7 @@ def _scan_rank(log: RankLog) -> HealthSummary:
         len(history.steps),
         [*history.warnings, *gaps],
         history.complete and not gaps,
+        int(history.steps[-1]) if len(history.steps) else None,
     )
 
 

@@ -3,7 +3,14 @@
 import numpy as np
 
 from probeboard.analysis.flow import Flow
-from probeboard.analysis.overflow.flaws import MASK_LIKE, NONFINITE, Flaw, spell, tally
+from probeboard.analysis.overflow.flaws import (
+    MASK_LIKE,
+    NONFINITE,
+    Flaw,
+    spell,
+    tally,
+    unread_floats,
+)
 from probeboard.analysis.overflow.origins import Nature, Origin
 from probeboard.analysis.reasons import Parameter
 from probeboard.analysis.reasons.overflow import OverflowDetail, OverflowReason
@@ -24,6 +31,7 @@ _HARMLESS = {
 class Births:
     def __init__(self, flow: Flow, flaws: Ints) -> None:
         self._flow, self._trace, self._flaws = flow, flow.trace, flaws
+        self.unread = unread_floats(flow)
 
     def uninitialised(self, slot: int) -> Origin:
         return self._origin(
@@ -65,6 +73,13 @@ class Births:
             )
         if takes_mask:
             return self._origin(Nature.BORN, slot, Cause.NONFINITE, OverflowReason.BORN_FROM_MASK)
+        for scalar in inputs:
+            if slots.kind[scalar] == ValueKind.NUMBER and self._flaws[scalar] & NONFINITE:
+                given = {"argument": slots.form_of(scalar).key, "given": spell(self._flaws[scalar])}
+                reason = OverflowReason.BORN_FROM_SCALAR
+                return self._origin(Nature.BORN, slot, Cause.NONFINITE, reason, ABSENT, **given)
+        if self.unread[inputs].any():
+            return self._origin(Nature.BORN, slot, Cause.NONFINITE, OverflowReason.FIRST_SEEN)
         largest = np.abs(slots.statistics[inputs][:, [MAX, MIN]])
         largest = largest[np.isfinite(largest)].max(initial=0.0)
         is_pole = (

@@ -40,19 +40,32 @@ def conclude(dump: Dump, summaries: Sequence[OverflowSummary]) -> OverflowResult
     ]
     causes = _independent([lineage for lineage in lineages if lineage.harmful])
     harmless = [lineage.origin.harmless for lineage in lineages if not lineage.harmful]
+    lacking = _lacking_peers(dump, summaries)
     if causes:
         verdict = Verdict.OVERFLOW
     else:
         complete = summaries and dump.complete and all(one.complete for one in summaries)
-        verdict = Verdict.CLEAN if complete else Verdict.INCONCLUSIVE
+        verdict = Verdict.CLEAN if complete and not lacking else Verdict.INCONCLUSIVE
     return OverflowResult(
         verdict=verdict,
         suspects=[lineage.origin.suspect for lineage in causes[:MAX_SUSPECTS]],
         spread=_spread(causes[0]) if causes else [],
         harmless=harmless[:MAX_HARMLESS],
         harmless_count=len(harmless) + sum(summary.omitted for summary in summaries),
-        warnings=abridge([*dump.warnings, *(text for one in summaries for text in one.warnings)]),
+        warnings=abridge(
+            [*dump.warnings, *lacking, *(text for one in summaries for text in one.warnings)]
+        ),
     )
+
+
+def _lacking_peers(dump: Dump, summaries: Sequence[OverflowSummary]) -> list[str]:
+    """msprobe does not say how many ranks ran, but their exchanges do. A lone one was chosen."""
+    present = {summary.rank for summary in summaries}
+    named = {rank for one in summaries for e in one.events for rank in e.communication.ranks}
+    absent = sorted(named.intersection(dump.choice.ranks or named) - present)
+    if not absent or len(present) == 1:
+        return []
+    return [f"{dump.label}: it lacks {len(absent):,} of its ranks, such as rank {absent[0]}."]
 
 
 def _lineages(ranks: list[OverflowSummary]) -> list[_Lineage]:

@@ -4,8 +4,9 @@ from enum import IntFlag
 
 import numpy as np
 
+from probeboard.analysis.flow import Flow
 from probeboard.trace import MAX, MIN, Count, SlotForm, Slots, ValueKind, dtypes
-from probeboard.trace.arrays import Ints
+from probeboard.trace.arrays import Bools, Ints
 
 
 class Flaw(IntFlag):
@@ -39,6 +40,14 @@ def flaws_of(slots: Slots) -> Ints:
     counted = np.flatnonzero(flaws)
     flaws[counted] |= (slots.counts[counted][:, _COUNTS] > 0) @ _COUNTED_FLAWS
     return flaws
+
+
+def unread_floats(flow: Flow) -> Bools:
+    """The tensors that could hold NaN or Inf, and have no statistics to show it."""
+    slots = flow.trace.slots
+    is_float = (slots.kind == ValueKind.TENSOR) & (slots.size > 0) & (slots.roundoff > 0)
+    unread: Bools = is_float & ~slots.known[:, MAX] & ~flow.uninitialised
+    return unread
 
 
 def _limit(form: SlotForm) -> float:

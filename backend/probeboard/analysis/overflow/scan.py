@@ -18,7 +18,8 @@ _INERT = (Nature.MASK, Nature.UNINITIALISED)
 
 
 def scan_trace(trace: Trace) -> OverflowSummary:
-    origins = _Scan(trace).run()
+    scan = _Scan(trace)
+    origins = scan.run()
     is_minor = [
         not (one.harmful or one.sent_by or one.nature is Nature.RECEIVED) for one in origins
     ]
@@ -36,6 +37,10 @@ def scan_trace(trace: Trace) -> OverflowSummary:
             f"{trace.label}: only {known:,} of {total:,} tensors have the statistics that show "
             "NaN and Inf."
         )
+    elif unread := scan.unread_outcomes():
+        name = trace.slot_name(unread[0])
+        warnings.append(f"{trace.label}: {name} is a result of the run, and has no statistics.")
+        enough = False
     return OverflowSummary(
         trace.step,
         trace.rank,
@@ -71,6 +76,14 @@ class _Scan:
             self._mark_harm()
         return [origin for origin in self._origins if not self._fold_into_forward(origin)]
 
+    def unread_outcomes(self) -> list[int]:
+        """A NaN in any other unread tensor would still show in these."""
+        if not self._births.unread.any():
+            return []
+        sinks, slots = find_sinks(self._trace), self._trace.slots
+        is_result = sinks.final & (self._trace.calls.phase[slots.call] == Phase.FORWARD)
+        return np.flatnonzero(self._births.unread & (sinks.fatal | is_result)).tolist()
+
     def _visit(self, call: int, flawed: list[int]) -> None:
         calls, role = self._trace.calls, self._trace.slots.role
         outputs = [slot for slot in flawed if role[slot] == Role.OUTPUT]
@@ -79,6 +92,7 @@ class _Scan:
         if call in calls.communication:
             for origin in taken:
                 origin.sent_by.append(call)
+        taken += self._through_scalars(call)
         made = None
         for slot in outputs:
             made = self._trace_output(slot, [made, *taken] if made else taken) or made
@@ -122,6 +136,20 @@ class _Scan:
                 return origin
         latest = next((one for one in reversed(self._origins) if one.nature is Nature.MASK), None)
         return latest if is_mask_like else None
+
+    def _through_scalars(self, call: int) -> list[Origin]:
+        """`item()` is not recorded, so a scalar goes back to an unused tensor of one element."""
+        slots = self._trace.slots
+        flaws = {
+            self._flaws[slot]
+            for slot in self._trace.slots_of(call)
+            if slots.kind[slot] == ValueKind.NUMBER and slots.role[slot] == Role.INPUT
+        } - {0}
+        return [
+            origin
+            for slot, origin in (self._unused.items() if flaws else ())
+            if slots.size[slot] == 1 and self._flaws[slot] in flaws and origin.nature not in _INERT
+        ][-1:]
 
     def _trace_output(self, slot: int, taken: list[Origin]) -> Origin | None:
         trace, flaw = self._trace, self._flaws[slot]

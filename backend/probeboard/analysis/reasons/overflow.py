@@ -13,6 +13,14 @@ class OverflowReason(Sentence):
         "{dtype}, whose maximum is {limit:number}",
         "{value} 在此处产生：输入最大为 {largest:number}，结果超出 {dtype} 的最大值 {limit:number}",
     )
+    BORN_FROM_SCALAR = (
+        "{value} is born here, in a call whose scalar argument {argument} is {given}",
+        "{value} 在此处产生，该调用的标量参数 {argument} 为 {given}",
+    )
+    FIRST_SEEN = (
+        "{value} is first seen here, in {dtype}, but the values of an input were not recorded",
+        "{value} 首次出现于此处，类型为 {dtype}，但有输入的数值未被记录",
+    )
     BORN_FROM_MASK = (
         "{value} is born here from a -inf mask, as when a whole row is masked",
         "{value} 在此处由 -inf 掩码产生，例如整行都被掩盖",

@@ -12,6 +12,7 @@ from probeboard.analysis.curves.directions import compare_directions
 from probeboard.analysis.curves.overview import Catalogue, CurveMap, Trend
 from probeboard.analysis.curves.pairs import pair_logs, pair_names
 from probeboard.analysis.reasons import Language
+from probeboard.analysis.registry import HEALTH, Runs
 from probeboard.analysis.results import Statement
 from probeboard.analysis.views.languages import translated
 from probeboard.api.dependencies import App, Id, Index, Reader, Services, Text
@@ -121,7 +122,7 @@ def get_agreement(
 
 
 def _open(app: Services, run: int) -> MonitoredDump:
-    dump = app.store.open_arrived(run)
+    dump = HEALTH.choose(Runs(app.store.open_arrived(run))).target
     if not isinstance(dump, MonitoredDump):
         raise ConflictError(f"Run {run} is not a monitored run.")
     return dump

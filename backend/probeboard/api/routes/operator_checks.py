@@ -24,12 +24,12 @@ def download_table(
 ) -> StreamingResponse:
     """Every call, or every output, under msprobe's column names and ours."""
     dump = app.store.open_dump(analyses.inputs(connection, OPERATORS.name, id).target)
-    OPERATORS.check(Runs(dump))
+    OPERATORS.check(runs := OPERATORS.choose(Runs(dump)))
 
     def pieces() -> Iterator[bytes]:
         buffer = io.BytesIO()
         writer = CsvWriter(buffer)
-        for snapshot in dump.snapshots:
+        for snapshot in runs.target.snapshots:
             writer.write(TABLES[table](read_checks(snapshot)))
             yield buffer.getvalue()
             buffer.truncate(buffer.seek(0))

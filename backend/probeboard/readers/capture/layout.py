@@ -1,7 +1,5 @@
 """Finds the steps and ranks of one capture, and what each rank said about its run."""
 
-import json
-import re
 from functools import partial
 from itertools import product
 from typing import Any
@@ -9,16 +7,16 @@ from typing import Any
 from probeboard.core import capture
 from probeboard.core.errors import InputError
 from probeboard.core.folder_names import rank_of, step_of
+from probeboard.core.history import CAPTURE_FOLDER
 from probeboard.core.masking import mask_environment
 from probeboard.core.paths import is_clutter
-from probeboard.readers.capture.records import check_version, notices, read_header
+from probeboard.readers.capture.records import check_version, read_header
 from probeboard.readers.capture.snapshot import read_trace
-from probeboard.readers.limits import MAX_HEADER_BYTES, MAX_SEARCH_DEPTH
+from probeboard.readers.coverage import Coverage, choice_of, read_starts
+from probeboard.readers.limits import MAX_SEARCH_DEPTH
 from probeboard.readers.places import Place
 from probeboard.readers.text import printable
 from probeboard.trace import Content, Dump, Snapshot
-
-_START = re.compile(r"rank(\d{1,9})\.start\.json")
 
 
 def recognise(place: Place) -> Dump | None:
@@ -42,28 +40,29 @@ def _search(folder: Place, files: list[Place], starts: list[Place], depth: int) 
         names = sorted(entry.name for entry in path.iterdir() if not is_clutter(entry.name))
     if capture.CALLS_FILE in names:
         files.append(folder / capture.CALLS_FILE)
-    elif found := [folder / name for name in names if _START.fullmatch(name)]:
+    elif found := [folder / name for name in names if capture.START_FILE.fullmatch(name)]:
         starts += found
     elif depth and "dump.json" not in names:  # spares listing the tensors of an msprobe dump
         for name in names:
-            if (folder.path / name).is_dir():
+            is_monitors = name == CAPTURE_FOLDER and capture.RUN_FOLDER in names
+            if (folder.path / name).is_dir() and not is_monitors:
                 _search(folder / name, files, starts, depth - 1)
 
 
-def _dump(place: Place, files: list[Place], starts: list[Place]) -> Dump | None:
-    starts = sorted(starts, key=lambda start: (len(start.path.name), start.path.name))
-    warnings: list[str] = []
-    headers = [header for start in starts if (header := _read_json(start, warnings))]
-    header = headers[0] if headers else next(filter(None, map(read_header, files)), {})
-    check_version(starts[0] if headers else place, header)
-    if header.get("kind", "calls") != "calls":
+def _dump(place: Place, files: list[Place], start_files: list[Place]) -> Dump | None:
+    starts = read_starts(start_files, capture.KIND)
+    first = next((start for start in starts if start.header), None)
+    header = first.header if first else next(filter(None, map(read_header, files)), {})
+    check_version(first.file if first else place, header)
+    if header.get("kind", capture.KIND) != capture.KIND or not (files or starts):
         return None
-    gaps = [read_end(start, warnings) for start in starts]
     environment = environment_of(header)
     snapshots = [_snapshot(file, _narrowed_products(environment)) for file in files]
     snapshots.sort(key=lambda one: (one.step, one.rank))
-    if not snapshots and not any(gaps):
-        warnings.append(f"{place}: it holds no step.")
+    coverage = Coverage(place)
+    coverage.check_recorded_run(starts, header, files, snapshots)
+    if not snapshots and not coverage.gaps:
+        coverage.add(f"{place}: it holds no step.")
     content = header.get("content")
     return Dump(
         place.label,
@@ -71,9 +70,11 @@ def _dump(place: Place, files: list[Place], starts: list[Place]) -> Dump | None:
         printable(str(header["framework"])) if "framework" in header else None,
         frozenset(one for one in Content if isinstance(content, list) and one.value in content),
         snapshots,
-        warnings,
-        complete=bool(snapshots) and not any(gaps),
+        coverage.warnings,
+        complete=bool(snapshots) and not coverage.gaps,
         environment=environment,
+        gaps=coverage.gaps,
+        choice=choice_of(header),
     )
 
 
@@ -108,27 +109,3 @@ def _snapshot(file: Place, narrowed: frozenset[str]) -> Snapshot:
     return Snapshot(
         *numbers, file.path.stat().st_size, partial(read_trace, file, *numbers, narrowed)
     )
-
-
-def read_end(start: Place, warnings: list[str]) -> bool:
-    """Return whether the rank told of a gap."""
-    end = start.parent / start.path.name.replace(".start.", ".end.")
-    if not end.path.exists():
-        warnings.append(f"{start}: this rank's run has not ended, or was killed.")
-        return False
-    found = notices(_read_json(end, warnings).get("warnings"))
-    warnings += [f"{end}: {text}" for text, _ in found]
-    return any(is_gap for _, is_gap in found)
-
-
-def _read_json(place: Place, warnings: list[str]) -> dict[str, Any]:
-    with place.reading() as path, path.open("rb") as file:
-        text = file.read(MAX_HEADER_BYTES)
-    try:
-        content = json.loads(text)
-    except (ValueError, RecursionError):
-        content = None
-    if not isinstance(content, dict):
-        warnings.append(f"{place}: it is not a JSON object, and was left out.")
-        return {}
-    return content

@@ -9,7 +9,6 @@ import numpy as np
 from probeboard.core import capture
 from probeboard.core.capture import DamageError, Tables
 from probeboard.core.errors import InputError
-from probeboard.core.masking import mask_message
 from probeboard.readers.places import Place
 from probeboard.readers.text import printable
 
@@ -66,12 +65,3 @@ def check_version(place: Place, header: dict[str, Any]) -> None:
             f"it is a capture of version {printable(str(version))}, and this Probeboard reads "
             f"up to version {capture.VERSION}. Upgrade Probeboard",
         )
-
-
-def notices(rows: object) -> list[tuple[str, bool]]:
-    """Each warning, and whether it tells of lost evidence."""
-    return [
-        (printable(mask_message(str(row.get("text")))), bool(row.get("gap")))
-        for row in (rows if isinstance(rows, list) else ())
-        if isinstance(row, dict)
-    ]

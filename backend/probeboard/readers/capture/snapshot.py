@@ -2,12 +2,14 @@
 
 from typing import Any
 
+from probeboard.core import capture
 from probeboard.core.errors import InputError
 from probeboard.core.masking import mask_source
 from probeboard.readers.capture.calls import read_calls
-from probeboard.readers.capture.records import notices, read_records
+from probeboard.readers.capture.records import read_records
 from probeboard.readers.capture.slots import SlotRows
 from probeboard.readers.capture.tensors import TensorFile
+from probeboard.readers.coverage import notices
 from probeboard.readers.places import Place
 from probeboard.readers.text import printable
 from probeboard.trace import Frame, Stack, Trace
@@ -18,7 +20,7 @@ _MAX_FRAMES = 256
 
 
 def read_trace(file: Place, step: int, rank: int, narrowed: frozenset[str]) -> Trace:
-    tensors = TensorFile.beside(file)
+    tensors = TensorFile.beside(file, capture.KIND)
     warnings: list[str] = []
     try:
         with collection_paused():

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from probeboard.core.capture import TENSORS_FILE
+from probeboard.core.capture import tensors_file
 from probeboard.core.errors import InputError
 from probeboard.readers.places import Place
 from probeboard.readers.tensors.buffers import (
@@ -31,8 +31,9 @@ class TensorFile:
     place: Place
 
     @classmethod
-    def beside(cls, calls: Place) -> "TensorFile":
-        return cls(calls.parent / TENSORS_FILE)
+    def beside(cls, records: Place, kind: str) -> "TensorFile":
+        named = records.parent / tensors_file(kind)
+        return cls(named if named.path.exists() else records.parent / tensors_file())
 
     def load(self, location: str) -> Array:
         return self._read(location, ALWAYS_VERIFIED_BYTES)

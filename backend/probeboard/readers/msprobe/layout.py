@@ -8,10 +8,12 @@ from typing import NamedTuple
 from probeboard.core.errors import InputError
 from probeboard.core.folder_names import process_of, rank_of, step_of
 from probeboard.readers.assembly import refuse_several
+from probeboard.readers.coverage import Coverage, steps_by_rank
 from probeboard.readers.msprobe.snapshot import read_trace
 from probeboard.readers.places import Place
 from probeboard.readers.text import start_of_json
 from probeboard.trace import Content, Dump, Snapshot
+from probeboard.trace.dump import Gap
 
 _RECORD_FILES = ("dump.json", "debug.json")
 _SIDE_FILES = ("stack.json", "construct.json")
@@ -35,17 +37,33 @@ def recognise(place: Place) -> Dump | None:
         return None
     found = [_locate(file) for file in files]
     refuse_several(place, list({one.root: one.file for one in reversed(found)}.values())[::-1])
-    warnings = [f"{folder / _RECORD_FILES[0]}: the file is missing." for folder in lacking]
+    coverage = Coverage(place)
     by_step: dict[int, list[_Found]] = defaultdict(list)
     for one in found:
         by_step[one.step].append(one)
     snapshots = [
         Snapshot(step, rank, file.path.stat().st_size, partial(read_trace, file, step, rank))
         for step in sorted(by_step)
-        for rank, file in _number_ranks(by_step[step], warnings)
+        for rank, file in _number_ranks(by_step[step], coverage.warnings)
     ]
+    for folder in lacking:
+        missing = _locate(folder / _RECORD_FILES[0])
+        gap = Gap(missing.rank, range(missing.step, missing.step + 1))
+        coverage.add(f"{missing.file}: the file is missing.", gap)
+    coverage.check_folders([*files, *(folder / _RECORD_FILES[0] for folder in lacking)])
+    ranked = {one.step for one in found if one.rank is not None}
+    coverage.check_ranks_have_all_steps(steps_by_rank(s for s in snapshots if s.step in ranked))
     framework, content = _peek(max(files, key=lambda file: file.path.stat().st_size))
-    return Dump(place.label, "msprobe", framework, content, snapshots, warnings, not lacking)
+    return Dump(
+        place.label,
+        "msprobe",
+        framework,
+        content,
+        snapshots,
+        coverage.warnings,
+        not coverage.gaps,
+        gaps=coverage.gaps,
+    )
 
 
 def _record_files(place: Place) -> tuple[list[Place], list[Place]]:

@@ -10,9 +10,10 @@ from probeboard.core import capture
 from probeboard.core.errors import InputError
 from probeboard.core.folder_names import Position
 from probeboard.core.masking import mask_source
-from probeboard.core.opcheck.records import VERSION, Check, Tensor
-from probeboard.readers.capture.records import check_version, notices, read_header
+from probeboard.core.opcheck.records import KIND, VERSION, Check, Tensor
+from probeboard.readers.capture.records import check_version, read_header
 from probeboard.readers.capture.tensors import TensorFile, location_of
+from probeboard.readers.coverage import notices
 from probeboard.readers.opcheck.assembly import safe_to_show, tables_of
 from probeboard.readers.places import Place
 from probeboard.readers.text import printable
@@ -60,7 +61,7 @@ def _read_trace(file: Place, at: Position) -> CheckedTrace:
         safe_to_show(check if 0 <= check.stack < len(stacks) else replace(check, stack=ABSENT))
         for check in _CHECKS.validate_python(lists["checks"])
     ]
-    tensors = TensorFile.beside(file)
+    tensors = TensorFile.beside(file, KIND)
     has_tensors = tensors.place.path.is_file()  # an upload may leave them out
 
     def locate(_call: str, _key: str, tensor: Tensor) -> str | None:

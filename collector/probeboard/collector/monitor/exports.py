@@ -30,7 +30,9 @@ def open_export(kind: str, run: Run) -> Export:
 class _Csv:
     def __init__(self, run: Run, name: str) -> None:
         self._file = AppendFile(run.folder / name, run.notices)
-        self._file.append(b"step,quantity,name,statistic,value\r\n")
+        self._file.carry_on()
+        if not self._file.size:
+            self._file.append(b"step,quantity,name,statistic,value\r\n")
 
     def add(self, row: Row) -> None:
         text = io.StringIO()

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import math
 import time
+from collections import deque
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from probeboard.collector.files import AppendFile
+from probeboard.collector.files import ChunkFile
 from probeboard.collector.monitor.reading import Cell, Row
 from probeboard.collector.run import Run
 from probeboard.core import capture, history
-from probeboard.core.capture import Chunk
+from probeboard.core.capture import Chunk, CutOffError, DamageError
+from probeboard.core.history import Quantity
 
 _FLUSH_SECONDS = 2.0
 _MAX_HELD_BYTES = 1 << 20
@@ -25,8 +29,8 @@ class HistoryFile:
     def __init__(self, run: Run) -> None:
         self._run = run
         rank = run.process.rank
-        self._table = AppendFile(run.folder / history.history_file(rank), run.notices)
-        self._signs = AppendFile(run.folder / history.signs_file(rank), run.notices)
+        self._table = ChunkFile(run.folder / history.history_file(rank), run.notices)
+        self._signs = ChunkFile(run.folder / history.signs_file(rank), run.notices)
         self._columns: dict[Cell, int] = {}
         self._is_integer = np.zeros(0, bool)
         self._keys: list[Cell] = []  # of the latest row, and mostly of the next
@@ -37,13 +41,32 @@ class HistoryFile:
         self._sign_rows: list[tuple[int, bytes]] = []
         self._held_bytes = 0
         self._flushed_at = -_FLUSH_SECONDS
+
+    def resume(self, first_step: int, parameters: Collection[str]) -> bool:
+        """Carry on the files in the folder, if they hold earlier steps of a model like this one."""
+        has_steps = is_same_model = False
+        try:
+            for tag, fields, _ in _whole_chunks(self._table):
+                if tag == history.COLUMNS:
+                    self._number([(Quantity(q), stat, name) for q, stat, name in fields["columns"]])
+                has_steps |= tag == capture.ROWS and fields["steps"][0] < first_step
+                if tag == history.NOTES and "parameters" in fields:
+                    is_same_model = fields["parameters"].keys() == set(parameters)
+            deque(_whole_chunks(self._signs), maxlen=0)
+        except DamageError:  # appending here would overwrite what follows the damage
+            return False
+        return has_steps and is_same_model
+
+    def begin(self) -> None:
+        """In a resumed file, this header replaces the rows from its `first_step` on."""
         for file in (self._table, self._signs):
-            file.append(capture.MAGIC + Chunk(capture.HEAD, run.header).encode())
+            file.write(Chunk(capture.HEAD, self._run.header))
 
     def note(self, **facts: Any) -> None:
-        self._table.append(Chunk(history.NOTES, facts).encode())
+        self._table.write(Chunk(history.NOTES, facts))
 
     def add(self, row: Row) -> None:
+        self._run.count_step(row.step)
         cells = row.whole()
         self._hold(self._rows, row.step, self._encode(cells))
         if row.signs:
@@ -85,9 +108,12 @@ class HistoryFile:
     def _add_columns(self, new: list[Cell]) -> None:
         """Names keep the order in which they came, which for gradients is that of backward."""
         new.sort(key=lambda cell: cell[:2])
+        self._number(new)
+        self._table.write(Chunk(history.COLUMNS, {"columns": new}))
+
+    def _number(self, new: list[Cell]) -> None:
         self._columns.update((cell, place) for place, cell in enumerate(new, len(self._columns)))
         self._is_integer = np.array([one[1] in history.INTEGER_STATISTICS for one in self._columns])
-        self._table.append(Chunk(history.COLUMNS, {"columns": new}).encode())
 
     def _encode_signs(self, row: Row) -> bytes:
         """A parameter with no gradient has no positive element."""
@@ -95,15 +121,21 @@ class HistoryFile:
         if not sizes.items() <= self._sizes.items():
             _write_rows(self._signs, self._sign_rows)
             self._sizes.update(sizes)
-            self._signs.append(Chunk(history.COLUMNS, {"sizes": self._sizes}).encode())
+            self._signs.write(Chunk(history.COLUMNS, {"sizes": self._sizes}))
         return b"".join(
             row.signs[name].bits if name in row.signs else bytes(length)
             for name, (_, length) in self._sizes.items()
         )
 
 
-def _write_rows(file: AppendFile, rows: list[tuple[int, bytes]]) -> None:
+def _whole_chunks(file: ChunkFile) -> Iterator[Chunk]:
+    """A killed run may have left half a chunk at the end."""
+    with suppress(CutOffError):
+        yield from file.earlier_chunks()
+
+
+def _write_rows(file: ChunkFile, rows: list[tuple[int, bytes]]) -> None:
     for _, alike in groupby(rows, key=lambda row: len(row[1])):
         steps, data = zip(*alike)
-        file.append(Chunk(capture.ROWS, {"steps": steps}, b"".join(data)).encode())
+        file.write(Chunk(capture.ROWS, {"steps": steps}, b"".join(data)))
     rows.clear()

@@ -16,6 +16,7 @@ from probeboard.collector.mindspore import internals
 from probeboard.collector.mindspore.parameters import is_optimizer
 from probeboard.collector.monitor.training import Tensors, chosen_modules, tensors_in
 from probeboard.collector.monitor.watch import Watch
+from probeboard.collector.notices import Notices
 from probeboard.collector.options import Patterns
 from probeboard.collector.patches import Patches
 from probeboard.core import dtypes
@@ -31,11 +32,14 @@ _SETTINGS = ("beta1", "beta2", "eps", "momentum", "weight_decay", "loss_scale", 
 class Training:
     """It wraps `Cell.__call__`, which the graph compiler never reads, as it would a hook."""
 
-    def __init__(self, models: Sequence[Any], optimizer: Any, patterns: Patterns | None) -> None:
+    def __init__(
+        self, models: Sequence[Any], optimizer: Any, patterns: Patterns | None, notices: Notices
+    ) -> None:
         if not is_optimizer(optimizer):
             given = type(optimizer).__name__
             raise OptionError(f"optimizer is of type {given}. It must be a MindSpore optimizer.")
         self._models = models
+        self._notices = notices
         self._optimizer = optimizer
         self._patterns = patterns
         cells: dict[str, Any] = {}
@@ -60,15 +64,16 @@ class Training:
 
     def attach(self, watch: Watch) -> None:
         self._watch, self._is_attached = watch, True
+        watch.hooks.callback(self._detach)
         self._patches.wrap(nn.Cell, "__call__", self._watching_calls)
 
-    def detach(self) -> None:
+    def _detach(self) -> None:
         self._is_attached = False
         self._patches.restore()
 
     def observe(self, action: Callable[..., object], *args: Any) -> None:
         with internals.api._no_grad():
-            self._watch.notices.attempt(action, *args)
+            self._notices.attempt(action, *args)
 
     def traits(self) -> dict[str, ParameterTraits]:
         groups = {id(one): number for number, group in enumerate(self._groups()) for one in group}
@@ -151,7 +156,7 @@ class Training:
             if cell is self._optimizer:
                 self.observe(self._after_update)
             elif is_training and id(cell) in self._chosen and self._watch.is_recording:
-                self._watch.notices.attempt(self._on_output, self._chosen[id(cell)], result)
+                self._notices.attempt(self._on_output, self._chosen[id(cell)], result)
             return result
 
         return watched
@@ -177,6 +182,9 @@ class Training:
         if self._watch.sees_forward:
             self._watch.note(uncalled=list(self._uncalled.values()), dtypes=sorted(self._dtypes))
         self._watch.after_update()
+
+
+attach = Training.attach
 
 
 def _has_weights(cell: Any) -> bool:

@@ -4,25 +4,26 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from importlib import import_module
 from typing import Any
 
 from probeboard.collector.errors import OptionError
 from probeboard.collector.frameworks import adapter_for, as_models
-from probeboard.collector.lifetime import ClosedAtExit
 from probeboard.collector.monitor.options import MonitorOptions
-from probeboard.collector.monitor.training import training_of
 from probeboard.collector.monitor.watch import Watch
-from probeboard.collector.options import Numbers, Patterns
+from probeboard.collector.notices import Notices
+from probeboard.collector.options import Numbers, checks_keywords
 from probeboard.collector.run import Destination
 
 
-class Monitor(ClosedAtExit):
+class Monitor:
     """Records each step of `optimizer` into the folder `path`, until it is closed.
 
     Args:
         model: A torch Module or a MindSpore Cell, or a list of them.
         every: Records the steps whose number is a multiple of this.
-        first_step: The number of the first step, for a run that resumes.
+        first_step: The number of the first step, for a run that resumes. It carries on the
+            earlier steps that are in the folder.
         steps, ranks: Numbers, ranges, or text such as "4-6". None means all.
         modules: Name patterns of the modules whose outputs and output gradients are recorded.
             None records only the outputs, of the outer ones that hold a weight. [] records none.
@@ -40,6 +41,7 @@ class Monitor(ClosedAtExit):
     A wrong option raises OptionError here. No later failure of the monitor reaches the script.
     """
 
+    @checks_keywords
     def __init__(
         self,
         model: Any,
@@ -61,27 +63,27 @@ class Monitor(ClosedAtExit):
         name: str | None = None,
         config: Mapping[str, Any] | None = None,
     ) -> None:
-        options = MonitorOptions(
+        options = MonitorOptions.parse(
             every=every,
             first_step=first_step,
-            steps=_numbers("steps", steps),
-            ranks=_numbers("ranks", ranks),
-            modules=None if modules is None else Patterns("modules", modules),
+            steps=steps,
+            ranks=ranks,
+            modules=modules,
             statistics=statistics,
             histogram=histogram,
             checksums=checksums,
-            signs=signs if isinstance(signs, bool) else Patterns("signs", signs),
-            export=(export,) if isinstance(export, str) else tuple(export),
+            signs=signs,
+            export=export,
             capture=capture,
             config=config,
         )
         if not (models := as_models(model)):
             raise OptionError("model is missing. It must be a Module or a Cell, or a list of them.")
         adapter, destination = adapter_for(models), Destination.checked(path, server, name)
-        self._training = training_of(adapter.name, models, optimizer, options.modules)
-        self._watch = Watch(adapter, models, self._training, destination, options)
-        self._watch.notices.attempt(self._training.attach, self._watch)
-        super().__init__()
+        framework, notices = import_module(f"{__package__}.{adapter.name}"), Notices()
+        self._training = framework.Training(models, optimizer, options.modules, notices)
+        self._watch = Watch(adapter, models, self._training, destination, options, notices)
+        notices.attempt(framework.attach, self._training, self._watch)
 
     def __enter__(self) -> Monitor:
         return self
@@ -89,25 +91,21 @@ class Monitor(ClosedAtExit):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def close(self) -> None:
+        """End the run, and give its upload a few seconds to finish."""
+        self._watch.close()
+
     def log(self, *, skipped: bool = False, **values: Any) -> None:
         """Add numbers, such as `loss`, to the step. It may come before or after the optimizer's.
 
         Under loss scaling of your own, give `loss_scale`, and say `skipped=True` in place of a
         step that is left out. torch's `GradScaler` needs neither.
         """
-        if not self._is_closed:
+        if not self._watch.is_closed:
             self._training.observe(self._log, bool(skipped), values)
-
-    def _finish(self) -> None:
-        self._watch.notices.attempt(self._training.detach)
-        self._training.observe(self._watch.close)
 
     def _log(self, skipped: bool, values: Mapping[str, Any]) -> None:
         if skipped:
             self._watch.before_update({})
             self._watch.after_update(skipped=True)
         self._watch.log({name: value for name, value in values.items() if value is not None})
-
-
-def _numbers(option: str, given: object) -> Numbers | None:
-    return given if given is None or isinstance(given, Numbers) else Numbers(option, given)

@@ -3,54 +3,54 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from numbers import Real
 from typing import Any
 
 from probeboard.collector.errors import OptionError
-from probeboard.collector.options import Numbers, Patterns, check_choice, check_count
+from probeboard.collector.options import (
+    Patterns,
+    RunOptions,
+    count,
+    count_from,
+    flag,
+    flag_or_patterns,
+    option,
+    patterns,
+    some_of,
+)
 
-EXPORTS = ("csv", "tensorboard")
+
+def _bounds(name: str, value: Any) -> Any:
+    if not isinstance(value, str) and hasattr(value, "__len__"):
+        is_finite = all(isinstance(bound, Real) and math.isfinite(bound) for bound in value)
+        if is_finite and list(value) == sorted(set(value)):
+            return value
+    raise OptionError(f"{name} is {value!r}. It takes rising numbers.")
 
 
 @dataclass(frozen=True)
-class MonitorOptions:
+class MonitorOptions(RunOptions):
     """`Monitor` documents each of these."""
 
-    every: int = 1
-    first_step: int = 0
-    steps: Numbers | None = None
-    ranks: Numbers | None = None
-    modules: Patterns | None = None
-    statistics: bool = False
-    histogram: Sequence[float] = ()
-    checksums: bool = False
-    signs: bool | Patterns = False
-    export: Sequence[str] = ()
-    capture: int = 0
-    config: Mapping[str, Any] | None = None
+    every: int = option(1, count_from(1))
+    modules: Patterns | None = option(None, patterns)
+    statistics: bool = option(False, flag)
+    histogram: Sequence[float] = option((), _bounds)
+    checksums: bool = option(False, flag)
+    signs: bool | Patterns = option(False, flag_or_patterns)
+    export: Sequence[str] = option((), some_of("csv", "tensorboard", least=0))
+    capture: int = option(0, count)
 
     def __post_init__(self) -> None:
-        if type(self.every) is not int or self.every < 1:
-            raise OptionError(f"every is {self.every!r}. It takes a number from 1 up.")
-        for option in ("first_step", "capture"):
-            check_count(option, getattr(self, option))
-        for option in ("statistics", "checksums"):
-            check_choice(option, getattr(self, option), (True, False))
-        if not _are_bounds(self.histogram):
-            raise OptionError(f"histogram is {self.histogram!r}. It takes rising numbers.")
-        for chosen in self.export:
-            check_choice("export", chosen, EXPORTS)
+        super().__post_init__()
         if "tensorboard" in self.export and find_spec("tensorboard") is None:
             raise OptionError("Exporting to TensorBoard needs it: pip install tensorboard")
-        if self.config is not None and not isinstance(self.config, Mapping):
-            given = type(self.config).__name__
-            raise OptionError(f"config is of type {given}. It must be a mapping.")
 
-    def records(self, step: int) -> bool:
-        return step % self.every == 0 and (self.steps is None or step in self.steps)
+    def has_step(self, step: int) -> bool:
+        return step % self.every == 0 and super().has_step(step)
 
     def keeps_signs_of(self, name: str) -> bool:
         return self.signs if isinstance(self.signs, bool) else bool(self.signs.matching(name, name))
@@ -59,10 +59,3 @@ class MonitorOptions:
     def probes_gradients(self) -> bool:
         """Whether whole gradients are needed on the host."""
         return bool(len(self.histogram) or self.checksums or self.signs)
-
-
-def _are_bounds(bounds: Any) -> bool:
-    if isinstance(bounds, str) or not hasattr(bounds, "__len__"):
-        return False
-    is_finite = all(isinstance(bound, Real) and math.isfinite(bound) for bound in bounds)
-    return is_finite and list(bounds) == sorted(set(bounds))

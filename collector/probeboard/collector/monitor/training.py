@@ -1,11 +1,13 @@
-"""What the monitor asks of a framework, and what a framework's hooks tell the monitor."""
+"""What the monitor asks of a framework.
+
+The module named after each has a `Training`, and `attach(training, watch)`, which sets its hooks.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +16,6 @@ from probeboard.collector.options import Patterns
 from probeboard.collector.recording.values import MAX_DEPTH, members
 from probeboard.core.history import ParameterTraits
 
-if TYPE_CHECKING:
-    from probeboard.collector.monitor.watch import Watch
-
 Tensors = Mapping[str, Any]  # by the name of a parameter or a module
 
 _MOST_MODULES = 32  # each costs 0.1 to 0.3 ms a step
@@ -24,10 +23,6 @@ _MOST_MODULES = 32  # each costs 0.1 to 0.3 ms a step
 
 class Training(Protocol):
     """A model and its optimizer. Only `fetch` may wait for a device."""
-
-    def attach(self, watch: Watch) -> None: ...
-
-    def detach(self) -> None: ...
 
     def observe(self, action: Callable[..., object], *args: Any) -> None:
         """Run code of ours, unseen by autograd and by any probe."""
@@ -60,15 +55,6 @@ class Training(Protocol):
 
     def fetch(self, parts: Sequence[Any]) -> NDArray[np.float32]:
         """The elements of all the parts, end to end."""
-
-
-def training_of(
-    framework: str, models: Sequence[Any], optimizer: object, modules: Patterns | None
-) -> Training:
-    """Raises OptionError if the optimizer is not the framework's."""
-    package = import_module(f"{__package__}.{framework}")
-    training: Training = package.Training(models, optimizer, modules)
-    return training
 
 
 def tensors_in(value: object, types: tuple[type, ...], depth: int = 0) -> Iterable[Any]:

@@ -83,8 +83,7 @@ class Trigger:
         folder = self._destination.folder
         logger.warning("Probeboard: in step %d, %s. Capturing into %s.", step, cause, folder)
         # Steps change hands within the optimizer's call, whose work the monitor records.
-        options = Options(phases=("forward", "backward"))
-        self._capture = Capture(self._adapter, self._destination, options, self._config)
-        self._capture.step = step + 1
+        options = Options(phases=("forward", "backward"), first_step=step + 1, config=self._config)
+        self._capture = Capture(self._adapter, self._destination, options)
         self._capture.resume(self._models)
         self._recent.clear()

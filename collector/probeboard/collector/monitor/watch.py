@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from itertools import count
 from typing import Any
 
 from probeboard.collector import environment
 from probeboard.collector.frameworks import Adapter
+from probeboard.collector.lifecycle import Lifecycle
 from probeboard.collector.monitor.details import Details
 from probeboard.collector.monitor.exports import Export, open_export
 from probeboard.collector.monitor.history_file import HistoryFile
@@ -18,8 +19,8 @@ from probeboard.collector.monitor.start import starting_facts
 from probeboard.collector.monitor.training import Tensors, Training
 from probeboard.collector.monitor.trigger import Trigger
 from probeboard.collector.notices import Notices
-from probeboard.collector.run import Destination, Run
-from probeboard.core import history
+from probeboard.collector.run import Destination, Run, read_object, start_files
+from probeboard.core import capture, history
 from probeboard.core.history import Quantity
 
 _MAX_MEASUREMENTS = 200_000  # in one step, so that memory stays flat where no step ever ends
@@ -27,8 +28,10 @@ _MAX_LOGGED = 10_000
 _MOMENTS_EVERY = 10  # records. They are running means, and a third of the cost
 
 
-class Watch:
+class Watch(Lifecycle):
     """A step ends with the optimizer's, but takes what is logged until the next one begins."""
+
+    kind, patterns_match = history.KIND, "module and no parameter"
 
     def __init__(
         self,
@@ -37,25 +40,25 @@ class Watch:
         training: Training,
         destination: Destination,
         options: MonitorOptions,
+        notices: Notices,
     ) -> None:
-        self.notices = Notices()
-        self.step = options.first_step
+        super().__init__(adapter, destination, options, notices)
+        self.hooks = ExitStack()  # what removes them
         self.sees_forward = False
         self.is_alone = False  # known to be the only rank
-        self._adapter = adapter
         self._models = models
         self._training = training
-        self._destination = destination
         self._options = options
         self._reader = adapter.reader()
         self._trigger = Trigger(adapter, models, destination, options)
-        self._run: Run | None = None
+        self._has_begun = False
+        self._first_batch: object = None
+        self._resumed: HistoryFile | None = None
         self._file: HistoryFile | None = None
         self._exports: list[Export] = []
         self._notes: dict[str, Any] = {}
         self._ended: Row | None = None
         self._updates = count()
-        self._pid = os.getpid()
         self._open_step()
 
     @property
@@ -64,7 +67,7 @@ class Watch:
 
     def begin(self, batch: object = None) -> None:
         """Something that only a new step does has happened. It may be said any number of times."""
-        if self._run is None:
+        if not self._has_begun:
             self._start(batch)
         ended, self._ended = self._ended, None
         if ended is not None:
@@ -112,7 +115,7 @@ class Watch:
         if self.is_recording:
             self.notices.attempt(self._finish_row, not skipped)
         self._ended = row
-        self.step += 1
+        self._advance()
         self._open_step()
         self._trigger.next_step()
         self._trigger.check_gradients(row)
@@ -123,7 +126,7 @@ class Watch:
         if self._ended and not self.sees_forward and self._ended.logged.keys() & values.keys():
             self.begin()
         row = self._ended or self._row
-        if self._options.records(row.step):
+        if self._options.has_step(row.step):
             for name, value in values.items():
                 logged = row.logged.setdefault(name, [])
                 logged.append(float(value))
@@ -131,45 +134,57 @@ class Watch:
         if row is self._ended:
             self._trigger.check_loss(row)
 
-    def close(self) -> None:
+    def _stop(self) -> None:
+        self.notices.attempt(self.hooks.close)
         self.notices.attempt(self._trigger.close)
-        self.notices.attempt(self._write_the_rest)
-        if self._file is None or self._run is None:
-            return
-        unmatched = self._options.modules.unmatched if self._options.modules else ()
-        for text in sorted(unmatched):
-            self.notices.warn(f"In modules, {text!r} matched no module.")
-        if self.step == self._options.first_step:
-            self.notices.warn("Nothing was recorded: the optimizer was not seen to step.", gap=True)
-        for output in (self._file, *self._exports):
-            self.notices.attempt(output.close)
-        self._run.end()
+        self._training.observe(self._write_the_rest)
+        if self._file is not None:
+            for output in (self._file, *self._exports):
+                self.notices.attempt(output.close)
+            if self.run.steps and not self._steps_ended:
+                self.notices.warn(f"No step was finished: {self._why_idle()}.", gap=True)
+
+    def _why_idle(self) -> str:
+        if self._steps_ended:
+            return f"every={self._options.every} matches none of the steps that ran"
+        return "the optimizer was not seen to step"
 
     def _start(self, batch: object) -> None:
-        """Not before the first step, as the script may make its process group after the monitor."""
-        run = self._run = Run(self._destination, self._adapter.process(), self.notices)
-        self.is_alone = run.process.world_size == 1
-        options, attempt = self._options, self.notices.attempt
-        if options.ranks is not None and run.process.rank not in options.ranks:
+        self._has_begun = True
+        self.is_alone = self.run.process.world_size == 1
+        if not self.is_rank_wanted:
             return
+        self._first_batch = batch
+        run, self._first_batch = self._started_run(), None
+        self._file = self._resumed or HistoryFile(run)
+        self._file.begin()
+        self._exports = [open_export(kind, run) for kind in self._options.export]
+        self.note(parameters=self._training.traits())
+
+    def _resume(self, run: Run) -> bool:
+        file, rank = HistoryFile(run), run.process.rank
+        is_wanted = self.step > 0 and self._options.has_rank(rank)
+        if not (is_wanted and file.resume(self.step, self._training.traits())):
+            return False
+        self._resumed = file
+        for start, _, header in start_files(run.folder, rank):
+            ending = read_object(start.with_name(capture.end_file(start.name)))
+            has_steps = any(first < self.step for first, *_ in ending.get("steps", [[0]]))
+            if header.get("kind") == self.kind and has_steps:  # what they lack, they still lack
+                self.notices.texts.update((w["text"], w["gap"]) for w in ending.get("warnings", ()))
+        return True
+
+    def _describe(self) -> dict[str, Any]:
+        attempt = self.notices.attempt
         facts = {
             **(attempt(self._adapter.environment, self._models) or {}),
-            **(attempt(starting_facts, self._training, self._reader, batch) or {}),
+            **(attempt(starting_facts, self._training, self._reader, self._first_batch) or {}),
         }
-        ranks: Iterable[int] = range(run.process.world_size or 1)
-        run.start(
-            history.KIND,
-            framework=self._adapter.name,
-            ranks=options.ranks and [rank for rank in ranks if rank in options.ranks],
-            environment=environment.describe(facts, options.config),
-        )
-        self._file = HistoryFile(run)
-        self._exports = [open_export(kind, run) for kind in options.export]
-        self.note(parameters=self._training.traits())
+        return {"environment": environment.describe(facts, self._options.config)}
 
     def _open_step(self) -> None:
         self._row = Row(self.step)
-        self._is_wanted = self._options.records(self.step)
+        self._is_wanted = self._options.has_step(self.step)
         self._reading = Reading(self._training)
         self._details = Details(self._reader, self._options)
         self._weights = {}
@@ -189,8 +204,8 @@ class Watch:
         self._details.finish(self._row, scales)
 
     def _write(self, row: Row) -> None:
-        is_forked = os.getpid() != self._pid  # a data loader's worker may call the model
-        if self._file is None or is_forked or not self._options.records(row.step):
+        # A data loader's forked worker may call the model.
+        if self._file is None or self.is_forked or not self._options.has_step(row.step):
             return
         self._file.add(row)
         for export in self._exports:

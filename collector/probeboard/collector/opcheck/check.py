@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from probeboard.collector.errors import OptionError
-from probeboard.collector.opcheck.options import Names, Options, patterns
+from probeboard.collector.opcheck.options import Names, Options
 from probeboard.collector.opcheck.session import Session
-from probeboard.collector.options import PHASES, Numbers, Patterns
+from probeboard.collector.options import PHASES, checks_keywords
 from probeboard.collector.run import Destination
 
 
@@ -37,6 +37,7 @@ class OpCheck:
     A wrong option raises OptionError here. No later failure of the check reaches the script.
     """
 
+    @checks_keywords
     def __init__(
         self,
         path: str | os.PathLike[str],
@@ -56,19 +57,19 @@ class OpCheck:
         server: str | None = None,
         name: str | None = None,
     ) -> None:
-        options = Options(
-            include=patterns("include", include),
-            exclude=patterns("exclude", exclude),
-            phases=(phases,) if isinstance(phases, str) else tuple(phases),
-            steps=None if steps is None else Numbers("steps", steps),
-            ranks=None if ranks is None else Numbers("ranks", ranks),
+        options = Options.parse(
+            include=include,
+            exclude=exclude,
+            phases=phases,
+            steps=steps,
+            ranks=ranks,
             samples=samples,
             workers=workers,
-            save=save if isinstance(save, str) else Patterns("save", save),
-            references={str(op).replace("::", "."): f for op, f in (references or {}).items()},
+            save=save,
+            references=references,
             perturb=perturb,
             warmup=warmup,
-            fix=patterns("fix", fix),
+            fix=fix,
         )
         self._session = Session(Destination.checked(path, server, name), options, counts_steps=True)
         self._was_entered = False
@@ -82,4 +83,4 @@ class OpCheck:
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         self._session.suspend(error)
-        self._session.close()
+        self._session.close(error)

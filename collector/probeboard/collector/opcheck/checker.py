@@ -59,7 +59,7 @@ class Checker:
         self._notices = notices
         self._locate = locate
         self._report = report
-        find_reference = cache(partial(reference_for, own=options.references))
+        find_reference = cache(partial(reference_for, own=options.references or {}))
         self.sensitivity = Sensitivity(options.perturb, find_reference) if options.perturb else None
         self._judge = self.sensitivity or partial(judge, find_reference=find_reference)
         self._seen: Counter[Hashable] = Counter()

@@ -12,7 +12,14 @@ from probeboard.collector.errors import OptionError
 from probeboard.collector.opcheck.check import OpCheck
 from probeboard.collector.opcheck.options import Options
 from probeboard.collector.opcheck.session import Session
-from probeboard.collector.options import Numbers, Patterns, check_choice, check_count
+from probeboard.collector.options import (
+    Numbers,
+    Patterns,
+    check_names,
+    checks_keywords,
+    count,
+    one_of,
+)
 from probeboard.collector.run import Destination
 from probeboard.core.operators import canonical_name
 
@@ -51,6 +58,7 @@ _DUMP_MODES = {"OFF": "none", "auto": "failing", "all": "all", "list": None}
 class PtdbgDispatch(OpCheck):
     """`debug` is accepted and does nothing. The report goes to `dump_path/probeboard[_tag]`."""
 
+    @checks_keywords
     def __init__(
         self,
         dump_mode: str = "OFF",
@@ -60,8 +68,8 @@ class PtdbgDispatch(OpCheck):
         tag: str | None = None,
         process_num: int = 0,
     ) -> None:
-        check_choice("dump_mode", dump_mode, tuple(_DUMP_MODES))
-        check_count("process_num", process_num)
+        one_of(*_DUMP_MODES)("dump_mode", dump_mode)
+        count("process_num", process_num)
         if dump_path is None:
             raise OptionError("dump_path is missing. It takes the folder for the report.")
         super().__init__(
@@ -79,15 +87,12 @@ def for_task(
     ranks: Numbers | None,
 ) -> Session:
     allowed = _BENCHMARK_KEYS if task == "free_benchmark" else _ACCURACY_KEYS
-    if unknown := [key for key in keys if key not in allowed]:
-        raise OptionError(
-            f"{task}.{unknown[0]} is not a key here. The keys are: {', '.join(allowed)}."
-        )
+    check_names(keys, allowed, f"{task}.")
     if task == "free_benchmark":
         options = _benchmark_options(keys, steps, ranks)
     else:
         include, exclude = (_patterns(f"{task}.{key}", keys.get(key, [])) for key in allowed[:2])
-        options = Options(include, exclude, steps=steps, ranks=ranks)
+        options = Options(include=include, exclude=exclude, steps=steps, ranks=ranks)
     return Session(destination, options, counts_steps=False)
 
 
@@ -96,7 +101,7 @@ def _benchmark_options(
 ) -> Options:
     chosen = {key: keys.get(key, allowed[0]) for key, allowed in _BENCHMARK_CHOICES.items()}
     for key, value in chosen.items():
-        check_choice(f"free_benchmark.{key}", value, _BENCHMARK_CHOICES[key])
+        one_of(*_BENCHMARK_CHOICES[key])(f"free_benchmark.{key}", value)
     if keys.get("scope"):
         raise OptionError(
             "free_benchmark.scope is not supported. Name operators or modules in list."
@@ -104,7 +109,7 @@ def _benchmark_options(
     include = _patterns("free_benchmark.list", keys.get("list", []))
     is_fix = chosen["handler_type"] == "fix"
     return Options(
-        include,
+        include=include,
         phases=("forward",) if chosen["fuzz_stage"] == "forward" else ("forward", "backward"),
         steps=steps,
         ranks=ranks,

@@ -3,60 +3,61 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Union
 
 from probeboard.collector.errors import OptionError
-from probeboard.collector.options import PHASES, Numbers, Patterns, check_choice, check_count
+from probeboard.collector.options import (
+    PHASES,
+    Patterns,
+    RunOptions,
+    count,
+    count_from,
+    mapping,
+    one_of,
+    option,
+    patterns,
+    some_of,
+)
 from probeboard.core.opcheck.records import PERTURBATIONS
 
 Names = Union[str, Iterable[str]]
 
-_SAVED = ("none", "failing", "all")
+
+def _saved(name: str, value: object) -> object:
+    return (one_of("none", "failing", "all") if isinstance(value, str) else patterns)(name, value)
+
+
+def _references(name: str, value: object) -> dict[str, Callable[..., Any]]:
+    functions = {str(op).replace("::", "."): one for op, one in mapping(name, value).items()}
+    for operator, function in functions.items():
+        if "." not in operator or not callable(function):
+            raise OptionError(
+                f"{name} holds {operator!r}. It maps names like 'mylib.fused_op' to functions."
+            )
+    return functions
 
 
 @dataclass(frozen=True)
-class Options:
-    include: Patterns | None = None
-    exclude: Patterns | None = None
-    phases: tuple[str, ...] = PHASES
-    steps: Numbers | None = None
-    ranks: Numbers | None = None
-    samples: int | None = None
-    workers: int = 0
-    save: str | Patterns = "failing"
-    references: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
-    perturb: str | None = None
-    warmup: int = 0
-    fix: Patterns | None = None
+class Options(RunOptions):
+    include: Patterns | None = option(None, patterns)
+    exclude: Patterns | None = option(None, patterns)
+    phases: tuple[str, ...] = option(PHASES, some_of(*PHASES))
+    samples: int | None = option(None, count_from(1))
+    workers: int = option(0, count)
+    save: str | Patterns = option("failing", _saved)
+    references: Mapping[str, Callable[..., Any]] | None = option(None, _references)
+    perturb: str | None = option(None, one_of(None, *PERTURBATIONS))
+    warmup: int = option(0, count)
+    fix: Patterns | None = option(None, patterns)
 
     def __post_init__(self) -> None:
-        for phase in self.phases or [""]:
-            check_choice("phases", phase, PHASES)
-        check_choice("perturb", self.perturb, (None, *PERTURBATIONS))
-        check_count("workers", self.workers)
-        check_count("warmup", self.warmup)
-        if self.samples is not None and (not isinstance(self.samples, int) or self.samples < 1):
-            raise OptionError(f"samples is {self.samples!r}. It takes None, or a number from 1 up.")
-        if isinstance(self.save, str):
-            check_choice("save", self.save, _SAVED)
+        super().__post_init__()
         if self.fix and self.perturb not in (None, "precision", "cpu"):
             raise OptionError(
                 "fix needs a result to trust: perturb must be None, 'precision' or 'cpu'."
             )
-        for name, function in self.references.items():
-            if "." not in name or not callable(function):
-                raise OptionError(
-                    f"references holds {name!r}. It maps names like 'mylib.fused_op' to functions."
-                )
 
     def admits(self, name: str, module: str | None) -> bool:
         is_included = self.include is None or bool(self.include.matching(name, module))
         return not (self.exclude and self.exclude.matching(name, module)) and is_included
-
-    def patterns(self) -> dict[str, Patterns]:
-        return {name: value for name, value in vars(self).items() if isinstance(value, Patterns)}
-
-
-def patterns(option: str, given: Names | None) -> Patterns | None:
-    return None if given is None else Patterns(option, given)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from probeboard.collector.notices import Notices, logger
+from probeboard.collector.notices import logger
 from probeboard.collector.opcheck import rows
 from probeboard.collector.opcheck.checker import Finding
 from probeboard.collector.opcheck.options import Options
@@ -50,11 +50,6 @@ class Report:
             rows.outputs_of(outcome, save),
         )
         file.add(check, stacks)
-
-    def note_unmatched(self, notices: Notices) -> None:
-        for option, patterns in self._options.patterns().items():
-            for text in sorted(patterns.unmatched):
-                notices.warn(f"In {option}, {text!r} matched no operator and no module.")
 
     def print_summary(self, folder: Path) -> None:
         counts = ", ".join(f"{self.statuses[status]:,} {status.value}" for status in Status)

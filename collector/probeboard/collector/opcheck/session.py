@@ -9,8 +9,7 @@ from typing import Any
 from torch.optim import optimizer as optimizers
 
 from probeboard.collector import environment
-from probeboard.collector.lifetime import ClosedAtExit
-from probeboard.collector.notices import Notices
+from probeboard.collector.lifecycle import Lifecycle, is_failure
 from probeboard.collector.opcheck.checker import Checker, Finding
 from probeboard.collector.opcheck.mode import CheckMode
 from probeboard.collector.opcheck.options import Options
@@ -18,37 +17,32 @@ from probeboard.collector.opcheck.report import Report
 from probeboard.collector.opcheck.sites import Site, Sites
 from probeboard.collector.opcheck.step_file import StepFile
 from probeboard.collector.pytorch import Adapter
-from probeboard.collector.run import Destination, Run
-from probeboard.core import capture
+from probeboard.collector.run import Destination
 from probeboard.core.opcheck import records
 
 
-class Session(ClosedAtExit):
+class Session(Lifecycle):
     """Within a step, `resume` and `suspend` may alternate. `next_step` ends it."""
+
+    kind, patterns_match = records.KIND, "operator and no module"
 
     def __init__(self, destination: Destination, options: Options, *, counts_steps: bool) -> None:
         """With `counts_steps`, the first forward call after an optimizer's step begins a step."""
-        self.step = 0
-        self.notices = Notices()
-        self._destination = destination
+        super().__init__(Adapter(), destination, options)
         self._options = options
         self._counts_steps = counts_steps
         self._sites = Sites()
         self._report = Report(options)
         self._checker = Checker(options, self.notices, self._locate, self._add)
-        self._run: Run | None = None
         self._file: StepFile | None = None
-        self._last_file: StepFile | None = None
         self._hooks: ExitStack | None = None
         self._files_begun = 0
         self._has_updated = False
-        super().__init__()
 
     def resume(self, _models: Sequence[Any] = ()) -> None:
-        if self._hooks is not None or self._is_closed:
+        if self._hooks is not None or self.is_closed:
             return
-        self._run = self._run or Run(self._destination, Adapter().process(), self.notices)
-        if self._is_rank_wanted(self._run) and (self._counts_steps or self._is_step_wanted):
+        if self.is_rank_wanted and (self._counts_steps or self.is_step_wanted):
             self._hooks = hooks = ExitStack()
             hooks.callback(optimizers.register_optimizer_step_pre_hook(self._before_update).remove)
             hooks.callback(optimizers.register_optimizer_step_post_hook(self._after_update).remove)
@@ -57,7 +51,7 @@ class Session(ClosedAtExit):
     def suspend(self, error: BaseException | None = None) -> None:
         hooks, self._hooks = self._hooks, None
         if hooks is not None:
-            if error is not None:
+            if is_failure(error):
                 self.notices.warn(f"The step ended early, with {type(error).__name__}.", gap=True)
             with hooks:  # workers enter modes too, and each restores a flag that all threads share
                 self.notices.attempt(self._seal)
@@ -66,18 +60,22 @@ class Session(ClosedAtExit):
         self.suspend()
         self._advance()
 
-    def _finish(self) -> None:
+    def _stop(self) -> None:
         self.suspend()
         self._checker.close()
-        if self._run is not None and self._is_rank_wanted(self._run):
-            self.notices.attempt(self._end, self._run)
+        if self.is_rank_wanted and not self._report.statuses:
+            self.notices.warn("No operator was checked.", gap=True)
 
-    @property
-    def _is_step_wanted(self) -> bool:
-        return self._options.steps is None or self.step in self._options.steps
+    def _end(self, death: str | None) -> None:
+        super()._end(death)
+        if self.is_rank_wanted:
+            self._report.print_summary(self.run.folder)
 
-    def _is_rank_wanted(self, run: Run) -> bool:
-        return self._options.ranks is None or run.process.rank in self._options.ranks
+    def _describe(self) -> dict[str, Any]:
+        return description(self._options)
+
+    def _why_idle(self) -> str:
+        return "no operator ran"
 
     def _before_update(self, *_: Any) -> None:
         self._sites.is_updating = True
@@ -87,8 +85,8 @@ class Session(ClosedAtExit):
         self._has_updated = self._counts_steps
 
     def _advance(self) -> None:
-        self._last_file, self._file = self._file or self._last_file, None
-        self.step += 1
+        self._file = None
+        super()._advance()
 
     def _locate(self) -> Site | None:
         site = self._sites.here()
@@ -96,7 +94,7 @@ class Session(ClosedAtExit):
             self._has_updated = False
             self._seal()
             self._advance()
-        if not self._is_step_wanted:
+        if not self.is_step_wanted:
             return None
         self._opened()
         return site
@@ -106,12 +104,9 @@ class Session(ClosedAtExit):
 
     def _opened(self) -> StepFile:
         if self._file is None:
-            assert self._run is not None
-            run = self._run
-            if not run.header:
-                run.start(records.KIND, **description(self._options))
-            folder = run.folder / capture.step_folder(self.step, run.process.rank)
-            self._file = StepFile(folder, {**run.header, "step": self.step}, self.notices)
+            run = self._started_run()
+            header = {**run.header, "step": self.step}
+            self._file = StepFile(run.begin_step(self.step), header, self.notices)
             self._files_begun += 1
             if sensitivity := self._checker.sensitivity:
                 sensitivity.is_calibrating = self._files_begun <= self._options.warmup
@@ -120,27 +115,14 @@ class Session(ClosedAtExit):
     def _seal(self) -> None:
         self._checker.drain()
         if self._file is not None:
-            self._publish(self._file)
-
-    def _publish(self, file: StepFile) -> None:
-        assert self._run is not None
-        file.seal(self._checker.skipped)
-        self._run.publish(*file.paths)
-
-    def _end(self, run: Run) -> None:
-        if not self._report.statuses:
-            self.notices.warn("No operator was checked.", gap=True)
-        self._report.note_unmatched(self.notices)
-        self._publish(self._file or self._last_file or self._opened())
-        run.end()
-        self._report.print_summary(run.folder)
+            self._file.seal(self._checker.skipped)
+            self.run.publish(*self._file.paths)
 
 
 def description(options: Options) -> dict[str, Any]:
     """What a check's header holds besides a capture's."""
     return {
         "checks_version": records.VERSION,
-        "framework": Adapter.name,
         "method": options.perturb or records.REFERENCE,
         "environment": environment.describe(Adapter().environment([]), None),
     }

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import os
 import time
 import zlib
 from collections import Counter, defaultdict
@@ -15,34 +13,32 @@ from typing import Any
 
 import torch
 
-from probeboard.collector.files import AppendFile
+from probeboard.collector.files import ChunkFile, TensorFile
 from probeboard.collector.notices import Notices
 from probeboard.core import capture
 from probeboard.core.capture import NONE, Chunk, DamageError
 from probeboard.core.opcheck.records import CHECKS_FILE, Check, Status, plain
 
 _FLUSH_SECONDS = 1.0
-_ALIGNMENT = 64
 
 
 class StepFile:
     def __init__(self, folder: Path, header: dict[str, Any], notices: Notices) -> None:
         """It carries on a file that is already there, from its last whole chunk."""
-        self._notices = notices
         self.finished: set[str] = set()  # the calls of a dump that have been replayed
-        self._rows = AppendFile(folder / CHECKS_FILE, notices)
-        self._tensors = AppendFile(folder / capture.TENSORS_FILE, notices)
+        self._rows = ChunkFile(folder / CHECKS_FILE, notices)
+        tensors_name = header.get("tensors_file") or capture.tensors_file()
+        self._tensors = TensorFile(folder / tensors_name, notices)
         self.paths = (self._rows.path, self._tensors.path)
         self._lists: dict[str, list[Any]] = defaultdict(list)
         self._calls: Counter[str] = Counter()
         self._stacks: dict[int, int] = {}
-        self._stack_count = self._notice_count = 0
-        self._offsets: dict[bytes, int | None] = {}
+        self._stack_count = 0
         self._flushed_at = time.monotonic()
         if self._rows.path.is_file():
             self._carry_on()
         if not self._rows.size:
-            self._rows.append(capture.MAGIC + Chunk(capture.HEAD, header).encode())
+            self._rows.write(Chunk(capture.HEAD, header))
 
     def name_for(self, operator: str) -> str:
         self._calls[operator] += 1
@@ -73,17 +69,13 @@ class StepFile:
             tensor.detach().resolve_conj().reshape(-1).clone(memory_format=torch.contiguous_format)
         )
         data = dense.view(torch.uint8).numpy().data
-        digest = hashlib.sha256(data).digest()
-        if digest not in self._offsets:
-            self._tensors.append(bytes(-self._tensors.size % _ALIGNMENT))
-            self._offsets[digest] = self._tensors.append(data)
-        offset = self._offsets[digest]
+        offset = self._tensors.store(data)
         return None if offset is None else (offset, zlib.crc32(data))
 
     def seal(self, skipped: Counter[str]) -> None:
         """Takes over the counts of calls that have no row. It may be added to, and sealed again."""
         self._flush()
-        self._rows.append(Chunk(capture.END, {"skipped": dict(skipped)}).encode())
+        self._rows.write(Chunk(capture.END, {"skipped": dict(skipped)}))
         skipped.clear()
         self.close()
 
@@ -92,20 +84,15 @@ class StepFile:
         self._tensors.close()
 
     def _flush(self) -> None:
-        warnings = self._notices.rows()[self._notice_count :]
-        self._notice_count += len(warnings)
-        fields = {**self._lists, "warnings": warnings}
+        fields = {**self._lists, "warnings": self._rows.new_warnings()}
         self._lists.clear()
-        self._rows.append(Chunk(capture.ROWS, fields).encode())
+        self._rows.write(Chunk(capture.ROWS, fields))
         self._flushed_at = time.monotonic()
 
     def _carry_on(self) -> None:
-        with self._rows.path.open("rb") as file, suppress(DamageError):
-            for chunk in capture.read_chunks(file):
-                self._rows.size = file.tell()
+        with suppress(DamageError):
+            for chunk in self._rows.earlier_chunks():
                 self._calls.update(row["operator"] for row in chunk.fields.get("checks", ()))
                 self._stack_count += len(chunk.fields.get("stacks", ()))
                 self.finished.update(chunk.fields.get("finished", ()))
-        os.truncate(self._rows.path, self._rows.size)
-        if self._tensors.path.is_file():
-            self._tensors.size = self._tensors.path.stat().st_size
+        self._tensors.carry_on()

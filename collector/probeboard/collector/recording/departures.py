@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
 
 from probeboard.collector.errors import OptionError
 from probeboard.collector.recording.calls import Call
 from probeboard.collector.recording.evidence import Held, Step
+from probeboard.collector.run import start_files
 from probeboard.core import capture
 from probeboard.core.operators import ALLOCATORS, bare_name
 
@@ -16,11 +16,8 @@ class FirstDepartures:
     def __init__(self, reference: Path, limit: int) -> None:
         self._reference = reference
         self._left = limit
-        starts = sorted((reference / capture.RUN_FOLDER).glob("rank*.start.json"))
-        try:
-            has_checksums = "checksums" in json.loads(starts[0].read_bytes())["content"]
-        except (IndexError, OSError, ValueError, KeyError, TypeError):
-            has_checksums = False
+        starts = start_files(reference)
+        has_checksums = any("checksums" in header.get("content", ()) for _, _, header in starts)
         if not has_checksums:
             raise OptionError(
                 f"The reference {reference} is not the folder of a capture with checksums."

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -10,13 +9,11 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from probeboard.collector.files import AppendFile
+from probeboard.collector.files import TensorFile
 from probeboard.collector.notices import Notices
 from probeboard.collector.recording.calls import Call
 from probeboard.collector.recording.step_file import StepFile
 from probeboard.collector.summaries import Elements
-
-_ALIGNMENT = 64
 
 
 class Held(NamedTuple):
@@ -54,7 +51,7 @@ class Trigger(Protocol):
 
 class Evidence:
     def __init__(
-        self, rows: StepFile, file: AppendFile, checksums: bool, triggers: Sequence[Trigger]
+        self, rows: StepFile, file: TensorFile, checksums: bool, triggers: Sequence[Trigger]
     ) -> None:
         self.file = file
         self._rows = rows
@@ -62,7 +59,6 @@ class Evidence:
         self._triggers = [trigger for trigger in triggers if not trigger.is_done]
         self.wants_every_tensor = checksums or bool(self._triggers)
         self._held: dict[Call, list[Held]] = {}
-        self._offsets: dict[bytes, int | None] = {}  # by the hash of a tensor's bytes
 
     def take(
         self, call: Call, slot: int, role: str, key: str, source: int, elements: Elements
@@ -86,12 +82,7 @@ class Evidence:
 
     def keep(self, tensors: Sequence[Held]) -> None:
         for held in tensors:
-            data = _bytes_of(held.array)
-            digest = hashlib.sha256(data).digest()
-            if digest not in self._offsets:
-                self.file.append(bytes(-self.file.size % _ALIGNMENT))
-                self._offsets[digest] = self.file.append(data)
-            if (offset := self._offsets[digest]) is not None:
+            if (offset := self.file.store(_bytes_of(held.array))) is not None:
                 is_bits = held.dtype == "bfloat16" and held.array.dtype == np.uint16
                 stored = held.dtype if is_bits else held.array.dtype.name
                 self._rows.add(

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from time import perf_counter
 from typing import Any, TypeVar
 
-from probeboard.collector.files import AppendFile
+from probeboard.collector.files import TensorFile
 from probeboard.collector.notices import Notices
 from probeboard.collector.options import Options
 from probeboard.collector.recording import values
@@ -44,8 +44,8 @@ class Recorder:
         reader: TensorReader,
         triggers: Sequence[Trigger] = (),
     ) -> None:
-        folder = run.folder / capture.step_folder(step, run.process.rank)
-        self.paths = (folder / capture.CALLS_FILE, folder / capture.TENSORS_FILE)
+        folder = run.begin_step(step)
+        self.paths = (folder / capture.CALLS_FILE, folder / run.tensors_name)
         self.options = options
         self.notices = Notices(run.notices)
         self.selection = Selection(options)
@@ -61,7 +61,7 @@ class Recorder:
         self._parameter_slots: set[int] = set()
         self._evidence = Evidence(
             self.rows,
-            AppendFile(self.paths[1], self.notices),
+            TensorFile(self.paths[1], self.notices),
             "checksums" in run.header["content"],
             triggers,
         )

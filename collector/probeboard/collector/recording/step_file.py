@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from probeboard.collector.files import AppendFile
+from probeboard.collector.files import ChunkFile
 from probeboard.collector.notices import Notices
 from probeboard.collector.summaries import Summaries
 from probeboard.core import capture
@@ -24,16 +24,16 @@ class StepFile:
     def __init__(self, path: Path, header: dict[str, Any], notices: Notices) -> None:
         self.lock = threading.RLock()
         self.summaries = Summaries()
-        self.file = AppendFile(path, notices)
+        self.file = ChunkFile(path, notices)
         self._notices = notices
         self._lists: dict[str, list[Any]] = defaultdict(list)
         self._lengths: dict[str, int] = defaultdict(int)
         self._slots: list[int] = []
-        self._slot_count = self._notice_count = 0
+        self._slot_count = 0
         self._is_broken = False
         self._wake = threading.Event()
         self._flusher: threading.Thread | None = None
-        self.file.append(capture.MAGIC + Chunk(capture.HEAD, header).encode())
+        self.file.write(Chunk(capture.HEAD, header))
 
     def add(self, table: str, row: object) -> int:
         """Append to one of the JSON lists, and return the row's index in the whole file."""
@@ -63,7 +63,7 @@ class StepFile:
             flusher.join()
         self._flush()
         if not self._is_broken:
-            self.file.append(Chunk(capture.END, {}).encode())
+            self.file.write(Chunk(capture.END, {}))
         self.file.close()
 
     def _keep_flushing(self) -> None:
@@ -79,14 +79,13 @@ class StepFile:
             lists, self._lists = self._lists, defaultdict(list)
             slots, self._slots = self._slots, []
             batch = self.summaries.take()
-            if notices := self._notices.rows()[self._notice_count :]:
-                lists["warnings"] = notices
-                self._notice_count += len(notices)
+            if warnings := self.file.new_warnings():
+                lists["warnings"] = warnings
         if self._is_broken or not (lists or slots):
             return
         try:
             rows = np.array(slots, np.int32).reshape(-1, len(capture.SLOT_COLUMNS))
-            self.file.append(Tables(rows, *batch.finish()).chunk(lists).encode())
+            self.file.write(Tables(rows, *batch.finish()).chunk(lists))
         except Exception as error:  # noqa: BLE001
             self._is_broken = True  # later rows would refer to the lost ones
             self._notices.failed(error)

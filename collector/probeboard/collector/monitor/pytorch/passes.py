@@ -4,20 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch.utils.hooks import RemovableHandle
 
+from probeboard.collector.monitor.pytorch.training import Training
 from probeboard.collector.monitor.training import chosen_modules, tensors_in
 from probeboard.collector.monitor.watch import Watch
 from probeboard.collector.pytorch import compiler, shards
 from probeboard.collector.pytorch.context import is_in_backward
 from probeboard.core import dtypes
 from probeboard.core.history import Quantity
-
-if TYPE_CHECKING:
-    from probeboard.collector.monitor.pytorch.training import Training
 
 _ENGINE = torch.autograd.Variable._execution_engine
 _is_transformed = torch._C._functorch.is_functorch_wrapped_tensor

@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import wraps
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
+from probeboard.collector.monitor.pytorch.training import Training
 from probeboard.collector.monitor.watch import Watch
 from probeboard.collector.patches import Patches
-
-if TYPE_CHECKING:
-    from probeboard.collector.monitor.pytorch.training import Training
 
 
 class Steps:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -11,10 +10,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 from probeboard.collector.errors import OptionError
 from probeboard.collector.monitor.pytorch.arithmetic import Arithmetic
-from probeboard.collector.monitor.pytorch.passes import Passes
-from probeboard.collector.monitor.pytorch.steps import Steps
 from probeboard.collector.monitor.training import Tensors
-from probeboard.collector.monitor.watch import Watch
+from probeboard.collector.notices import Notices
 from probeboard.collector.options import Patterns
 from probeboard.collector.pytorch import compiler, shards
 from probeboard.core import dtypes
@@ -26,7 +23,11 @@ _DisableTorchFunction, _set_grad_enabled = torch._C.DisableTorchFunction, torch.
 
 class Training(Arithmetic):
     def __init__(
-        self, models: Sequence[torch.nn.Module], optimizer: Any, patterns: Patterns | None
+        self,
+        models: Sequence[torch.nn.Module],
+        optimizer: Any,
+        patterns: Patterns | None,
+        notices: Notices,
     ) -> None:
         self.models = models
         self.optimizer = _innermost(optimizer)
@@ -37,17 +38,7 @@ class Training(Arithmetic):
             prefix = str(number) if len(models) > 1 else ""
             self.modules.update(model.named_modules(prefix=prefix))
             self.parameters.update(model.named_parameters(prefix))
-        self._undo = ExitStack()
-
-    def attach(self, watch: Watch) -> None:
-        self._notices = watch.notices
-        passes = Passes(self, watch)
-        for part in (passes, Steps(self, watch, passes.end_step)):
-            self._undo.callback(part.detach)
-            part.attach()
-
-    def detach(self) -> None:
-        self._undo.close()
+        self._notices = notices
 
     def observe(self, action: Callable[..., object], *args: Any) -> None:
         """It runs for every parameter of every step, and `torch.no_grad` would triple its cost."""
