@@ -8,6 +8,7 @@ NAMES = [
     "tensor_compare",
     "capture",
     "browsable_page",
+    "parsed_traces",
     "scaling",
     "checkpoints",
     "monitor",

@@ -97,3 +97,12 @@ def test_an_archive_is_known_by_its_content(tmp_path, name, mode, stem):
     path = write_tar(tmp_path / name, write_steps(tmp_path / "run"), mode)
     assert result_of("compare", path, tmp_path / "run")["verdict"] == "identical"
     assert archives.stem(name) == stem
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "gbk"])
+def test_names_in_the_packers_own_encoding(tmp_path, encoding):
+    name = "标杆/注意力.npy".encode(encoding)
+    path = write_zip(tmp_path / "run.zip", {"x" * len(name): ""})
+    path.write_bytes(path.read_bytes().replace(b"x" * len(name), name))
+    archives.unpack(path, tmp_path, "run.zip")
+    assert (tmp_path / "标杆/注意力.npy").is_file()

@@ -162,3 +162,15 @@ def test_errors_are_problem_documents(server, path, status):
 def test_the_openapi_document_types_the_result(server):
     schemas = server.http.get("/openapi.json").json()["components"]["schemas"]
     assert set(schemas["ComparisonResult"]["properties"]) >= {"verdict", "suspects", "counts"}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "gbk"])
+def test_an_option_file_is_read_as_it_was_saved(server, encoding):
+    def read(content):
+        return server.http.post(
+            "/api/v1/comparisons/option-files", files={"file": ("m.yaml", content)}
+        )
+
+    text = "# 映射\r\n注意力: attention\r\n"
+    assert read(text.encode(encoding)).json() == {"label": "m.yaml", "text": text}
+    assert "m.yaml: it is a workbook" in read(b"PK\x03\x04").json()["detail"]

@@ -17,7 +17,7 @@ from probeboard.core.dump_files import LONE_SUFFIXES
 from probeboard.core.errors import InputError
 from probeboard.core.paths import is_clutter, relative_parts
 from probeboard.readers import limits
-from probeboard.readers.text import printable
+from probeboard.readers.text import decode, printable
 
 _SUFFIX = re.compile(r"\.(zip|tar|t?gz|t?xz|t?bz2)(?![^ .(])", re.IGNORECASE)
 _ZIP_MAGIC = b"PK"
@@ -113,23 +113,25 @@ def _write(member: _Member, destination: Path, label: str) -> None:
 
 def _zip_members(path: Path, label: str) -> Iterator[_Member]:
     with zipfile.ZipFile(path) as archive:
+        decoded = _decoded_names(archive.infolist())
         for info in archive.infolist():
-            name = _zip_name(info)
+            name = decoded.get(info.orig_filename, info.filename)
             if stat.S_ISLNK(info.external_attr >> 16):
                 raise _not_a_file(label, name)
             is_folder = name.endswith(("/", "\\"))
             yield _Member(name, info.file_size, None if is_folder else partial(archive.open, info))
 
 
-def _zip_name(info: zipfile.ZipInfo) -> str:
-    """Without the UTF-8 flag a name is in the packer's own encoding: GBK on Chinese Windows."""
-    if not info.flag_bits & _UTF8_NAMES:
-        for encoding in ("utf-8", "gbk"):
-            try:
-                return info.orig_filename.encode("cp437").decode(encoding)
-            except UnicodeError:
-                continue
-    return info.filename
+def _decoded_names(members: list[zipfile.ZipInfo]) -> dict[str, str]:
+    """Without the UTF-8 flag a name is in the packer's own encoding, but read as cp437.
+
+    They are decoded together, since a single name says little about its encoding.
+    """
+    unflagged = (info.orig_filename for info in members if not info.flag_bits & _UTF8_NAMES)
+    names = [name for name in unflagged if not name.isascii()]
+    text = decode("\n".join(names).encode("cp437")) if names else None
+    lines = (text or "").split("\n")
+    return dict(zip(names, lines, strict=True)) if text and len(lines) == len(names) else {}
 
 
 def _tar_members(path: Path, label: str) -> Iterator[_Member]:

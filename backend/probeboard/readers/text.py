@@ -43,11 +43,15 @@ def _is_utf8(reading: "CharsetMatch") -> bool:
 
 def read_text(place: Place) -> str:
     with place.reading() as path:
-        data = path.read_bytes()
+        return text_of(path.read_bytes(), place)
+
+
+def text_of(data: bytes, label: object) -> str:
+    """Raises InputError, which names the label, for what is not text."""
     if data.startswith(_WORKBOOKS):
-        raise InputError(place, "it is a workbook or an archive, not text. Save a table as CSV")
+        raise InputError(label, "it is a workbook or an archive, not text. Save a table as CSV")
     if (text := decode(data)) is None:
-        raise InputError(place, "it is not text. Save it as UTF-8")
+        raise InputError(label, "it is not text. Save it as UTF-8")
     return text.rstrip("\0\x1a")  # a crash leaves the first, and DOS the second
 
 

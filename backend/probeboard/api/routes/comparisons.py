@@ -1,5 +1,6 @@
 from typing import Literal
 
+from fastapi import UploadFile
 from fastapi.responses import FileResponse, PlainTextResponse
 from pydantic import BaseModel, Field
 
@@ -9,7 +10,9 @@ from probeboard.api.dependencies import App, Id, IdField, Name, Paged, Reader, a
 from probeboard.api.downloads import StoredComparison
 from probeboard.api.routes.analyses import add_lifecycle, queue
 from probeboard.api.routing import api_router, response_model
+from probeboard.core.errors import InputError
 from probeboard.jobs.local import export_alignment
+from probeboard.readers.text import printable, text_of
 from probeboard.reports.files import MEDIA_TYPES
 from probeboard.store import analyses, sheets
 from probeboard.store.analyses import COMPARISON, Comparison
@@ -57,6 +60,16 @@ class Repairing(BaseModel):
 def start_comparison(app: App, request: ComparisonRequest) -> Comparison:
     """Queue a comparison. It waits for runs that are still being imported."""
     return _queue(app, request)
+
+
+@router.post("/option-files")
+def read_option_file(file: UploadFile) -> TextFile:
+    """A mapping, rules or layout file in any usual encoding, as a comparison takes it."""
+    label = printable(file.filename or "").strip()[:200] or "file"
+    text = text_of(file.file.read(), label)
+    if "\0" in text:
+        raise InputError(label, "it is not text. Save it as UTF-8")
+    return TextFile(label=label, text=text)
 
 
 add_lifecycle(router, COMPARISON, _MODEL)

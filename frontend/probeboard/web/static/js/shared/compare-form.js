@@ -1,6 +1,6 @@
 // The dialog that starts a comparison.
 
-import { everyItem, startAndOpen } from "./api.js";
+import { everyItem, request, startAndOpen } from "./api.js";
 import { t } from "./context.js";
 import { openForm } from "./dialog.js";
 import { field, fill, h, iconButton, select, toast } from "./dom.js";
@@ -85,10 +85,11 @@ function filesField(title, hint, files, multiple) {
       ),
     );
   const onchange = async ({ target: input }) => {
-    if (!multiple) files.length = 0;
-    for (const file of input.files)
-      files.push({ label: file.name, text: decode(await file.arrayBuffer()) });
+    const chosen = [...input.files];
     input.value = "";
+    const read = await Promise.all(chosen.map(readOnServer));
+    if (!multiple) files.length = 0;
+    files.push(...read);
     draw();
   };
   draw();
@@ -101,14 +102,9 @@ function filesField(title, hint, files, multiple) {
   );
 }
 
-/** Windows saves text as UTF-16 with a mark, or in China as GBK. */
-function decode(bytes) {
-  const marked = { "255,254": "utf-16le", "254,255": "utf-16be" }[
-    new Uint8Array(bytes.slice(0, 2)).join()
-  ];
-  try {
-    return new TextDecoder(marked ?? "utf-8", { fatal: true }).decode(bytes);
-  } catch {
-    return new TextDecoder("gb18030").decode(bytes);
-  }
+/** The server decodes it as the command line would. */
+function readOnServer(file) {
+  const body = new FormData();
+  body.set("file", file);
+  return request("POST", "/comparisons/option-files", { body });
 }
