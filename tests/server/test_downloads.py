@@ -47,8 +47,9 @@ def test_a_table_is_made_once_and_goes_with_its_comparison(server, tmp_path):
     first = [download(server, comparison, name).raise_for_status().content for name in FILES[:2]]
     shutil.rmtree(tmp_path / "target")
     assert [download(server, comparison, name).content for name in FILES[:2]] == first
+    kept = list(server.data.glob(f"comparison-tables/{comparison['id']}-*"))
     server.client.delete_run(comparison["target"])
-    assert list(server.data.glob(f"downloads/{comparison['id']}-*")) == []
+    assert [path.exists() for path in kept] == [False, False]
 
 
 def test_a_report_reads_only_the_steps_that_it_shows(server, tmp_path):

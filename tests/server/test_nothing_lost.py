@@ -149,12 +149,12 @@ def test_a_damaged_backup_is_not_restored(new_database, tmp_path):
     Store(tmp_path / "data").add_files("kept", "kept", write_steps(tmp_path / "kept"))
     backup, flags = tmp_path / "backup", ("--database", new_database() or "")
     assert "Runs: 1." in run("backup", backup, "--data", tmp_path / "data").stdout
-    subprocess.run(["sha256sum", "--check", "--quiet", "SHA256SUMS"], cwd=backup, check=True)
+    subprocess.run(["sha256sum", "--check", "--quiet", "backup.sha256"], cwd=backup, check=True)
     restore = ("restore", backup, "--data", tmp_path / "restored", *flags)
     file = backup / "runs/1/received/step300/rank0/dump.json"
     file.write_text(file.read_text().replace("relu", "tanh"))
     assert "missing or damaged: runs/1/received/step300" in error_of(*restore)
-    (backup / "SHA256SUMS").unlink()  # as the first release wrote it
+    (backup / "backup.sha256").unlink()  # as the first release wrote it
     (backup / "runs").rename(tmp_path / "runs")
     assert "missing or cut off: 1 (kept)" in error_of(*restore)
     (tmp_path / "runs").rename(backup / "runs")

@@ -9,8 +9,10 @@ import tarfile
 
 import numpy as np
 import pytest
+import torch
 
 from probeboard.client import JobError, LiveUpload, ServerError, upload
+from probeboard.collector import Monitor, OpCheck, Probe
 from probeboard.core.dump_files import list_dump, select
 from probeboard.core.packs import Piece
 from tests.support.cli import run
@@ -67,6 +69,7 @@ def test_strays_and_links_are_left_out_and_named(server, tmp_path):
     (home / "id_rsa").write_text(SECRET)
     (dump / "step0/rank0/mine").symlink_to(home)
     (dump / "step0/rank0/stack.json").symlink_to(home / "id_rsa")
+    (dump / "step0/rank0/construct.json").symlink_to(dump / ".env")
     outcome = run("upload", dump, "--server", server.url, "--json")
     assert "Left out, as no part of the dump: .env, .venv, config.json" in outcome.stderr
     assert list(stored(server, json.loads(outcome.stdout))) == ["step0/rank0/dump.json"]
@@ -197,3 +200,19 @@ def test_a_cut_off_tar_is_no_run_and_a_renamed_one_is(server, tmp_path):
     os.truncate(path, cut)
     with pytest.raises(JobError, match=r"golden\.tar: .* cut off"):
         server.client.upload(path)
+
+
+def test_nothing_that_the_collector_writes_is_left_out(tmp_path):
+    model = torch.nn.Linear(2, 2)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    with (
+        Probe(model, tmp_path / "both", tensors=True) as probe,
+        Monitor(model, optimizer, tmp_path / "both"),
+        probe.step(),
+    ):
+        model(torch.ones(2)).sum().backward()
+        optimizer.step()
+    with OpCheck(tmp_path / "check"):
+        model(torch.ones(2))
+    for listing in map(list_dump, (tmp_path / "both", tmp_path / "check")):
+        assert listing.files and not listing.left_out

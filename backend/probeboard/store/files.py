@@ -10,7 +10,7 @@ runs/<id>/bytes       how much the run's files hold
 runs/<id>/deleted     only a folder with this mark is ever swept
 set-aside/            the folders of runs that the database does not know
 uploads/<id>/         an upload under way
-downloads/            tables that were made for comparisons
+comparison-tables/    CSV and xlsx files, kept for the next download
 scratch/, locks/      nothing that outlives a process
 """
 
@@ -61,7 +61,7 @@ class Arrival(NamedTuple):
 class DataFolder:
     def __init__(self, root: Path) -> None:
         self.root = root.absolute()
-        names = ("uploads", "downloads", "set-aside", "runs", "locks", "scratch")
+        names = ("uploads", "comparison-tables", "set-aside", "runs", "locks", "scratch")
         folders = [self.root / name for name in names]
         self.uploads, self.downloads, self.aside, self._runs, self._locks, scratch = folders
         self.reserve = Reserve(self.root / "reserve")

@@ -24,7 +24,7 @@ from probeboard.store.uploads import Receipt
 from probeboard.trace import Dump
 
 DATABASE_FILE = "probeboard.db"
-CHECKSUMS_FILE = "SHA256SUMS"  # of a backup
+CHECKSUMS_FILE = "backup.sha256"  # of a backup
 
 
 class Store:

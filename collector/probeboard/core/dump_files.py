@@ -131,8 +131,10 @@ def _lineage(folder: str) -> list[str]:
 def _may_follow(target: Path, fence: Path, entered: tuple[Path, ...], confined: bool) -> bool:
     if any(folder.is_relative_to(target) for folder in entered):  # a loop
         return False
-    if confined or target.is_relative_to(fence):
-        return target.is_relative_to(fence)
+    is_within = target.is_relative_to(fence)
+    if confined and not is_within:
+        return False
     if target.is_dir():
-        return target.name == _TENSOR_FOLDER or tells_position(target.name)
-    return any(kind.fullmatch(target.name) for kind in (_RECORDS, _TENSORS, _BLOB))
+        return is_within or target.name == _TENSOR_FOLDER or tells_position(target.name)
+    is_of_a_dump = any(kind.fullmatch(target.name) for kind in (_RECORDS, _TENSORS, _BLOB))
+    return is_of_a_dump or target.name.endswith(TENSOR_SUFFIXES)
