@@ -29,6 +29,8 @@ from probeboard.analysis.results import (
 from probeboard.analysis.settings import Setting, ranked
 from probeboard.analysis.settings.start import starting_settings
 from probeboard.analysis.snapshots import SnapshotPairs
+from probeboard.core.messages import Coded, about
+from probeboard.core.warnings import Warn
 from probeboard.trace import Trace, ValueKind
 from probeboard.trace.arrays import ABSENT, Floats, take
 from probeboard.trace.garbage import collection_paused
@@ -60,9 +62,9 @@ class ComparisonSummary:
     coverage: Coverage
     differs: bool
     complete: bool
-    warnings: list[str]
-    remarks: dict[str, str]  # by topic; only a run's first on each is passed on
-    misses: dict[str, str]  # mapping lines and rules that matched nothing
+    warnings: list[Coded]
+    remarks: dict[str, Coded]  # by topic; only a run's first on each is passed on
+    misses: dict[str, Coded]  # mapping lines and rules that matched nothing
     events: list[causality.Event]
     layout: list[Statement]
 
@@ -184,7 +186,7 @@ def conclude(pairs: SnapshotPairs, summaries: Sequence[ComparisonSummary]) -> Co
     warnings += remarks.values()
     if summaries:
         warnings += common_misses(one.misses for one in summaries)
-    shortfall = _shortfall(coverage) if summaries else "no step could be compared"
+    shortfall = _shortfall(coverage) if summaries else Warn.NO_STEP_COMPARED()
     suspects = [finding.suspect for finding in _first_findings(summaries)]
     if coverage.matched < _LEAST_SHARED * coverage.fewer_values:
         doubt = Statement.of(
@@ -198,7 +200,7 @@ def conclude(pairs: SnapshotPairs, summaries: Sequence[ComparisonSummary]) -> Co
     else:
         verdict = Verdict.NOISE if any(one.differs for one in summaries) else Verdict.IDENTICAL
     if shortfall:
-        warnings.insert(0, f"{pairs.label}: {shortfall}.")
+        warnings.insert(0, about(pairs.label, shortfall))
     settings = ranked([*pairs.settings, *(summaries[0].settings if summaries else ())])
     return ComparisonResult(
         verdict=verdict,
@@ -212,14 +214,11 @@ def conclude(pairs: SnapshotPairs, summaries: Sequence[ComparisonSummary]) -> Co
 
 def _shortfall(coverage: Coverage) -> str | None:
     if not coverage.values:
-        return "neither dump holds values, so only the structure was compared"
+        return Warn.ONLY_STRUCTURE()
     if 2 * coverage.matched < coverage.values:
-        return f"only {coverage.matched:,} of {coverage.values:,} values have a counterpart"
+        return Warn.FEW_PAIRED(count=coverage.matched, total=coverage.values)
     if 2 * coverage.checked < coverage.tensors:
-        return (
-            f"only {coverage.checked:,} of {coverage.tensors:,} tensors could be checked; "
-            "the dumps share no readable tensor, statistics or checksum for the rest"
-        )
+        return Warn.FEW_CHECKED(count=coverage.checked, total=coverage.tensors)
     return None
 
 

@@ -4,11 +4,13 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from enum import Enum
-from typing import Literal, TypeAlias, TypedDict
+from typing import Any, Literal, TypeAlias, TypedDict
 
 from probeboard.analysis.reasons import Language, Parameter, Sentence, render, templates
 from probeboard.analysis.reasons.verdicts import Headline
 from probeboard.analysis.settings import Setting
+from probeboard.core import messages
+from probeboard.core.warnings import Warn
 from probeboard.trace import Phase, Trace
 from probeboard.trace.arrays import ABSENT
 from probeboard.trace.stacks import user_frame
@@ -206,11 +208,27 @@ class Counts:
     unchecked: int = 0
 
 
+@dataclass(frozen=True)
+class CodedWarning:
+    text: str
+    subject: str | None  # the file or run that it is about
+    code: str | None  # None if an earlier release wrote it
+    parameters: dict[str, Any]  # one that is a clause has these four fields too
+
+
 @dataclass(frozen=True, kw_only=True)
 class Result:
     verdict: Verdict
     suspects: list[Suspect] = field(default_factory=list)  # the likeliest cause first
     warnings: list[str] = field(default_factory=list)
+    coded_warnings: list[CodedWarning] = field(default_factory=list)  # made from `warnings`
+
+    def __post_init__(self) -> None:
+        """A stored result's warnings are plain text, and get their codes back."""
+        stored = {one.text: messages.from_json(vars(one)) for one in self.coded_warnings}
+        warnings = [stored.get(text, text) for text in self.warnings]
+        coded = [CodedWarning(**messages.to_json(warning)) for warning in warnings]
+        vars(self).update(warnings=warnings, coded_warnings=coded)
 
     @property
     def headline(self) -> Sentence:
@@ -249,5 +267,5 @@ def abridge(warnings: list[str]) -> list[str]:
         return distinct
     return [
         *distinct[:MAX_WARNINGS],
-        f"{len(distinct) - MAX_WARNINGS:,} more warnings are not listed.",
+        Warn.MORE_WARNINGS(count=len(distinct) - MAX_WARNINGS),
     ]

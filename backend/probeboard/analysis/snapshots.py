@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from probeboard.analysis.settings import Setting, differing_settings
 from probeboard.core.errors import InputError
+from probeboard.core.warnings import Warn
 from probeboard.trace import Dump, Snapshot
 
 _LISTED = 8
@@ -42,7 +43,7 @@ def pair_snapshots(target: Dump, golden: Dump, baseline: Dump | None = None) -> 
         )
     for lacking, absent in ((golden, target_only), (target, list(unpaired.values()))):
         if absent:
-            warnings.append(f"{lacking.label}: it lacks {listing(absent)}, so these are left out.")
+            warnings.append(Warn.SNAPSHOTS_LEFT_OUT.about(lacking.label, names=listing(absent)))
     enough = 2 * len(pairs) >= max(len(target.snapshots), len(golden.snapshots))
     complete = bool(pairs) and enough and target.complete and golden.complete
     baselines = _baselines([theirs for _, theirs in pairs], golden, baseline, warnings)
@@ -61,9 +62,7 @@ def _baselines(
     known = {(theirs.step, theirs.rank): ours for ours, theirs in paired.pairs}
     warnings += baseline.warnings
     if absent := [one for one in compared if (one.step, one.rank) not in known]:
-        warnings.append(
-            f"{baseline.label}: it lacks {listing(absent)}, so these are judged with no baseline."
-        )
+        warnings.append(Warn.BASELINE_LACKS.about(baseline.label, names=listing(absent)))
     return [known.get((one.step, one.rank)) for one in compared]
 
 
@@ -72,8 +71,9 @@ def _renumbering(axis: str, target: Dump, golden: Dump, warnings: list[str]) -> 
     if len(ours) != 1 or len(theirs) != 1 or ours == theirs:
         return {}
     warnings.append(
-        f"{target.label}: its {axis} {min(ours)} is compared with {axis} {min(theirs)} "
-        f"of {golden.label}."
+        Warn.RENUMBERED.about(
+            target.label, axis=axis, ours=min(ours), theirs=min(theirs), golden=golden.label
+        )
     )
     return {min(ours): min(theirs)}
 

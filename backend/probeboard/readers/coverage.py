@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any, NamedTuple
@@ -10,8 +11,10 @@ from typing import Any, NamedTuple
 from probeboard.core import capture, presence
 from probeboard.core.folder_names import process_of, rank_of, step_of
 from probeboard.core.masking import mask_message
+from probeboard.core.messages import about, from_json, said_again
 from probeboard.core.opcheck.records import CHECKS_FILE
 from probeboard.core.paths import EARLIER_RUNS
+from probeboard.core.warnings import Warn
 from probeboard.readers.limits import MAX_HEADER_BYTES
 from probeboard.readers.places import Place
 from probeboard.readers.text import printable
@@ -50,10 +53,19 @@ def choice_of(header: Mapping[str, Any]) -> Choice:
 def notices(rows: object) -> list[tuple[str, bool]]:
     """Each warning, and whether it tells of lost evidence."""
     return [
-        (printable(mask_message(str(row.get("text")))), bool(row.get("gap")))
+        (_notice(row), bool(row.get("gap")))
         for row in (rows if isinstance(rows, list) else ())
         if isinstance(row, dict)
     ]
+
+
+def _notice(row: dict[str, Any]) -> str:
+    """Its code is believed only if that says just what its text does, once that is made safe."""
+    text = printable(mask_message(str(row.get("text"))))
+    with suppress(LookupError, TypeError, ValueError, AttributeError, RecursionError):
+        if (coded := said_again(from_json(row))) == text:
+            return coded
+    return text
 
 
 def steps_by_rank(snapshots: Iterable[Snapshot]) -> dict[int, set[int]]:
@@ -103,28 +115,27 @@ class Coverage:
         end = start.file.parent / capture.end_file(start.file.path.name)
         rest = Gap(start.rank, THE_END)
         if not start.header:
-            self.warnings.append(f"{start.file}: it is not a JSON object, and was left out.")
+            self.warnings.append(Warn.START_UNREADABLE.about(start.file))
         if presence.is_running(start.file.path):
-            self.warnings.append(f"{start.file}: this rank's run has not ended yet.")
+            self.warnings.append(Warn.STILL_RUNNING.about(start.file))
             return None
         if not end.path.exists():
             unended = rest._replace(may_be_running=True)
-            self.add(f"{start.file}: this rank's run has not ended, or was killed.", unended)
+            self.add(Warn.NOT_ENDED.about(start.file), unended)
             return None
         if not (ending := _read_object(end)):
-            self.add(f"{end}: it is not a JSON object, so this rank may have died.", rest)
+            self.add(Warn.END_UNREADABLE.about(end), rest)
         if death := ending.get("died"):
-            self.add(f"{end}: this rank's run died of {printable(str(death))}.", rest)
+            self.add(Warn.RANK_DIED.about(end, error=printable(str(death))), rest)
         for text, is_gap in notices(ending.get("warnings")):
-            self.warnings.append(f"{end}: {text}")
+            self.warnings.append(about(end, text))
             self.gaps += [Gap(start.rank)] * is_gap
         return _ranges(ending.get("steps"))
 
     def check_started(self, starts: Iterable[Start], ranks: Iterable[int]) -> None:
         if absent := sorted(set(ranks) - {start.rank for start in starts}):
             self.add(
-                f"{self.place}: it lacks {capture.start_file(absent[0])}, so it cannot show that "
-                "the run ended.",
+                Warn.START_MISSING.about(self.place, file=capture.start_file(absent[0])),
                 *map(Gap, absent),
             )
 
@@ -133,8 +144,9 @@ class Coverage:
         if absent := list(islice(lost, _MAX_GAPS)):
             last = ALL_STEPS.stop if len(absent) == _MAX_GAPS else absent[-1] + 1
             self.add(
-                f"{self.place}: rank {rank} lacks {len(absent):,} of its steps, such as step "
-                f"{absent[0]}.",
+                Warn.RANK_LACKS_STEPS.about(
+                    self.place, rank=rank, count=len(absent), step=absent[0]
+                ),
                 *(Gap(rank, range(step, step + 1)) for step in absent[:-1]),
                 Gap(rank, range(absent[-1], last)),
             )
@@ -152,7 +164,7 @@ class Coverage:
             chosen = frozenset(range(min(size, _MAX_RANKS)))
         if absent := sorted(set(chosen or ()).difference(found)):
             self.add(
-                f"{self.place}: it lacks {len(absent):,} of its ranks, such as rank {absent[0]}.",
+                Warn.LACKS_RANKS.about(self.place, count=len(absent), rank=absent[0]),
                 *map(Gap, absent),
             )
 
@@ -165,11 +177,11 @@ class Coverage:
             steps, (names, _) = range(step, step + 1), folder.entries()
             ranks = [name for name in names if (rank_of(name), process_of(name)) != (None, None)]
             if not ranks and not any(folder.path.parent.glob(f"{EARLIER_RUNS}/*/step{step}")):
-                self.add(f"{folder}: the folder holds no records.", Gap(None, steps))
+                self.add(Warn.FOLDER_EMPTY.about(folder), Gap(None, steps))
             for name in ranks:
                 inner = folder / name
                 if inner.path not in filled and _RECORD_FILES.isdisjoint(inner.entries()[1]):
-                    self.add(f"{inner}: the folder holds no records.", Gap(rank_of(name), steps))
+                    self.add(Warn.FOLDER_EMPTY.about(inner), Gap(rank_of(name), steps))
 
     def _step_folders(self, files: Sequence[Place]) -> list[tuple[int, Place]]:
         """Those that lie beside the first file's, as far as the user gave them."""

@@ -16,6 +16,7 @@ from typing import Any, BinaryIO
 import jiter
 
 from probeboard.core.errors import InputError
+from probeboard.core.warnings import Clause
 from probeboard.readers.limits import MAX_RECORD_CHARS, MAX_RECORD_VALUES, MAX_VALUE_DEPTH
 from probeboard.readers.places import Place
 from probeboard.readers.text import json_encoding
@@ -45,7 +46,7 @@ class JsonStream:
         self._place = place
         self._encoding = json_encoding(file)
         if not file.read(1):
-            raise InputError(place, "the file is empty")
+            raise InputError(place, Clause.IS_EMPTY())
         file.seek(0)
         self._decoder = codecs.getincrementaldecoder(self._encoding)()
         self._text = ""

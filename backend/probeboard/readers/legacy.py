@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from probeboard.core.errors import InputError
 from probeboard.core.folder_names import Position
 from probeboard.core.masking import mask_source
+from probeboard.core.warnings import Warn
 from probeboard.readers.assembly import finish_trace, list_snapshots, refuse_several, split_numbered
 from probeboard.readers.limits import MAX_RECORD_CHARS
 from probeboard.readers.places import Place
@@ -105,7 +106,7 @@ def _lines(file: Place, gaps: list[str]) -> Iterator[_Line]:
         except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
             if number < len(lines):
                 raise InputError(file, f"line {number} is not a record ({error})") from None
-            gaps.append(f"{file}: the file is cut off. Its complete lines were used.")
+            gaps.append(Warn.CUT_LINES.about(file))
 
 
 def _parse(record: list[Any]) -> _Line:

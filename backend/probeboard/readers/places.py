@@ -8,6 +8,7 @@ from pathlib import Path
 
 from probeboard.core.errors import InputError
 from probeboard.core.paths import is_clutter
+from probeboard.core.warnings import Clause
 from probeboard.readers.limits import MAX_SEARCH_DEPTH
 
 
@@ -34,12 +35,12 @@ class Place:
         """Yield the path to read. What the system refuses becomes an InputError."""
         try:
             if self.fence and not self.path.resolve().is_relative_to(self.fence):
-                raise InputError(self, "it is a link that leads outside the dump")
+                raise InputError(self, Clause.LEADS_OUTSIDE())
             yield self.path
         except FileNotFoundError:
-            raise InputError(self, "the file is missing") from None
+            raise InputError(self, Clause.IS_MISSING()) from None
         except OSError as error:
-            raise InputError(self, f"it cannot be read ({error.strerror or error})") from None
+            raise InputError(self, Clause.SYSTEM_REFUSES(cause=error.strerror or error)) from None
 
     def is_readable_file(self) -> bool:
         """For an optional file, which may lie above the path that the user gave."""

@@ -9,6 +9,7 @@ from functools import cached_property
 from itertools import islice
 
 from probeboard.core.errors import InputError
+from probeboard.core.warnings import Clause, Warn
 from probeboard.readers.places import Place
 from probeboard.readers.text import printable, read_text
 
@@ -116,7 +117,7 @@ def read_table(
         raise InputError(place, f"it is not a readable CSV file ({error})") from None
     table = Table(place, headings, delimiter, {}, [])
     if rows and len(rows[-1][1]) < len(headings) and not text.endswith(("\n", "\r")):
-        table.gaps.append(f"{place}: the file is cut off at line {rows.pop()[0]}.")
+        table.gaps.append(Warn.CUT_AT_LINE.about(place, line=rows.pop()[0]))
     _fill(table, rows, _keys(headings, renamed))
     return table
 
@@ -159,7 +160,7 @@ def _find_header(
     implied: Sequence[str],
 ) -> tuple[str, int, list[str]]:
     if not text.strip():
-        raise InputError(place, "the file is empty")
+        raise InputError(place, Clause.IS_EMPTY())
     fewest = list(required)
     for line, source in enumerate(islice(io.StringIO(text, newline=""), _LINES_ABOVE_HEADER), 1):
         _, headings = next(_rows(source, _delimiter(source)), (0, []))
@@ -187,7 +188,7 @@ def _fill(table: Table, rows: list[tuple[int, list[str]]], keys: list[str]) -> N
                 f'A cell that holds "{table.delimiter}" must be in quotes',
             )
         if width > 2 and not "".join(cells[1:]).strip():
-            table.warnings.append(f"{table.place}: line {line} is taken for a note, and skipped.")
+            table.warnings.append(Warn.LINE_SKIPPED.about(table.place, line=line))
         elif cells[0].strip() != table.headings[0] or list(map(str.strip, cells)) != table.headings:
             kept.append(cells[:width] + [""] * (width - len(cells)))
             table.lines.append(line)

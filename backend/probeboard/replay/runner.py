@@ -28,6 +28,7 @@ from probeboard.collector.pytorch.context import is_in_backward
 from probeboard.core import capture
 from probeboard.core.errors import InputError, ProbeboardError
 from probeboard.core.opcheck.records import CHECKS_FILE, KIND, Check, Excuse, Status
+from probeboard.core.warnings import warning_of
 from probeboard.readers.capture.records import read_header
 from probeboard.readers.places import Place
 from probeboard.replay import inputs
@@ -161,7 +162,7 @@ class _Replayer:
             self._run(call)
         except Exception as error:  # noqa: BLE001  (a kernel may raise anything at such inputs)
             if isinstance(error, InputError):
-                self.step.notices.warn(f"{error}.", gap=True)
+                self.step.notices.warn(warning_of(error), gap=True)
             detail = str(error) if isinstance(error, NotReplayableError) else first_line(error)
             operator = calls.operator[call]
             check = Check(

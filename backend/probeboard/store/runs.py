@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, delete, exists, func, insert, select, update
 
 from probeboard.analysis.registry import RUN_ANALYSES
+from probeboard.core import messages
 from probeboard.core.masking import mask_environment
+from probeboard.core.warnings import Warn
 from probeboard.store import jobs
 from probeboard.store.database import insert_row
 from probeboard.store.errors import ConflictError, NotFoundError
@@ -19,7 +21,6 @@ from probeboard.store.schema.trace_tables import is_recorded
 from probeboard.trace import Content, Dump
 
 DEFAULT_PROJECT = "default"
-LEFT_OUT = "Its step is left out."  # ends the warning on a live run's file that cannot be read
 
 _TAG_SEPARATOR = "\n"  # no tag holds one
 
@@ -175,10 +176,17 @@ def describe(
         framework=dump.framework,
         content=sorted(content.value for content in dump.content),
         environment=dict(dump.environment),
-        warnings=warnings,
+        warnings=[*map(messages.to_json, warnings)],
         disk_bytes=disk_bytes,
     )
     connection.execute(described.where(runs.c.id == run))
+
+
+def tells_of_a_lost_step(warning: str) -> bool:
+    """Of a live run. The first release stored only the text."""
+    if isinstance(warning, messages.Message):
+        return warning.code == Warn.STEP_LEFT_OUT.code
+    return warning.endswith("Its step is left out.")
 
 
 def _row(connection: Connection, run: int) -> Any:
@@ -207,5 +215,5 @@ def _view(row: Any) -> Run:
         disk_bytes=row.disk_bytes,
         environment=mask_environment(row.environment),
         analyses=[name for name, one in RUN_ANALYSES.items() if one.suits(row.format, row.ranks)],
-        warnings=row.warnings,
+        warnings=[*map(messages.from_json, row.warnings)],
     )

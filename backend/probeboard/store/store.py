@@ -78,7 +78,7 @@ class Store:
                 imported = set(map(tuple, connection.execute(query.where(is_recorded))))
                 warnings = runs.get(connection, run).warnings
             listed = [one for one in listed if (one.step, one.rank) in imported]
-            if lost := [text for text in warnings if text.endswith(runs.LEFT_OUT)]:
+            if lost := [*filter(runs.tells_of_a_lost_step, warnings)]:
                 dump = replace(dump, warnings=lost + dump.warnings, complete=False)
         return replace(dump, snapshots=[self.files.parsed.recalling(run, one) for one in listed])
 

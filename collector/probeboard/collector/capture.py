@@ -17,12 +17,13 @@ from probeboard.collector.recording.evidence import Trigger
 from probeboard.collector.recording.recorder import Recorder
 from probeboard.collector.run import Destination
 from probeboard.core import capture
+from probeboard.core.warnings import Clause, Notice
 
 
 class Capture(Lifecycle):
     """Within a step, `resume` and `suspend` may alternate. `next_step` ends it."""
 
-    kind, patterns_match = capture.KIND, "call"
+    kind, patterns_match = capture.KIND, Clause.ANY_CALL()
 
     def __init__(self, adapter: Adapter, destination: Destination, options: Options) -> None:
         self.micro_steps: Numbers | None = None  # to record only these
@@ -49,7 +50,7 @@ class Capture(Lifecycle):
             return
         self.recorder.notices.attempt(session.detach)
         if error is not None:
-            text = f"The step ended early, with {type(error).__name__}."
+            text = Notice.STEP_ENDED_EARLY(error=type(error).__name__)
             self.recorder.notices.warn(text, gap=True)
         self.notices.attempt(self._seal, self.recorder)
 
@@ -101,8 +102,8 @@ class Capture(Lifecycle):
 
     def _why_idle(self) -> str:
         if self._steps_ended:
-            return "recording was switched off in every step"
-        return "no step was begun. Put each one inside `with probe.step():`"
+            return Clause.SWITCHED_OFF()
+        return Clause.NO_STEP_BEGUN()
 
     def _seal(self, recorder: Recorder) -> None:
         recorder.seal()

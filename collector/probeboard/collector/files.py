@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 from probeboard.collector.notices import Notices
 from probeboard.core import capture
 from probeboard.core.capture import Chunk
+from probeboard.core.warnings import Notice
 
 _ALIGNMENT = 64
 
@@ -100,7 +101,4 @@ class TensorFile(AppendFile):
 
 
 def cannot_write(error: OSError) -> str:
-    return (
-        f"The capture cannot be written ({error.strerror or error}). "
-        "Training goes on, and what cannot be written is lost."
-    )
+    return Notice.CANNOT_WRITE(cause=error.strerror or error)

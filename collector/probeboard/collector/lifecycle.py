@@ -14,6 +14,7 @@ from probeboard.collector.frameworks import Adapter
 from probeboard.collector.notices import Notices
 from probeboard.collector.options import RunOptions
 from probeboard.collector.run import Destination, Process, Run
+from probeboard.core.warnings import Clause, Notice
 
 
 class Lifecycle(ABC):
@@ -128,8 +129,7 @@ class Lifecycle(ABC):
             return
         else:
             self.notices.warn(
-                f"Nothing was recorded: ranks={self._run_options.ranks} matches none of the run's "
-                f"{world_size}, which count from 0.",
+                Notice.NO_RANK_CHOSEN(ranks=self._run_options.ranks, count=world_size),
                 gap=True,
             )
         self._started_run().end(death)
@@ -138,13 +138,17 @@ class Lifecycle(ABC):
         if self.run.steps:
             for option, patterns in self._run_options.filters().items():
                 for text in sorted(patterns.unmatched):
-                    self.notices.warn(f"In {option}, {text!r} matched no {self.patterns_match}.")
+                    self.notices.warn(
+                        Notice.PATTERN_UNMATCHED(
+                            option=option, pattern=repr(text), what=self.patterns_match
+                        )
+                    )
             return
         cause, steps = self._why_idle(), self._run_options.steps
         ran = range(self.step - self._steps_ended, self.step)
         if ran and steps is not None and not any(step in steps for step in ran):
-            cause = f"steps={steps} matches none of the steps that ran, {ran[0]} to {ran[-1]}"
-        self.notices.warn(f"Nothing was recorded: {cause}.", gap=True)
+            cause = Clause.NO_STEP_CHOSEN(steps=steps, first=ran[0], last=ran[-1])
+        self.notices.warn(Notice.NOTHING_RECORDED(cause=cause), gap=True)
 
 
 def is_failure(error: BaseException | None) -> bool:

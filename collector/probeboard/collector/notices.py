@@ -7,6 +7,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from probeboard.core.masking import mask_message
+from probeboard.core.messages import to_json
+from probeboard.core.warnings import Notice
 
 logger = logging.getLogger("probeboard")
 
@@ -44,7 +46,7 @@ class Notices:
     def failed(self, error: Exception) -> None:
         logger.debug("Recording failed", exc_info=error)
         cause = mask_message(str(error).partition("\n")[0])[:200]
-        self.warn(f"Something was not recorded ({type(error).__name__}: {cause}).", gap=True)
+        self.warn(Notice.RECORDING_FAILED(error=type(error).__name__, cause=cause), gap=True)
 
     def rows(self) -> list[dict[str, Any]]:
-        return [{"text": text, "gap": gap} for text, gap in list(self.texts.items())]
+        return [{**to_json(text), "gap": gap} for text, gap in list(self.texts.items())]

@@ -11,6 +11,7 @@ from probeboard.collector.capture import Capture
 from probeboard.collector.frameworks import adapter_for, as_models
 from probeboard.collector.options import PHASES, ROLES, Options, checks_keywords
 from probeboard.collector.run import Destination
+from probeboard.core.warnings import Notice
 
 _Value = TypeVar("_Value")
 
@@ -116,7 +117,7 @@ class Probe:
     def step(self) -> Iterator[None]:
         """One training step: forward, backward and the optimizer's step."""
         if self._is_stepping:
-            self._capture.notices.warn("A step was begun inside another. They count as one.")
+            self._capture.notices.warn(Notice.STEP_NESTED())
             yield
             return
         self._is_stepping = True
@@ -138,5 +139,5 @@ class Probe:
         if self._capture.session is not None:
             self._capture.session.save(str(name), value, gradient)
         elif not self._is_stepping:
-            self._capture.notices.warn(f"{name!r} was not saved, as no step was running.")
+            self._capture.notices.warn(Notice.SAVED_OUTSIDE_STEP(name=repr(name)))
         return value

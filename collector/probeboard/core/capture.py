@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from probeboard.core.sketch import SKETCH_SIZE
+from probeboard.core.warnings import Clause
 
 FORMAT = "probeboard-capture"
 VERSION = 1
@@ -61,7 +62,7 @@ class DamageError(ValueError):
 
 
 class CutOffError(DamageError):
-    def __init__(self, cause: str = "it is cut off") -> None:
+    def __init__(self, cause: str = Clause.IS_CUT_OFF()) -> None:
         super().__init__(cause)
 
 
@@ -83,7 +84,7 @@ def read_chunks(file: BinaryIO) -> Iterator[Chunk]:
     file.seek(0)
     magic = file.read(len(MAGIC))
     if magic != MAGIC:
-        raise CutOffError() if MAGIC.startswith(magic) else DamageError("it is not a capture")
+        raise CutOffError() if MAGIC.startswith(magic) else DamageError(Clause.IS_NO_CAPTURE())
     while frame := file.read(_FRAME.size):
         tag, json_bytes, data_bytes, checksum = _FRAME.unpack(frame.ljust(_FRAME.size, b"\xff"))
         if len(frame) < _FRAME.size or json_bytes + data_bytes > size - file.tell():
@@ -92,7 +93,7 @@ def read_chunks(file: BinaryIO) -> Iterator[Chunk]:
         packed, data = file.read(json_bytes), file.read(data_bytes)
         fields = _unpack(packed) if _checksum(tag, packed, data) == checksum else None
         if not isinstance(fields, dict):
-            raise DamageError(f"it is damaged at byte {at:,}")
+            raise DamageError(Clause.IS_DAMAGED_AT(at=at))
         yield Chunk(tag, fields, data)
 
 

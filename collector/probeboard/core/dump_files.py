@@ -18,6 +18,7 @@ from typing import NamedTuple
 from probeboard.core.errors import InputError
 from probeboard.core.folder_names import tells_position
 from probeboard.core.paths import IDENTITY_FILE, is_clutter
+from probeboard.core.warnings import Clause
 
 TENSOR_SUFFIXES = (".npy", ".pt", ".pth", ".bin", ".safetensors", ".ckpt")
 LONE_SUFFIXES = (".json", ".pkl", ".probe", ".csv", *TENSOR_SUFFIXES)  # of a dump in one file
@@ -83,7 +84,9 @@ def list_dump(root: Path, *, confined: bool = False) -> Listing:
     try:
         walk(root, "", (fence,))
     except OSError as error:
-        raise InputError(error.filename or root, f"it cannot be read ({error.strerror})") from None
+        raise InputError(
+            error.filename or root, Clause.SYSTEM_REFUSES(cause=error.strerror)
+        ) from None
     files = select(found)
     filled = {above for folder in set(map(posixpath.dirname, files)) for above in _lineage(folder)}
     empty = [folder for folder in numbered if folder not in filled]

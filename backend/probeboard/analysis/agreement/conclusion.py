@@ -14,6 +14,7 @@ from probeboard.analysis.parallel.wording import ranks_text
 from probeboard.analysis.reasons import Sentence
 from probeboard.analysis.reasons.ranks import RankDetail, RankHeadline
 from probeboard.analysis.results import Result, Statement, Suspect, Verdict, abridge
+from probeboard.core.warnings import Warn
 from probeboard.trace import Dump
 
 _IN_FULL = 3  # suspects of one reason; the first says how many more there are
@@ -62,16 +63,18 @@ def conclude(dump: Dump, summaries: Sequence[RankSummary]) -> RanksResult:
         known = world.union(*{group for one in step.ranks for group in one.survey.groups})
         known |= {rank for one in step.ranks for t in one.turns for rank in t.communication.ranks}
         if absent := known - step.mesh.seats.keys():
-            warnings.append(f"{dump.label}: step {number} lacks rank {ranks_text(absent)}.")
+            warnings.append(
+                Warn.STEP_LACKS_RANKS.about(dump.label, step=number, ranks=ranks_text(absent))
+            )
             complete &= dump.choice.ranks is not None and absent.isdisjoint(dump.choice.ranks)
         checks += step.checks
         shown = step if shown is None or step.suspects else shown
         if step.suspects:  # later steps inherit its weights
             break
     if not checks:
-        warnings.append(f"{dump.label}: no two of its ranks share a weight or a collective.")
+        warnings.append(Warn.RANKS_SHARE_NOTHING.about(dump.label))
     elif not any(one.updates for one in summaries):
-        warnings.append(f"{dump.label}: it has no optimizer step, so gradients were not checked.")
+        warnings.append(Warn.NO_OPTIMIZER_STEP.about(dump.label))
     if shown is None:
         return RanksResult(verdict=Verdict.INCONCLUSIVE, warnings=abridge(warnings))
     passed = Verdict.CLEAN if complete and checks else Verdict.INCONCLUSIVE

@@ -10,6 +10,7 @@ from probeboard.analysis.parallel.digests import digests_of
 from probeboard.analysis.parallel.partials import is_declared_partial
 from probeboard.analysis.parallel.survey import Survey, parameter_name, survey
 from probeboard.analysis.results import JsonNumber, Site, json_number
+from probeboard.core.messages import Coded
 from probeboard.trace import CallKind, Communication, Phase, Role, Trace, ValueKind
 from probeboard.trace.arrays import ABSENT, Array
 
@@ -43,7 +44,7 @@ class RankSummary:
     updates: dict[str, Update]
     outputs: dict[str, tuple[str, JsonNumber]]  # each module's first call, and its typical element
     complete: bool
-    warnings: list[str]
+    warnings: list[Coded]
 
 
 def scan_trace(trace: Trace) -> RankSummary:

@@ -2,6 +2,7 @@
 
 from probeboard.analysis.align.alignment import Alignment
 from probeboard.analysis.align.conventions import job_of
+from probeboard.core.warnings import Warn
 from probeboard.trace import CallKind, Role
 from probeboard.trace.arrays import ABSENT
 
@@ -48,4 +49,4 @@ def renamed_weights(alignment: Alignment) -> list[str]:
         return []
     more = f", and {len(renamed) - _LISTED:,} more" if len(renamed) > _LISTED else ""
     listed = ", ".join(renamed[:_LISTED])
-    return [f"{target.label}: weights are renamed in {golden.label}: {listed}{more}."]
+    return [Warn.WEIGHTS_RENAMED.about(target.label, golden=golden.label, names=listed + more)]

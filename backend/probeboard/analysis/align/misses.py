@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 
 from probeboard.analysis.align.names import nearest_hint
+from probeboard.core.warnings import Warn
 
 _SUGGESTIONS = 50  # each takes a search of every name, and no more warnings are shown
 
@@ -13,9 +14,8 @@ class Misses:
 
     def add(self, file: str, line: str, name: str, run: str, names: Collection[str]) -> None:
         """`line` is idle, since `name` is not among the `names` of the target or golden `run`."""
-        warning = f"{file}: `{line}` matches nothing, since the {run} run has no {name}."
-        if len(self.warnings) < _SUGGESTIONS:
-            warning += nearest_hint(name, names)
+        hint = nearest_hint(name, names) if len(self.warnings) < _SUGGESTIONS else ""
+        warning = Warn.MAPPING_UNUSED.about(file, line=line, run=run, name=name, hint=hint)
         self.warnings[f"{file}: {line}"] = warning
 
 

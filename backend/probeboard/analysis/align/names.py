@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from functools import cached_property
 
+from probeboard.core.warnings import Warn
 from probeboard.trace import CallKind, Trace
 
 _PREFIXES = ("Module.", "Cell.")
@@ -72,7 +73,7 @@ def nearest_hint(name: str, names: Collection[str]) -> str:
     from rapidfuzz import fuzz, process
 
     nearest = process.extractOne(name, list(names), scorer=fuzz.ratio)
-    return f" The nearest name is {nearest[0]}." if nearest else ""
+    return Warn.NEAREST_NAME(name=nearest[0]) if nearest else ""
 
 
 def _keyword_free(name: str) -> str:

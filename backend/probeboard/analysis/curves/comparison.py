@@ -13,6 +13,8 @@ from probeboard.analysis.health.findings import Finding
 from probeboard.analysis.results import ComparisonResult, Counts, Verdict, abridge
 from probeboard.analysis.settings import differing_settings
 from probeboard.core.history import Quantity
+from probeboard.core.messages import Coded
+from probeboard.core.warnings import Warn
 from probeboard.trace import Dump
 from probeboard.trace.history import History, RankLog, logs_of
 
@@ -25,7 +27,7 @@ class RankComparison:
     counts: Counts
     differs: bool
     agreement: dict[str, float]
-    warnings: list[str]
+    warnings: list[Coded]
     complete: bool
 
 
@@ -71,14 +73,14 @@ def conclude(target: Dump, golden: Dump, ranks: Sequence[RankComparison]) -> Com
     is_whole = target.complete and golden.complete and all(rank.complete for rank in ranks)
     both = f"{target.label} and {golden.label}"
     if (most := max(len(logs_of(dump)) for dump in (target, golden))) > len(ranks):
-        warnings.append(f"{both}: they share {len(ranks)} of {most} ranks.")
+        warnings.append(Warn.RANKS_UNSHARED.about(both, count=len(ranks), total=most))
         chosen = target.choice.ranks
         wanted = [log for log in logs_of(golden) if chosen is None or log.rank in chosen]
         is_whole &= len(wanted) <= len(ranks)
     if counts.matched <= max(counts.target_only, counts.golden_only):
         warnings.insert(
             0,
-            f"{both}: only {counts.matched:,} values have a counterpart.",
+            Warn.FEW_POINTS_PAIRED.about(both, count=counts.matched),
         )
         is_whole = False
     findings = [finding for rank in ranks for finding in rank.findings]
@@ -115,7 +117,7 @@ def _lacking_steps(target: History, golden: History) -> list[str]:
     lost = [step for step in absent.tolist() if target.choice.has_step(step)]
     if not lost:
         return []
-    return [f"{target.label}: it lacks {len(lost):,} of the golden run's steps, from {lost[0]} on."]
+    return [Warn.LACKS_GOLDEN_STEPS.about(target.label, count=len(lost), step=lost[0])]
 
 
 def _lacking_parameters(target: History, golden: History) -> list[str]:
@@ -125,8 +127,9 @@ def _lacking_parameters(target: History, golden: History) -> list[str]:
         paired = set(pair_names(ours, theirs).values())
         if ours and (lost := [name for name in theirs if name not in paired]):
             return [
-                f"{target.label}: it lacks {len(lost):,} of the golden run's {quantity.value}s, "
-                f"such as {lost[0]}."
+                Warn.LACKS_GOLDEN_CURVES.about(
+                    target.label, count=len(lost), quantity=quantity.value, name=lost[0]
+                )
             ]
     return []
 
@@ -134,7 +137,7 @@ def _lacking_parameters(target: History, golden: History) -> list[str]:
 def _unshared_steps(target: History, golden: History) -> list[str]:
     shared = len(np.intersect1d(target.steps, golden.steps))
     return [
-        f"{one.label}: {len(one.steps) - shared:,} of its steps are not in the other run."
+        Warn.STEPS_UNSHARED.about(one.label, count=len(one.steps) - shared)
         for one in (target, golden)
         if len(one.steps) > shared
     ]

@@ -27,6 +27,8 @@ from probeboard.analysis.results import (
     abridge,
 )
 from probeboard.core.history import Quantity
+from probeboard.core.messages import Coded
+from probeboard.core.warnings import Warn
 from probeboard.trace import Dump
 from probeboard.trace.history import History, RankLog, logs_of
 
@@ -38,7 +40,7 @@ class HealthSummary:
     findings: list[Finding]
     notes: list[Statement] = field(default_factory=list)
     steps: int = 0
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Coded] = field(default_factory=list)
     complete: bool = True
     last_step: int | None = None
 
@@ -85,7 +87,7 @@ def _ending_early(dump: Dump, summaries: Sequence[HealthSummary]) -> list[str]:
     ends = [one.last_step for one in summaries if one.last_step is not None]
     if dump.environment or len(set(ends)) < 2:
         return []
-    return [f"{dump.label}: a rank stops at step {min(ends)}, and another goes on to {max(ends)}."]
+    return [Warn.RANKS_STOP_APART.about(dump.label, first=min(ends), last=max(ends))]
 
 
 def rank_findings(findings: Sequence[Finding]) -> list[Suspect]:
@@ -150,7 +152,7 @@ def _scan_rank(log: RankLog) -> HealthSummary:
         )
     if len(history.steps) <= LEAST_HISTORY:
         notes.append(Statement.of(HealthNote.RUN_TOO_SHORT, count=len(history.steps)))
-    gaps = [] if _has_trained(history) else [f"{history.label}: it holds no step that trained."]
+    gaps = [] if _has_trained(history) else [Warn.NOTHING_TRAINED.about(history.label)]
     return HealthSummary(
         [*breaks, *find_vanishing(history), *sorted(stalls.findings)[:MAX_SUSPECTS]],
         notes,

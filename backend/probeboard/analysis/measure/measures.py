@@ -20,6 +20,7 @@ from probeboard.analysis.measure.statistics import estimate_error, same
 from probeboard.analysis.measure.sums import NO_MASKS
 from probeboard.analysis.measure.tensors import TensorMetrics, compare_arrays
 from probeboard.core.errors import InputError
+from probeboard.core.warnings import Clause, warning_of
 from probeboard.trace import MAX, MIN, SlotForm, Trace, ValueKind, dtypes
 from probeboard.trace.arrays import ABSENT, Array, Bools, Floats, Ints, take
 from probeboard.trace.shares import shared_map
@@ -175,7 +176,7 @@ def _measure_tensors(alignment: Alignment, measures: Measures, candidates: Bools
     outcomes = (shared_map if fused else map)(compare, rows.tolist())
     for row, outcome in zip(rows.tolist(), outcomes, strict=True):
         if isinstance(outcome, InputError):
-            measures.unreadable[row] = f"{outcome}."  # its statistics can still show a fault
+            measures.unreadable[row] = warning_of(outcome)  # its statistics may yet show a fault
             continue
         measures.metrics[row] = outcome
         measures.record(row, Evidence.TENSOR, _error(outcome, float(measures.scale[row])))
@@ -214,7 +215,7 @@ def load_tensor(trace: Trace, slot: int) -> Array:
     location, shape = trace.slots.location[slot], trace.slots.form_of(slot).shape
     array = trace.tensors.load(location)
     if [n for n in array.shape if n != 1] != [n for n in shape if n != 1]:
-        cause = f"it has shape {list(array.shape)}, but the dump says {list(shape)}"
+        cause = Clause.HAS_OTHER_SHAPE(found=list(array.shape), stated=list(shape))
         raise InputError(location, cause)
     return array.squeeze()
 
@@ -231,7 +232,7 @@ def discard_damaged(alignment: Alignment, measures: Measures, rows: Iterable[int
             try:
                 trace.tensors.verify(trace.slots.location[slots[row]])
             except InputError as error:
-                damaged[row], measures.unreadable[row] = True, f"{error}."
+                damaged[row], measures.unreadable[row] = True, warning_of(error)
     if not damaged.any():
         return False
     for row in np.flatnonzero(damaged).tolist():

@@ -8,6 +8,7 @@ from functools import partial
 
 from probeboard.core.opcheck.bounds import unit_of
 from probeboard.core.opcheck.records import Check, Excuse, Flaw, Output, Status, worst_status
+from probeboard.core.warnings import Warn
 from probeboard.trace import Dump, Snapshot
 from probeboard.trace.checks import CheckedTrace, read_checks
 
@@ -37,7 +38,7 @@ def held_against(trace: CheckedTrace, other: CheckedTrace | None) -> CheckedTrac
         for ours, now in zip(trace.checks, checks, strict=True)
     )
     if shared:
-        warnings.append(f"{trace.label}: {shared:,} calls fail alike in both reports.")
+        warnings.append(Warn.FAIL_ALIKE.about(trace.label, count=shared))
     is_complete = trace.complete and other is not None and other.complete
     return replace(trace, checks=checks, warnings=warnings, complete=is_complete)
 

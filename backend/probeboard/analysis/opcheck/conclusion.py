@@ -14,6 +14,7 @@ from probeboard.analysis.opcheck.results import (
 from probeboard.analysis.reasons.opcheck import CheckDetail
 from probeboard.analysis.results import MAX_SUSPECTS, JsonNumber, Statement, Verdict, abridge
 from probeboard.core.opcheck.records import Check, Status
+from probeboard.core.warnings import Warn
 from probeboard.trace import Dump, Trace
 from probeboard.trace.checks import CheckedTrace
 
@@ -65,7 +66,7 @@ def conclude(dump: Dump, summaries: Sequence[CheckSummary]) -> CheckResult:
     is_covered = passed >= max(unchecked, 1)
     if not (is_covered or failed):
         warnings.append(
-            f"{dump.label}: only {passed:,} of {passed + unchecked:,} calls were checked."
+            Warn.FEW_CALLS_CHECKED.about(dump.label, count=passed, total=passed + unchecked)
         )
     is_whole = is_covered and dump.complete and all(summary.complete for summary in summaries)
     return CheckResult(

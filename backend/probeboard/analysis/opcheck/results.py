@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from probeboard.analysis.reasons import Sentence
 from probeboard.analysis.reasons.opcheck import CheckHeadline
 from probeboard.analysis.results import JsonNumber, Result, Site, Statement, Suspect, Verdict
+from probeboard.core.messages import Coded
 from probeboard.core.opcheck.records import Status
 
 
@@ -83,5 +84,5 @@ class CheckSummary:
     operators: list[OperatorGroup]
     first_failures: list[Suspect]  # one for each failing operator, in order of execution
     skipped: dict[str, int]
-    warnings: list[str]
+    warnings: list[Coded]
     complete: bool

@@ -17,6 +17,7 @@ from probeboard.analysis.results import (
     Verdict,
     abridge,
 )
+from probeboard.core.warnings import Warn
 from probeboard.trace import Dump
 
 _MAX_SPREAD = 200
@@ -65,7 +66,7 @@ def _lacking_peers(dump: Dump, summaries: Sequence[OverflowSummary]) -> list[str
     absent = sorted(named.intersection(dump.choice.ranks or named) - present)
     if not absent or len(present) == 1:
         return []
-    return [f"{dump.label}: it lacks {len(absent):,} of its ranks, such as rank {absent[0]}."]
+    return [Warn.LACKS_RANKS.about(dump.label, count=len(absent), rank=absent[0])]
 
 
 def _lineages(ranks: list[OverflowSummary]) -> list[_Lineage]:

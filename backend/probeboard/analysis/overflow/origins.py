@@ -5,6 +5,7 @@ from enum import Enum
 
 from probeboard.analysis.causality import Event
 from probeboard.analysis.results import Hop, Suspect
+from probeboard.core.messages import Coded
 
 
 class Nature(str, Enum):
@@ -36,4 +37,4 @@ class OverflowSummary:
     omitted: int  # harmless origins beyond those listed
     events: list[Event]
     complete: bool
-    warnings: list[str]
+    warnings: list[Coded]

@@ -9,6 +9,7 @@ from probeboard.analysis.overflow.flaws import MASK_LIKE, NONFINITE, Flaw, flaws
 from probeboard.analysis.overflow.origins import Nature, Origin, OverflowSummary
 from probeboard.analysis.overflow.sinks import find_sinks
 from probeboard.analysis.results import Hop, Site
+from probeboard.core.warnings import Warn
 from probeboard.trace import MAX, CallKind, Phase, Role, Trace, ValueKind
 from probeboard.trace.arrays import ABSENT
 
@@ -33,13 +34,10 @@ def scan_trace(trace: Trace) -> OverflowSummary:
     enough = 0 < total <= 2 * known
     warnings = list(trace.warnings)
     if not enough:
-        warnings.append(
-            f"{trace.label}: only {known:,} of {total:,} tensors have the statistics that show "
-            "NaN and Inf."
-        )
+        warnings.append(Warn.FEW_STATISTICS.about(trace.label, count=known, total=total))
     elif unread := scan.unread_outcomes():
         name = trace.slot_name(unread[0])
-        warnings.append(f"{trace.label}: {name} is a result of the run, and has no statistics.")
+        warnings.append(Warn.RESULT_UNMEASURED.about(trace.label, name=name))
         enough = False
     return OverflowSummary(
         trace.step,

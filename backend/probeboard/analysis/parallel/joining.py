@@ -19,6 +19,7 @@ from probeboard.analysis.parallel.rosters import Roster
 from probeboard.analysis.parallel.team import Surveyed, Team
 from probeboard.analysis.parallel.tensors import JoinedTensors
 from probeboard.analysis.parallel.wording import ranks_text
+from probeboard.core.warnings import Warn
 from probeboard.trace import Role, Trace, ValueKind
 from probeboard.trace.arrays import ABSENT, Array, Bools, Ints, Objects, take
 from probeboard.trace.garbage import collection_paused
@@ -108,8 +109,9 @@ class Joining:
             return {}
         name = self.target.skeleton.trace.slot_name(int(tensors.ours.slots[apart[0]]))
         return {
-            "unjoined": f"{label}: {len(apart):,} of a step's {len(tensors.is_joined):,} tensors "
-            f"cannot be joined from its ranks, and were not checked. The first is {name}."
+            "unjoined": Warn.TENSORS_UNJOINED.about(
+                label, count=len(apart), total=len(tensors.is_joined), name=name
+            )
         }
 
 
@@ -139,18 +141,14 @@ def _absence(team: Team) -> list[str]:
     if not absent:
         return []
     return [
-        f"{roster.label}: step {roster.step} lacks rank {ranks_text(absent)}, so only what the "
-        "others hold whole was compared."
+        Warn.JOINED_WITHOUT_RANKS.about(roster.label, step=roster.step, ranks=ranks_text(absent))
     ]
 
 
 def _flatness(team: Team, partners: list[int]) -> list[str]:
     if all(partners[call] != ABSENT for call in flat_updates(team)):
         return []
-    return [
-        f"{team.surveyed.roster.label}: its optimizer steps tensors that no module owns, such as "
-        "flat buffers, which cannot be joined into weights. Their updates were not checked."
-    ]
+    return [Warn.FLAT_BUFFERS_UNJOINED.about(team.surveyed.roster.label)]
 
 
 def _forms(trace: Trace) -> Objects:

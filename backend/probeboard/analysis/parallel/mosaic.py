@@ -9,6 +9,7 @@ import numpy as np
 
 from probeboard.analysis.parallel.pile import Place
 from probeboard.core.errors import InputError
+from probeboard.core.warnings import Clause
 from probeboard.trace import TensorSource
 from probeboard.trace.arrays import Array, Floats, Ints
 
@@ -24,7 +25,7 @@ class Tile(NamedTuple):
     def load(self) -> Array:
         array = self.source.load(self.location)
         if array.size != math.prod(self.shape):
-            cause = f"it has shape {list(array.shape)}, but the dump says {list(self.shape)}"
+            cause = Clause.HAS_OTHER_SHAPE(found=list(array.shape), stated=list(self.shape))
             raise InputError(self.location, cause)
         unpadded: Any = (..., *(slice(len(own)) for own in self.indices))
         kept: Array = array.reshape(self.shape)[unpadded]

@@ -17,6 +17,7 @@ from probeboard.analysis.parallel.skeleton import Part, Skeleton
 from probeboard.analysis.parallel.survey import Survey, survey
 from probeboard.analysis.parallel.values import tolerance_of
 from probeboard.core.errors import InputError
+from probeboard.core.warnings import Warn
 from probeboard.trace import MAX, MIN, Role, Snapshot, Trace
 
 
@@ -87,7 +88,9 @@ class Team:
     def idle_hints(self) -> list[str]:
         paths = {path or "" for path in self.skeleton.trace.calls.module}
         return [
-            f"{self._hints_label}: `{pattern}` matches no module of {self.surveyed.roster.label}."
+            Warn.HINT_UNUSED.about(
+                self._hints_label, pattern=pattern, run=self.surveyed.roster.label
+            )
             for pattern, _ in self.hints.fused
             if not any(fnmatchcase(path, pattern) for path in paths)
         ]

@@ -11,6 +11,7 @@ from probeboard.analysis.parallel.hands import Hand
 from probeboard.analysis.parallel.mosaic import Mosaic
 from probeboard.analysis.parallel.pile import DATA, MICRO, MODEL
 from probeboard.core.errors import InputError
+from probeboard.core.warnings import warning_of
 from probeboard.trace import MAX, MEAN, NORM, CallKind
 from probeboard.trace.arrays import ABSENT, Array, Bools
 
@@ -163,7 +164,7 @@ class JoinedTensors:
                     row, shares, self._ties[row], must_fit=not is_strict[row]
                 )
             except InputError as error:
-                self.unreadable.append(f"{error}.")
+                self.unreadable.append(warning_of(error))
             else:
                 mosaics |= {row: found} if found else {}
         return mosaics

@@ -7,7 +7,7 @@ from functools import cache
 from probeboard.analysis.reasons.comparison import Reason
 from probeboard.analysis.reasons.details import Detail
 from probeboard.analysis.reasons.next_steps import NextStep
-from probeboard.analysis.reasons.sentence import Language, Parameter, Sentence, render
+from probeboard.core.sentences import Language, Parameter, Sentence, render
 
 __all__ = [
     "Detail",

@@ -1,6 +1,6 @@
 """Why a comparison names a call."""
 
-from probeboard.analysis.reasons.sentence import Sentence
+from probeboard.core.sentences import Sentence
 
 
 class Reason(Sentence):

@@ -1,6 +1,6 @@
 """What a difference looks like, and what else bears on it. Each follows a reason."""
 
-from probeboard.analysis.reasons.sentence import Sentence
+from probeboard.core.sentences import Sentence
 
 
 class Detail(Sentence):

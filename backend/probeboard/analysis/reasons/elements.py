@@ -1,6 +1,6 @@
 """Why two tensor files fail the tolerances that the user gave."""
 
-from probeboard.analysis.reasons.sentence import Sentence
+from probeboard.core.sentences import Sentence
 
 
 class ElementReason(Sentence):

@@ -1,6 +1,6 @@
 """What is said of a monitored run."""
 
-from probeboard.analysis.reasons.sentence import Sentence
+from probeboard.core.sentences import Sentence
 
 
 class Subject(Sentence):

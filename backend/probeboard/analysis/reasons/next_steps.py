@@ -1,6 +1,6 @@
 """What would settle a suspect, or mend it. `pattern` names its module or its call."""
 
-from probeboard.analysis.reasons.sentence import Sentence
+from probeboard.core.sentences import Sentence
 
 
 class NextStep(Sentence):

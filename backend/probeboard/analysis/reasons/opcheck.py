@@ -1,6 +1,6 @@
 """What an operator check says."""
 
-from probeboard.analysis.reasons.sentence import Sentence
+from probeboard.core.sentences import Sentence
 
 
 class CheckHeadline(Sentence):

@@ -1,6 +1,6 @@
 """Why the overflow analysis names a call."""
 
-from probeboard.analysis.reasons.sentence import Sentence
+from probeboard.core.sentences import Sentence
 
 
 class OverflowReason(Sentence):

@@ -1,6 +1,6 @@
 """What is said of runs with many ranks."""
 
-from probeboard.analysis.reasons.sentence import Sentence
+from probeboard.core.sentences import Sentence
 
 
 class Layout(Sentence):

@@ -1,6 +1,6 @@
 """One line for each verdict."""
 
-from probeboard.analysis.reasons.sentence import Sentence
+from probeboard.core.sentences import Sentence
 
 
 class Headline(Sentence):

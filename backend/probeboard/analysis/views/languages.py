@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from probeboard.analysis.reasons import Language
 from probeboard.analysis.results import Statement, Suspect
-from probeboard.analysis.views.warnings import in_chinese
+from probeboard.core.messages import Message
 
 _T = TypeVar("_T")
 
@@ -17,13 +17,11 @@ def translated(subject: _T, language: Language) -> _T:
 
 
 def _translated(subject: Any, language: Language) -> Any:
-    if isinstance(subject, Suspect | Statement):
+    if isinstance(subject, Suspect | Statement | Message):
         return subject.translated(language)
     if isinstance(subject, list):
         return [_translated(item, language) for item in subject]
     if not is_dataclass(subject) or isinstance(subject, type):
         return subject
     parts = {one.name: _translated(getattr(subject, one.name), language) for one in fields(subject)}
-    if "warnings" in parts:
-        parts["warnings"] = [*map(in_chinese, parts["warnings"])]
     return replace(subject, **parts)

@@ -7,13 +7,15 @@ from sqlalchemy import Connection
 
 from probeboard.analysis.results import abridge
 from probeboard.core.errors import InputError
+from probeboard.core.messages import Coded
+from probeboard.core.warnings import Warn
 from probeboard.jobs.tasks import Plan, Work, Write
 from probeboard.readers.text import printable
 from probeboard.store import Store, jobs, projects, runs
 from probeboard.store.traces import prepare_trace
 from probeboard.trace import Dump, Snapshot
 
-_WARNINGS = TypeAdapter(list[str])
+_WARNINGS = TypeAdapter(list[Coded])
 
 
 def plan(store: Store, job: int) -> Plan:
@@ -23,7 +25,7 @@ def plan(store: Store, job: int) -> Plan:
 
     def reduce(summaries: list[str]) -> Write:
         found = [text for summary in summaries for text in _WARNINGS.validate_json(summary)]
-        found.sort(key=lambda text: not text.endswith(runs.LEFT_OUT))  # these must outlast the cut
+        found.sort(key=runs.tells_of_a_lost_step, reverse=True)  # these must outlast the cut
         return partial(_describe, run, dump, abridge(found + dump.warnings), store.files.size(run))
 
     keeping = partial(store.files.parsed.keeping, run)
@@ -42,5 +44,6 @@ def _import(run: int, snapshot: Snapshot, is_growing: bool) -> tuple[bytes, Writ
     except InputError as error:
         if not is_growing:  # one bad step of a live run must not hold back all that follow
             raise
-        return _WARNINGS.dump_json([printable(f"{error}. {runs.LEFT_OUT}")]), None
+        lost = Warn.STEP_LEFT_OUT.about(printable(error.file), cause=printable(error.cause))
+        return _WARNINGS.dump_json([lost]), None
     return _WARNINGS.dump_json(trace.warnings), prepare_trace(run, trace)

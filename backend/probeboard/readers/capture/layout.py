@@ -10,6 +10,7 @@ from probeboard.core.folder_names import rank_of, step_of
 from probeboard.core.history import CAPTURE_FOLDER
 from probeboard.core.masking import mask_environment
 from probeboard.core.paths import is_clutter
+from probeboard.core.warnings import Warn
 from probeboard.readers.capture.records import check_version, read_header
 from probeboard.readers.capture.snapshot import read_trace
 from probeboard.readers.coverage import Coverage, choice_of, read_starts
@@ -62,7 +63,7 @@ def _dump(place: Place, files: list[Place], start_files: list[Place]) -> Dump | 
     coverage = Coverage(place)
     coverage.check_recorded_run(starts, header, files, snapshots)
     if not snapshots and not coverage.gaps:
-        coverage.add(f"{place}: it holds no step.")
+        coverage.add(Warn.NO_STEP.about(place))
     content = header.get("content")
     return Dump(
         place.label,

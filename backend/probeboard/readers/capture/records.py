@@ -9,6 +9,7 @@ import numpy as np
 from probeboard.core import capture
 from probeboard.core.capture import DamageError, Tables
 from probeboard.core.errors import InputError
+from probeboard.core.warnings import Clause
 from probeboard.readers.places import Place
 from probeboard.readers.text import printable
 
@@ -39,11 +40,11 @@ def read_records(place: Place) -> Records:
                     for name in _LISTS:
                         lists[name] += chunk.fields.get(name, ())
         except DamageError as error:
-            if not last_tag and "cut off" not in str(error):
+            if not last_tag and not isinstance(error, capture.CutOffError):
                 raise InputError(place, str(error)) from None
-            damage = str(error)
+            damage = error.args[0]
     if damage is None and last_tag != capture.END:
-        damage = "it is cut off, or its step is still running"
+        damage = Clause.IS_UNFINISHED()
     return Records(header, lists, Tables(*map(np.concatenate, zip(*tables, strict=True))), damage)
 
 

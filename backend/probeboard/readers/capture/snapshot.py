@@ -5,6 +5,8 @@ from typing import Any
 from probeboard.core import capture
 from probeboard.core.errors import InputError
 from probeboard.core.masking import mask_source
+from probeboard.core.messages import about
+from probeboard.core.warnings import Warn
 from probeboard.readers.capture.calls import read_calls
 from probeboard.readers.capture.records import read_records
 from probeboard.readers.capture.slots import SlotRows
@@ -26,7 +28,7 @@ def read_trace(file: Place, step: int, rank: int, narrowed: frozenset[str]) -> T
         with collection_paused():
             records = read_records(file)
             if not tensors.place.path.exists() and records.lists.pop("tensors", []):
-                warnings.append(f"{tensors.place}: it is missing, so no whole tensor was used.")
+                warnings.append(Warn.NO_WHOLE_TENSORS.about(tensors.place))
             rows = SlotRows(records)
             stacks = _stacks(records.lists["stacks"])
             calls, new_index = read_calls(records, len(stacks), rows.first_value)
@@ -36,8 +38,8 @@ def read_trace(file: Place, step: int, rank: int, narrowed: frozenset[str]) -> T
         raise InputError(file, f"its records do not fit together ({cause})") from None
     found = notices(records.lists["warnings"])
     if records.damage:
-        found.insert(0, (f"{records.damage}. Its {len(calls):,} calls so far were used.", True))
-    warnings += [f"{file}: {text}" for text, _ in found]
+        found.insert(0, (Warn.CUT_CALLS(cause=records.damage, count=len(calls)), True))
+    warnings += [about(file, text) for text, _ in found]
     is_complete = not any(is_gap for _, is_gap in found)
     return Trace(
         file.label,

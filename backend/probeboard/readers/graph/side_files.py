@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from probeboard.core.masking import mask_source
+from probeboard.core.warnings import Warn
 from probeboard.readers.graph.scopes import flatten, unnumbered
 from probeboard.readers.places import Place
 from probeboard.readers.tables import read_rows
@@ -54,9 +55,7 @@ def selection_gap(rank: Place | None) -> str | None:
     mode = settings and settings.is_readable_file() and _DEBUG_MODE.search(read_text(settings))
     if not mode:
         return None
-    kept = "an exception dump keeps only weights and the inputs of a kernel that failed"
-    kept = kept if mode[1] == "4" else "an overflow dump keeps only the kernels that overflowed"
-    return f"{rank}: {kept}, so the rest of the step is not in the dump."
+    return (Warn.EXCEPTION_DUMP if mode[1] == "4" else Warn.OVERFLOW_DUMP).about(rank)
 
 
 def _read_code(lines: Iterable[str], graph: Graph) -> None:

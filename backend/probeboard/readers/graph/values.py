@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from probeboard.core.warnings import Warn
 from probeboard.readers.places import Place
 from probeboard.readers.tables import Table, read_rows, read_table
 from probeboard.readers.tensors.buffers import check_shape
@@ -83,9 +84,7 @@ def _tensor_values(folder: Place, names: list[str], catalogue: Catalogue) -> Ite
             real_names.get(name) or f"{real_names.get(digits, digits)}.{rest}"
         )
         if not found:
-            catalogue.gaps.append(
-                f"{folder / name}: {_MAPPING} does not say which kernel it is of."
-            )
+            catalogue.gaps.append(Warn.KERNEL_UNKNOWN.about(folder / name, mapping=_MAPPING))
             continue
         summary = catalogue.add_if_readable(folder / name).get(UNNAMED)
         if summary is None:
@@ -100,7 +99,7 @@ def _tensor_values(folder: Place, names: list[str], catalogue: Catalogue) -> Ite
 
 def _table_values(file: Place, catalogue: Catalogue) -> Iterator[Value]:
     table = read_table(file, _REQUIRED, _ALIASES)
-    catalogue.gaps += table.gaps if len(table) else [f"{file}: it holds no records."]
+    catalogue.gaps += table.gaps if len(table) else [Warn.FILE_EMPTY.about(file)]
     catalogue.notes += table.warnings
     sides = [side.lower() for side in table.texts("IO")]
     for row, side in enumerate(sides):

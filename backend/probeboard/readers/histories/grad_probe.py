@@ -8,6 +8,7 @@ import numpy as np
 
 from probeboard.core.errors import InputError
 from probeboard.core.history import Quantity, Signs
+from probeboard.core.warnings import warning_of
 from probeboard.readers.histories.sheet import Sheet, describe_csvs, statistics_by_row
 from probeboard.readers.places import Place
 from probeboard.readers.tables import Table, read_table
@@ -53,7 +54,7 @@ def _signs(files: list[Place], warnings: list[str]) -> Iterator[tuple[int, dict[
             try:
                 positive = load_tensor(folder / name).reshape(-1) > 0
             except InputError as error:
-                warnings.append(f"{error}.")
+                warnings.append(warning_of(error))
             else:
                 bits = np.packbits(positive).tobytes()
                 signs[printable(name.removesuffix(".npy"))] = Signs(positive.size, bits)

@@ -14,6 +14,7 @@ from probeboard.core import capture, history
 from probeboard.core.capture import Chunk, DamageError
 from probeboard.core.errors import InputError
 from probeboard.core.history import ParameterTraits, Quantity, Signs
+from probeboard.core.warnings import Warn
 from probeboard.readers.capture.layout import environment_of
 from probeboard.readers.capture.records import check_version, read_header
 from probeboard.readers.coverage import Coverage, choice_of, read_starts
@@ -73,7 +74,7 @@ def _chunks(place: Place, warnings: list[str]) -> Iterator[tuple[Chunk, int]]:
             for chunk in capture.read_chunks(file):
                 yield chunk, file.tell() - len(chunk.data)
         except DamageError as error:
-            warnings.append(f"{place}: {error}. What comes before that was read.")
+            warnings.append(Warn.CUT_HISTORY.about(place, cause=error))
 
 
 class _MappedWords:
@@ -163,7 +164,7 @@ def _signs(
     place: Place, resumed_at: list[int], warnings: list[str]
 ) -> Iterator[tuple[int, dict[str, Signs]]]:
     if not place.is_readable_file():
-        warnings.append(f"{place}: the file is missing.")
+        warnings.append(Warn.FILE_MISSING.about(place))
         return
     spans: dict[str, tuple[int, int, int]] = {}
     width = attempts = 0

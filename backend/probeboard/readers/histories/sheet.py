@@ -13,6 +13,7 @@ from probeboard.core import dtypes
 from probeboard.core.errors import InputError
 from probeboard.core.folder_names import rank_within
 from probeboard.core.history import BLANK, INTEGER_STATISTICS, ParameterTraits, Quantity
+from probeboard.core.warnings import warning_of
 from probeboard.readers.histories.logs import check_one_run, log_of
 from probeboard.readers.places import Place
 from probeboard.readers.tables import Table
@@ -57,7 +58,7 @@ class Sheet:
                 self.warnings += table.warnings
         if errors and not self._values:
             raise errors[0]
-        self._gaps += [f"{error}." for error in errors]
+        self._gaps += [warning_of(error) for error in errors]
 
     def put(self, quantity: Quantity, step: int, name: str, values: Mapping[str, float]) -> None:
         for statistic, value in values.items():

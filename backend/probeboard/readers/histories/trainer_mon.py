@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from probeboard.core.history import Quantity
+from probeboard.core.warnings import Warn
 from probeboard.readers.histories.sheet import Sheet, describe_csvs, statistics_by_row
 from probeboard.readers.places import Place
 from probeboard.readers.tables import Table, read_table
@@ -46,8 +47,9 @@ def _read(files: list[Place], rank: int) -> History:
     sheet = Sheet()
     if len(folders := sorted({file.path.parent.name for file in files})) > 1:
         sheet.warnings.append(
-            f"{files[0].parent.parent}: rank {rank} has {len(folders)} folders. They are read as "
-            f"one run, and {folders[-1]} wins where steps repeat."
+            Warn.FOLDERS_MERGED.about(
+                files[0].parent.parent, rank=rank, count=len(folders), last=folders[-1]
+            )
         )
     sheet.fill((file for file in files if _kind(file) in _KINDS), partial(_add, sheet))
     return sheet.history(files, rank, resolution=_RESOLUTION)

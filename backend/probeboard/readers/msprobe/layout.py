@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from probeboard.core.errors import InputError
 from probeboard.core.folder_names import process_of, rank_of, step_of
+from probeboard.core.warnings import Clause, Warn
 from probeboard.readers.assembly import refuse_several
 from probeboard.readers.coverage import Coverage, steps_by_rank
 from probeboard.readers.msprobe.snapshot import read_trace
@@ -33,7 +34,7 @@ def recognise(place: Place) -> Dump | None:
     files, lacking = _record_files(place)
     if not files:
         if lacking:
-            raise InputError(lacking[0] / _RECORD_FILES[0], "the file is missing")
+            raise InputError(lacking[0] / _RECORD_FILES[0], Clause.IS_MISSING())
         return None
     found = [_locate(file) for file in files]
     refuse_several(place, list({one.root: one.file for one in reversed(found)}.values())[::-1])
@@ -49,7 +50,7 @@ def recognise(place: Place) -> Dump | None:
     for folder in lacking:
         missing = _locate(folder / _RECORD_FILES[0])
         gap = Gap(missing.rank, range(missing.step, missing.step + 1))
-        coverage.add(f"{missing.file}: the file is missing.", gap)
+        coverage.add(Warn.FILE_MISSING.about(missing.file), gap)
     coverage.check_folders([*files, *(folder / _RECORD_FILES[0] for folder in lacking)])
     ranked = {one.step for one in found if one.rank is not None}
     coverage.check_ranks_have_all_steps(steps_by_rank(s for s in snapshots if s.step in ranked))
@@ -93,12 +94,11 @@ def _number_ranks(found: list[_Found], warnings: list[str]) -> list[tuple[int, P
     ranked = {one.rank: one.file for one in found if one.rank is not None}
     unranked = [one.file for one in sorted(found, key=lambda one: one.pid) if one.rank is None]
     if ranked:
-        warnings += [f"{file}: left out, as it has no rank and others do." for file in unranked]
+        warnings += [Warn.UNRANKED_LEFT_OUT.about(file) for file in unranked]
         return sorted(ranked.items())
     if len(unranked) > 1:
         warnings.append(
-            f"{unranked[0].parent.parent}: {len(unranked)} processes without a rank wrote here. "
-            "They are numbered as ranks, in the order of their process ids."
+            Warn.UNRANKED_NUMBERED.about(unranked[0].parent.parent, count=len(unranked))
         )
     return list(enumerate(unranked))
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from probeboard.core.errors import InputError
 from probeboard.core.masking import mask_source
+from probeboard.core.warnings import Warn
 from probeboard.readers.json_stream import CutOffError, stream_json
 from probeboard.readers.places import Place
 from probeboard.readers.text import are_printable, printable
@@ -84,7 +85,7 @@ def _runs(place: Place, warnings: list[str]) -> Iterator[dict[str, Any]]:
             yield from stream.runs()
             stream.finish()
     except CutOffError:
-        warnings.append(f"{place}: the file is cut off. Its complete entries were used.")
+        warnings.append(Warn.CUT_ENTRIES.about(place))
 
 
 @lru_cache(maxsize=1 << 14)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from probeboard.core.errors import InputError
+from probeboard.core.warnings import Warn
 from probeboard.readers.json_stream import CutOffError, stream_json
 from probeboard.readers.msprobe import communication
 from probeboard.readers.msprobe.names import parse_name
@@ -39,13 +40,10 @@ class _SnapshotReader:
         self._note_gaps()
         warnings: list[str] = []
         if self._is_sorted_by_name():
-            warnings.append(
-                f"{self._file}: its records are sorted by name, so the order in which they ran is "
-                "lost and the first suspect may not be the cause. Use the file as msprobe wrote it."
-            )
+            warnings.append(Warn.SORTED_BY_NAME.about(self._file))
         log = folder / "dump_error_info.log"
         if log.path.is_file() and log.path.stat().st_size:
-            warnings.append(f"{log}: msprobe failed to record the calls that this file lists.")
+            warnings.append(Warn.MSPROBE_FAILED.about(log))
         stacks = read_stacks(folder / "stack.json", warnings)
         construct = read_construct(folder / "construct.json", warnings)
         if self._header.get("task") == "structure" and not self._builder.calls:
@@ -59,7 +57,7 @@ class _SnapshotReader:
         except ValueError as error:
             raise InputError(self._file, str(error)) from None
         if not len(calls) and not self._gaps:
-            self._gaps.append(f"{self._file}: it holds no records.")
+            self._gaps.append(Warn.FILE_EMPTY.about(self._file))
         tensors = TensorFolder(folder / "dump_tensor_data")
         warnings = self._gaps + warnings
         return Trace(
@@ -86,10 +84,7 @@ class _SnapshotReader:
                         self._header[key] = stream.value()
                 stream.finish()
         except CutOffError:
-            self._gaps.append(
-                f"{self._file}: the file is cut off. "
-                f"Its {len(self._builder.calls):,} complete records were used."
-            )
+            self._gaps.append(Warn.CUT_RECORDS.about(self._file, count=len(self._builder.calls)))
             return
         if "data" not in self._header:
             raise InputError(self._file, 'it has no "data" object, so it is not an msprobe dump')
@@ -122,15 +117,9 @@ class _SnapshotReader:
 
     def _note_gaps(self) -> None:
         if self._slots.unfilled:
-            self._gaps.append(
-                f"{self._file}: {self._slots.unfilled:,} tensors have no values, "
-                "because the run ended before they were written."
-            )
+            self._gaps.append(Warn.VALUES_UNWRITTEN.about(self._file, count=self._slots.unfilled))
         if self._header.get("task") == "overflow_check":
-            self._gaps.append(
-                f"{self._file}: the overflow_check task keeps only its first few non-finite "
-                "calls, so the rest of the step is not in the dump."
-            )
+            self._gaps.append(Warn.OVERFLOW_TASK.about(self._file))
 
     def _add_structure(self, construct: Construct) -> None:
         """construct.json lists calls as they begin; a trace lists them as they end."""

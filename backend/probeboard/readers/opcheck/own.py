@@ -10,7 +10,9 @@ from probeboard.core import capture
 from probeboard.core.errors import InputError
 from probeboard.core.folder_names import Position
 from probeboard.core.masking import mask_source
+from probeboard.core.messages import about
 from probeboard.core.opcheck.records import KIND, VERSION, Check, Tensor
+from probeboard.core.warnings import Clause, Warn
 from probeboard.readers.capture.records import check_version, read_header
 from probeboard.readers.capture.tensors import TensorFile, location_of
 from probeboard.readers.coverage import notices
@@ -71,14 +73,14 @@ def _read_trace(file: Place, at: Position) -> CheckedTrace:
 
     found = notices(lists["warnings"])
     if damage:
-        found.insert(0, (f"{damage}. Its {len(checks):,} calls so far were used.", True))
+        found.insert(0, (Warn.CUT_CALLS(cause=damage, count=len(checks)), True))
     return CheckedTrace(
         file.label,
         *at,
         *tables_of(checks, locate),
         stacks,
         tensors,
-        [f"{file}: {text}" for text, _ in found],
+        [about(file, text) for text, _ in found],
         complete=not any(is_gap for _, is_gap in found),
         checks=checks,
         skipped={printable(cause): count for cause, count in skipped.items()},
@@ -98,8 +100,8 @@ def _read_chunks(file: Place) -> tuple[dict[str, list[Any]], Counter[str], str |
                     for name in ("checks", "stacks", "warnings"):
                         lists[name] += fields.get(name, ())
         except capture.DamageError as error:
-            if not last_tag and "cut off" not in str(error):
+            if not last_tag and not isinstance(error, capture.CutOffError):
                 raise InputError(file, str(error)) from None
-            return lists, skipped, str(error)
+            return lists, skipped, error.args[0]
     is_whole = last_tag == capture.END
-    return lists, skipped, None if is_whole else "it is cut off, or its step is still running"
+    return lists, skipped, None if is_whole else Clause.IS_UNFINISHED()

@@ -13,6 +13,7 @@ from typing import IO, Any, Literal, TypeAlias, cast
 import numpy as np
 
 from probeboard.core.pages import release_pages
+from probeboard.core.warnings import Clause
 from probeboard.readers.limits import MAX_AXES, MAX_TENSOR_ELEMENTS
 from probeboard.trace.arrays import Array
 
@@ -82,7 +83,7 @@ def strided_view(
     last = sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
     needed, present = (last + 1) * dtype.itemsize, min(span.stop, len(buffer)) - span.start
     if needed > present:
-        raise ValueError(f"it needs {needed:,} bytes of data and has {max(present, 0):,}")
+        raise ValueError(Clause.LACKS_BYTES(needed=needed, present=max(present, 0)))
     byte_strides = [stride * dtype.itemsize for stride in strides]
     return np.ndarray(shape, dtype, buffer, span.start, byte_strides)
 

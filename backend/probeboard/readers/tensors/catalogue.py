@@ -9,6 +9,7 @@ import numpy as np
 
 from probeboard.core.errors import InputError
 from probeboard.core.pages import release_pages
+from probeboard.core.warnings import Warn, warning_of
 from probeboard.readers.places import Place
 from probeboard.readers.tensors.bundle import Bundle
 from probeboard.readers.tensors.files import load_from, open_bundle
@@ -73,10 +74,14 @@ class Catalogue:
                 self._entries[location] = error
                 failures.append(printable(error.cause))
             summaries[printable(key)] = summary
+        name = printable(file.label)
+        self.gaps += [Warn.UNREADABLE.about(name, cause=printable(gap)) for gap in bundle.gaps]
         if len(failures) > 1:
-            failures[0] += f". The same goes for {len(failures) - 1:,} more of its tensors"
-        self.gaps += [printable(f"{file}: {gap}.") for gap in bundle.gaps + failures[:1]]
-        self.notes += [printable(f"{file}: {note}.") for note in bundle.notes]
+            more = len(failures) - 1
+            self.gaps.append(Warn.UNREADABLE_TENSORS.about(name, cause=failures[0], count=more))
+        elif failures:
+            self.gaps.append(Warn.UNREADABLE.about(name, cause=failures[0]))
+        self.notes += [Warn.UNREADABLE.about(name, cause=printable(one)) for one in bundle.notes]
         return summaries
 
     def add_if_readable(self, file: Place) -> dict[str, Summary]:
@@ -84,7 +89,7 @@ class Catalogue:
         try:
             return self.add(file)
         except InputError as error:
-            self.gaps.append(printable(f"{error}."))
+            self.gaps.append(printable(warning_of(error)))
             return {}
 
     def load(self, location: str) -> Array:

@@ -10,6 +10,7 @@ from functools import partial
 from tempfile import TemporaryFile
 from typing import NamedTuple
 
+from probeboard.core.warnings import Clause
 from probeboard.readers.tensors.buffers import Buffer, check_shape, crc32, dense_view, windows
 from probeboard.readers.tensors.bundle import Bundle, Stored
 from probeboard.trace import dtypes
@@ -35,13 +36,13 @@ def parse(buffer: Buffer, verify: bool) -> Bundle:
         for _, value in _fields(buffer, body):
             name, piece = _value(buffer, value)
             if piece is None:
-                bundle.gaps.append(f"{name} is a MapParameter, which is not read")
+                bundle.gaps.append(Clause.MAP_PARAMETER(name=name))
             elif piece.dtype != "str":
                 pieces.setdefault(name, []).append(piece)
     except (ValueError, LookupError):
         if not pieces:
             raise ValueError("it is cut off or damaged before its first tensor ends") from None
-        bundle.gaps.append(f"the file is cut off or damaged after {next(reversed(pieces))}")
+        bundle.gaps.append(Clause.IS_DAMAGED_AFTER(name=next(reversed(pieces))))
     for name, found in pieces.items():
         bundle.tensors[name] = Stored(found[0].dtype, found[0].shape, partial(_join, buffer, found))
     return bundle
@@ -52,7 +53,7 @@ def _body(buffer: Buffer, verify: bool, gaps: list[str]) -> range:
     if buffer[len(body) : -_CHECKSUM_BYTES] != _CHECKSUM_MARK:
         return range(len(buffer))
     if verify and crc32(buffer, body) != int.from_bytes(buffer[-_CHECKSUM_BYTES:], "big"):
-        gaps.append("the file is damaged: its data does not match its checksum")
+        gaps.append(Clause.FAILS_CHECKSUM())
     return body
 
 

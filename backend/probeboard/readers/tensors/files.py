@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from probeboard.core.errors import InputError
+from probeboard.core.warnings import Clause
 from probeboard.readers.places import Place
 from probeboard.readers.tensors import ckpt, distcp, npy, pt, safetensors
 from probeboard.readers.tensors.buffers import ALWAYS_VERIFIED_BYTES, Buffer, map_file
@@ -32,14 +33,14 @@ def open_bundle(place: Place, *, verify: bool = False) -> Bundle:
     elif start.startswith(ckpt.MAGIC):
         parse = ckpt.parse
     elif start.startswith(_LFS_POINTER):
-        raise InputError(place, "it is a Git LFS pointer. Fetch the file with `git lfs pull`")
+        raise InputError(place, Clause.IS_LFS_POINTER())
     else:
-        cause = "it is not a .npy, torch.save, safetensors or unencrypted MindSpore .ckpt file"
-        raise InputError(place, cause if start else "the file is empty")
+        cause = Clause.IS_NO_TENSOR_FILE()
+        raise InputError(place, cause if start else Clause.IS_EMPTY())
     try:
         return parse(buffer, verify or len(buffer) <= ALWAYS_VERIFIED_BYTES)
     except ValueError as error:
-        raise InputError(place, f"it cannot be read: {error}") from None
+        raise InputError(place, Clause.CANNOT_BE_READ(cause=error)) from None
 
 
 def load_from(bundle: Bundle, key: str, place: Place) -> Array:
@@ -50,7 +51,7 @@ def load_from(bundle: Bundle, key: str, place: Place) -> Array:
     try:
         return bundle.tensors[key].load()
     except (ValueError, OSError) as error:
-        raise InputError(place, f"{subject} cannot be read: {error}") from None
+        raise InputError(place, Clause.TENSOR_UNREADABLE(name=subject, cause=error)) from None
 
 
 def load_tensor(place: Place, *, verify: bool = False) -> Array:

@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from probeboard.core.warnings import Clause
 from probeboard.readers.limits import MAX_HEADER_BYTES
 from probeboard.readers.tensors import torch_zip
 from probeboard.readers.tensors.buffers import Buffer, check_shape, numpy_dtype, strided_view
@@ -38,7 +39,7 @@ def parse(buffer: Buffer, verify: bool) -> Bundle:
         big_endian = "byteorder" in archive and _small_member(archive, "byteorder") == b"big"
         storages: _Storages = lambda key: archive.member(f"data/{key}", verify)  # noqa: E731
         if archive.is_cut_off:
-            bundle.gaps.append("the file is cut off or damaged")
+            bundle.gaps.append(Clause.IS_DAMAGED())
     else:
         (contents, storages), big_endian = _read_legacy(buffer), False
     for name, tensor in find_weights(contents, bundle).items():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from probeboard.core.warnings import Clause
 from probeboard.readers.limits import MAX_PICKLED_CONTAINERS, MAX_TREE_DEPTH
 from probeboard.readers.tensors.bundle import Bundle
 from probeboard.readers.tensors.torch_pickle import Inert, PickledTensor
@@ -18,14 +19,11 @@ def find_weights(contents: object, bundle: Bundle) -> dict[str, PickledTensor]:
     contents, others = _split_training_state(contents)
     weights = dict(search.walk(contents))
     if others:
-        bundle.notes.append(f"only its weights are read, not {_listing(others)}")
+        bundle.notes.append(Clause.ONLY_WEIGHTS(names=_listing(others)))
     if search.wrappers:
-        bundle.gaps.append(
-            f"the tensors within {_listing(search.wrappers)} are left out, "
-            "as pickled code is never run"
-        )
+        bundle.gaps.append(Clause.WRAPPED_TENSORS(names=_listing(search.wrappers)))
     if skipped := search.unknown - search.wrappers:
-        bundle.notes.append(f"{_listing(skipped)} is left out, as pickled code is never run")
+        bundle.notes.append(Clause.PICKLED_OBJECTS(names=_listing(skipped)))
     return weights
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import cast
 
+from probeboard.core.warnings import Clause
 from probeboard.readers.limits import EXPANSION_ALLOWANCE
 from probeboard.readers.tensors.buffers import Buffer, as_file, crc32, windows
 
@@ -37,7 +38,7 @@ class TorchZip:
     def member(self, name: str, verify: bool) -> tuple[Buffer, range]:
         """Where a member's bytes lie. Raises ValueError if they are missing or damaged."""
         if name not in self:
-            raise ValueError("it is cut off or damaged" if self.is_cut_off else f"it has no {name}")
+            raise ValueError(Clause.IS_CUT_OR_DAMAGED() if self.is_cut_off else f"it has no {name}")
         member = self._members[name]
         try:
             if self._zip and member.compress_type:  # it was repacked by hand
@@ -48,7 +49,7 @@ class TorchZip:
         span = range(start, min(start + member.file_size, len(self._buffer)))
         # torch can be told to write zero in place of a checksum.
         if verify and member.CRC and crc32(self._buffer, span) != member.CRC:
-            raise ValueError("its data does not match its checksum")
+            raise ValueError(Clause.WRONG_CHECKSUM())
         return self._buffer, span
 
 

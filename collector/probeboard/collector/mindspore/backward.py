@@ -10,6 +10,7 @@ from probeboard.collector.mindspore.internals import HAS_NODE_HOOKS
 from probeboard.collector.recording import backward
 from probeboard.collector.recording.backward import Shape
 from probeboard.collector.recording.recorder import Leaves
+from probeboard.core.warnings import Notice
 
 
 class Backward(backward.Backward):
@@ -20,10 +21,7 @@ class Backward(backward.Backward):
         self._newest = -1  # MindSpore does not tell which number the next node will get
         if self._is_wanted and not HAS_NODE_HOOKS:
             self._is_wanted = False
-            context.recorder.notices.warn(
-                "This MindSpore has no hooks on autograd's nodes, so of the backward pass only "
-                "the parameters' gradients were recorded."
-            )
+            context.recorder.notices.warn(Notice.NO_BACKWARD_HOOKS())
 
     def _edges_to(self, inputs: Leaves) -> dict[Hashable, tuple[str, Shape]]:
         edges: dict[Hashable, tuple[str, Shape]] = {}

@@ -15,6 +15,7 @@ from probeboard.collector.mindspore.context import Context
 from probeboard.collector.mindspore.internals import native
 from probeboard.collector.patches import Patches
 from probeboard.collector.recording.calls import INPUT, OPERATOR, OUTPUT, Call
+from probeboard.core.warnings import Notice
 
 # The operation as `torch.distributed` names it, and its pattern, by the primitives that do it.
 _COLLECTIVES = {
@@ -64,10 +65,7 @@ class Collectives:
 
     def finish(self) -> None:
         for _, call, _ in self._pending.values():
-            self._recorder.notices.warn(
-                f"The results of {call.operator} were not read where the script did not wait "
-                "for that call's own handle."
-            )
+            self._recorder.notices.warn(Notice.HANDLE_NOT_AWAITED(operator=call.operator))
             self._recorder.end(call)
         self._pending.clear()
 

@@ -15,11 +15,7 @@ from probeboard.collector.mindspore.internals import api
 from probeboard.collector.mindspore.operators import Operators
 from probeboard.collector.patches import Patches
 from probeboard.core.operators import bare_name
-
-_UNSEEN = (
-    "{} was compiled, so the calls inside it were not recorded. "
-    "Run it uncompiled to see them, or dump its kernels with dump_graph."
-)
+from probeboard.core.warnings import Notice
 
 
 class Regions:
@@ -69,7 +65,7 @@ class Regions:
     def _tell_of(self, name: str) -> None:
         context = self._context
         if context.sees_operators:
-            context.observe(context.recorder.notices.warn, _UNSEEN.format(name))
+            context.observe(context.recorder.notices.warn, Notice.INSIDE_GRAPH(name=name))
 
     def _compiling(self, run: Callable[..., Any]) -> Callable[..., Any]:
         def unseen(*args: Any, **kwargs: Any) -> Any:

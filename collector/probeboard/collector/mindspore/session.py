@@ -20,6 +20,7 @@ from probeboard.collector.mindspore.parameters import record_gradients
 from probeboard.collector.patches import Patches
 from probeboard.collector.recording.recorder import Recorder
 from probeboard.collector.recording.saving import Saved
+from probeboard.core.warnings import Notice
 
 
 class Session:
@@ -46,7 +47,7 @@ class Session:
         elif level != "module":
             self._operators.wrap_all(operator_patches)
             if level == "kernel":
-                self._recorder.notices.warn("This MindSpore has no dispatch mode: level op ran.")
+                self._recorder.notices.warn(Notice.NO_DISPATCH_MODE())
         self._collectives.wrap_all(operator_patches)
 
     def detach(self) -> None:

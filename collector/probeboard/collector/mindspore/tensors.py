@@ -10,6 +10,7 @@ import numpy as np
 from probeboard.collector.recording.values import Constant, Traits, UnreadableError
 from probeboard.collector.summaries import HOST, Elements
 from probeboard.core import dtypes
+from probeboard.core.warnings import Clause
 
 
 class MindSporeReader:
@@ -28,7 +29,7 @@ class MindSporeReader:
         if 0 in traits.shape:
             return None
         if tensor.has_init:  # reading it would draw its random numbers out of turn
-            raise UnreadableError("parameters that are not yet initialised")
+            raise UnreadableError(Clause.LAZY_PARAMETERS())
         if traits.dtype == "bfloat16":  # `asnumpy` needs the NumPy that MindSpore was built with
             array = np.frombuffer(tensor.get_bytes(), np.uint16).reshape(traits.shape)
         elif traits.dtype.startswith(("float8", "hifloat8")):
@@ -36,7 +37,7 @@ class MindSporeReader:
         elif traits.dtype.startswith(("bool", "int", "uint", "float", "complex")):
             array = np.asarray(tensor.asnumpy())
         else:
-            raise UnreadableError(f"{traits.dtype} tensors")
+            raise UnreadableError(Clause.TENSORS_OF_DTYPE(dtype=traits.dtype))
         return Elements(array, traits.dtype, HOST)
 
     def version(self, tensor: Any) -> int:

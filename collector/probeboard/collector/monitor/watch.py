@@ -22,6 +22,7 @@ from probeboard.collector.notices import Notices
 from probeboard.collector.run import Destination, Run, read_object, start_files
 from probeboard.core import capture, history
 from probeboard.core.history import Quantity
+from probeboard.core.warnings import Clause, Notice
 
 _MAX_MEASUREMENTS = 200_000  # in one step, so that memory stays flat where no step ever ends
 _MAX_LOGGED = 10_000
@@ -31,7 +32,7 @@ _MOMENTS_EVERY = 10  # records. They are running means, and a third of the cost
 class Watch(Lifecycle):
     """A step ends with the optimizer's, but takes what is logged until the next one begins."""
 
-    kind, patterns_match = history.KIND, "module and no parameter"
+    kind, patterns_match = history.KIND, Clause.ANY_MODULE()
 
     def __init__(
         self,
@@ -142,12 +143,12 @@ class Watch(Lifecycle):
             for output in (self._file, *self._exports):
                 self.notices.attempt(output.close)
             if self.run.steps and not self._steps_ended:
-                self.notices.warn(f"No step was finished: {self._why_idle()}.", gap=True)
+                self.notices.warn(Notice.NO_STEP_FINISHED(cause=self._why_idle()), gap=True)
 
     def _why_idle(self) -> str:
         if self._steps_ended:
-            return f"every={self._options.every} matches none of the steps that ran"
-        return "the optimizer was not seen to step"
+            return Clause.EVERY_UNMATCHED(every=self._options.every)
+        return Clause.OPTIMIZER_IDLE()
 
     def _start(self, batch: object) -> None:
         self._has_begun = True

@@ -19,12 +19,13 @@ from probeboard.collector.opcheck.step_file import StepFile
 from probeboard.collector.pytorch import Adapter
 from probeboard.collector.run import Destination
 from probeboard.core.opcheck import records
+from probeboard.core.warnings import Clause, Notice
 
 
 class Session(Lifecycle):
     """Within a step, `resume` and `suspend` may alternate. `next_step` ends it."""
 
-    kind, patterns_match = records.KIND, "operator and no module"
+    kind, patterns_match = records.KIND, Clause.ANY_OPERATOR()
 
     def __init__(self, destination: Destination, options: Options, *, counts_steps: bool) -> None:
         """With `counts_steps`, the first forward call after an optimizer's step begins a step."""
@@ -52,7 +53,7 @@ class Session(Lifecycle):
         hooks, self._hooks = self._hooks, None
         if hooks is not None:
             if is_failure(error):
-                self.notices.warn(f"The step ended early, with {type(error).__name__}.", gap=True)
+                self.notices.warn(Notice.STEP_ENDED_EARLY(error=type(error).__name__), gap=True)
             with hooks:  # workers enter modes too, and each restores a flag that all threads share
                 self.notices.attempt(self._seal)
 
@@ -64,7 +65,7 @@ class Session(Lifecycle):
         self.suspend()
         self._checker.close()
         if self.is_rank_wanted and not self._report.statuses:
-            self.notices.warn("No operator was checked.", gap=True)
+            self.notices.warn(Notice.NO_OPERATOR_CHECKED(), gap=True)
 
     def _end(self, death: str | None) -> None:
         super()._end(death)
@@ -75,7 +76,7 @@ class Session(Lifecycle):
         return description(self._options)
 
     def _why_idle(self) -> str:
-        return "no operator ran"
+        return Clause.NO_OPERATOR_RAN()
 
     def _before_update(self, *_: Any) -> None:
         self._sites.is_updating = True

@@ -12,6 +12,7 @@ from probeboard.collector.patches import Patches
 from probeboard.collector.pytorch import compiler
 from probeboard.collector.pytorch.context import Context
 from probeboard.collector.recording.calls import INPUT, OPERATOR, OUTPUT, Call
+from probeboard.core.warnings import Notice
 
 
 class _Collective(NamedTuple):
@@ -80,10 +81,7 @@ class Collectives:
     def finish(self) -> None:
         for _, call, results in self._pending.values():
             if results:
-                self._recorder.notices.warn(
-                    f"The results of {call.operator} were not read where the script did not "
-                    "wait for that call's own work."
-                )
+                self._recorder.notices.warn(Notice.WORK_NOT_AWAITED(operator=call.operator))
             self._recorder.end(call)
         self._pending.clear()
 

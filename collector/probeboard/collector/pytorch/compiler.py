@@ -10,7 +10,9 @@ from typing import Any
 
 import torch
 
-UNSEEN = "Calls inside torch.compile were not recorded. Run without it to see them."
+from probeboard.core.warnings import Notice
+
+UNSEEN = Notice.INSIDE_COMPILE()
 
 _frames: Any = torch._C._dynamo.eval_frame
 _compiler: Any = getattr(torch, "compiler", None)

@@ -20,6 +20,7 @@ from probeboard.collector.recording import values
 from probeboard.collector.recording.backward import Start
 from probeboard.collector.recording.calls import INPUT, MODULE, OUTPUT, PARAMETER, Call
 from probeboard.collector.recording.context import OpenModule, Zone
+from probeboard.core.warnings import Notice
 
 # In inference they take a fused path, with other bits, unless a function mode is in force.
 _FUSED_IN_INFERENCE = (
@@ -126,15 +127,12 @@ class Modules:
             warn(compiler.UNSEEN)
             return True
         if isinstance(module, torch.jit.ScriptModule):
-            warn("Calls inside TorchScript were not recorded.")
+            warn(Notice.INSIDE_TORCHSCRIPT())
         if self._recorder.options.level != "op" or module.training:
             return False
         if not isinstance(module, _FUSED_IN_INFERENCE) or (
             torch.is_grad_enabled() and any(one.requires_grad for one in module.parameters())
         ):
             return False
-        warn(
-            f"Operators inside {type(module).__name__} were not recorded in inference, "
-            'as that would turn off its fused path. level="kernel" sees them.'
-        )
+        warn(Notice.INSIDE_FUSED_PATH(module=type(module).__name__))
         return True

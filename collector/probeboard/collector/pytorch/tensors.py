@@ -17,6 +17,7 @@ from probeboard.collector.pytorch.device import DEVICE
 from probeboard.collector.pytorch.shards import Shard
 from probeboard.collector.recording.values import Constant, Traits, UnreadableError
 from probeboard.collector.summaries import HOST, Elements
+from probeboard.core.warnings import Clause
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _NUMPY_TYPES: dict[str, np.dtype[Any]] = {
@@ -61,7 +62,7 @@ class TorchReader:
         if type(tensor) in _PLAIN_TYPES and _is_plain_memory(tensor, traits):
             return Elements(_host_view(tensor, traits), traits.dtype, HOST)
         if traits.device == "meta":
-            raise UnreadableError("meta tensors")
+            raise UnreadableError(Clause.META_TENSORS())
         if shard := shards.shard_of(tensor):
             local = self.elements(shard.local, self.traits(shard.local))
             return local and local._replace(within=shard.within)
@@ -133,7 +134,7 @@ def _checked_place(tensor: torch.Tensor, traits: Traits, size: int) -> tuple[int
     strides, extent = _in_bytes(traits.shape, traits.strides or (), size)
     needed = tensor.storage_offset() * size + extent
     if tensor.untyped_storage().nbytes() < needed or not (address := tensor.data_ptr()):
-        raise UnreadableError("tensors whose storage was freed")
+        raise UnreadableError(Clause.FREED_TENSORS())
     return address, strides
 
 
@@ -148,14 +149,14 @@ def _in_bytes(
 
 def _unwrapped(tensor: torch.Tensor) -> torch.Tensor:
     if _is_transformed(tensor) or torch._C._functorch.peek_interpreter_stack() is not None:
-        raise UnreadableError("tensors inside vmap, grad or another torch.func transform")
+        raise UnreadableError(Clause.TRANSFORMED_TENSORS())
     if tensor.is_nested and tensor.layout is not torch.strided:
         return vars(tensor)["_values"]  # type: ignore[no-any-return]
     tensor = shards.arrived(tensor)
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-        raise UnreadableError(f"tensors of the class {type(tensor).__name__}")
+        raise UnreadableError(Clause.TENSORS_OF_CLASS(name=type(tensor).__name__))
     if tensor.device.type == "cuda" and torch.cuda.is_current_stream_capturing():
-        raise UnreadableError("tensors inside a CUDA graph")
+        raise UnreadableError(Clause.GRAPHED_TENSORS())
     return tensor
 
 
@@ -167,7 +168,7 @@ def _dense(tensor: torch.Tensor, traits: Traits) -> torch.Tensor:
         return torch.cat([part.reshape(-1) for part in parts])
     if traits.strides is None:
         if math.prod(traits.shape) > _MAX_DENSE_ELEMENTS:
-            raise UnreadableError(f"sparse tensors of over {_MAX_DENSE_ELEMENTS:,} elements")
+            raise UnreadableError(Clause.SPARSE_TENSORS(count=_MAX_DENSE_ELEMENTS))
         tensor = tensor.to_dense()
     elif tensor.is_quantized:
         return tensor.dequantize()
@@ -178,7 +179,7 @@ def _dense(tensor: torch.Tensor, traits: Traits) -> torch.Tensor:
     if traits.dtype == "complex32":
         return tensor.to(torch.complex64)
     if traits.dtype not in _NUMPY_TYPES:
-        raise UnreadableError(f"{traits.dtype} tensors")
+        raise UnreadableError(Clause.TENSORS_OF_DTYPE(dtype=traits.dtype))
     return tensor.resolve_conj().resolve_neg()
 
 

@@ -15,6 +15,7 @@ from weakref import WeakSet
 from probeboard.collector.recording.calls import BACKWARD, FORWARD, OPTIMIZER, Call
 from probeboard.collector.recording.recorder import Recorder
 from probeboard.collector.recording.stacks import Stacks
+from probeboard.core.warnings import Notice
 
 _Result = TypeVar("_Result")
 
@@ -120,9 +121,7 @@ class Context(ABC):
 
     def check_a_module_was_called(self) -> None:
         if self.modules and not self._was_called:
-            self.recorder.notices.warn(
-                "No module of the model that the probe was given was seen to be called."
-            )
+            self.recorder.notices.warn(Notice.MODEL_NOT_CALLED())
 
     @abstractmethod
     def is_in_backward(self) -> bool: ...
@@ -160,8 +159,7 @@ class Context(ABC):
         known = self.modules.get(id(owner))
         if known and not any(one.module is owner for one in self.thread.open):
             self.recorder.notices.warn(
-                f"{known[0] or 'The model'}: its {self.forward_method} was called directly, so it "
-                "has no record of its own. Call the module itself."
+                Notice.FORWARD_CALLED(module=known[0] or "The model", method=self.forward_method)
             )
 
 

@@ -10,6 +10,7 @@ from probeboard.collector.recording.evidence import Held, Step
 from probeboard.collector.run import start_files
 from probeboard.core import capture
 from probeboard.core.operators import ALLOCATORS, bare_name
+from probeboard.core.warnings import Notice
 
 
 class FirstDepartures:
@@ -36,7 +37,7 @@ class FirstDepartures:
             self._read(file)
         except (OSError, capture.DamageError) as error:
             cause = getattr(error, "strerror", None) or error
-            step.notices.warn(f"The reference {file} cannot be read in full ({cause}).")
+            step.notices.warn(Notice.REFERENCE_UNREADABLE(file=file, cause=cause))
 
     def saw(self, call: Call, held: list[Held]) -> None:
         if bare_name(call.operator) in ALLOCATORS:

@@ -26,6 +26,7 @@ from probeboard.collector.run import Run
 from probeboard.core import capture
 from probeboard.core.capture import NONE
 from probeboard.core.masking import mask_key, mask_value
+from probeboard.core.warnings import Notice
 
 _Result = TypeVar("_Result")
 _INFIX = {"input": ".input", "parameter": ".parameters", "output": ".output"}
@@ -79,7 +80,7 @@ class Recorder:
     def seal(self) -> None:
         started = perf_counter()
         if not self.call_count:
-            self.notices.warn("No call was recorded in this step.", gap=True)
+            self.notices.warn(Notice.NO_CALL_RECORDED(), gap=True)
         self._sources.clear()
         self.rows.seal()
         self._evidence.file.close()
@@ -197,7 +198,7 @@ class Recorder:
             if elements is not None and self.options.statistics:
                 summary = self.rows.summaries.add(elements)
         except UnreadableError as error:
-            self.notices.warn(f"The values of {error} were not read.")
+            self.notices.warn(Notice.VALUES_UNREAD(what=error))
         except Exception as error:  # noqa: BLE001
             self.notices.failed(error)
         source = self._source_of(tensor)

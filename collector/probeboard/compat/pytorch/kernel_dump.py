@@ -19,6 +19,7 @@ from probeboard.collector.pytorch import Adapter
 from probeboard.collector.pytorch.naming import operator_of
 from probeboard.compat.config import Config
 from probeboard.core.capture import step_folder
+from probeboard.core.warnings import Notice
 
 
 class KernelDump(TorchFunctionMode):
@@ -62,7 +63,7 @@ class KernelDump(TorchFunctionMode):
     def next_step(self) -> None:
         self.suspend()
         if self._counts and not self._was_found:
-            self._notices.warn(f"No call was named {self._call}.{self._phase}.")
+            self._notices.warn(Notice.CALL_UNKNOWN(call=self._call, phase=self._phase))
         self._counts.clear()
         self.step += 1
 

@@ -1,18 +1,20 @@
 """A sentence is a code with parameters, so that it can be shown in any language."""
 
+from __future__ import annotations
+
 import string
 from collections.abc import Mapping
 from enum import Enum
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Union
 
-Language: TypeAlias = Literal["en", "zh"]
-Parameter: TypeAlias = int | float | str
+Language = Literal["en", "zh"]
+Parameter = Union[int, float, str]
 
 
 class Sentence(Enum):
     """A member's name in lower case is its code. Its value is (English, Simplified Chinese).
 
-    A field is `{name}`, `{name:percent}` or `{name:number}`.
+    A field is `{name}`, `{name:,}`, `{name:percent}` or `{name:number}`.
     """
 
     @property
@@ -28,6 +30,8 @@ class _Formatter(string.Formatter):
     def format_field(self, value: Any, format_spec: str) -> str:
         if isinstance(value, str) or not format_spec:
             return str(value)
+        if format_spec == ",":
+            return f"{value:,}"
         if format_spec == "percent":
             return f"{value * 100:,.0f}%" if 1 <= value < 1e4 else f"{value * 100:.3g}%"
         return f"{value:.5g}"
