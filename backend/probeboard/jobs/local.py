@@ -18,7 +18,7 @@ from probeboard.analysis.snapshots import pair_snapshots
 from probeboard.core.errors import ProbeboardError
 from probeboard.core.process import cores, owns_process
 from probeboard.reports.table import Table, TableWriter, build_table, shared_content
-from probeboard.trace import Dump, Snapshot, Trace
+from probeboard.trace import Dump, Trace
 from probeboard.trace.garbage import collection_paused
 
 if TYPE_CHECKING:
@@ -123,20 +123,20 @@ def _with_golden_read_ahead(task: Callable[[], _T]) -> Callable[[], Any]:
     """A lone pair can use a second core only by reading its two sides at once."""
     if not isinstance(task, PairTask) or isinstance(task.golden, Roster):
         return task
-    return replace(task, golden=_read_ahead(task.golden))
+    return partial(_read_ahead_and_compare, task)
 
 
-def _read_ahead(snapshot: Snapshot) -> Snapshot:
+def _read_ahead_and_compare(task: PairTask) -> Any:
     from probeboard.trace.pools import process_pool
 
-    pool = process_pool(1)
-    pending = [pool.submit(snapshot.read)]
+    with process_pool(1) as pool:  # also shut down if the target cannot be read
+        pending = [pool.submit(task.golden.read)]
 
-    def read() -> Trace:
-        with pool:
-            return pending.pop().result()  # the task must not keep the trace alive
+        def read() -> Trace:
+            with pool:
+                return pending.pop().result()  # the task must not keep the trace alive
 
-    return replace(snapshot, read=read)
+        return replace(task, golden=replace(task.golden, read=read))()
 
 
 def _run(

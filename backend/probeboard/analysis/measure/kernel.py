@@ -1,6 +1,6 @@
 """`sum_block` as one vectorised pass, which LLVM compiles for this processor and each dtype pair.
 
-It is written against llvmlite. numba would take a second to start, and choose narrower vectors.
+It is written against llvmlite, as numba takes half a second to start. See docs/architecture.md.
 """
 
 import ctypes
