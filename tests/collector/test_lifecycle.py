@@ -216,6 +216,18 @@ def test_a_shorter_monitored_run_is_no_pass_unless_it_was_narrowed(tmp_path):
     assert result_of("compare", late, golden)["verdict"] == "identical"
 
 
+def test_a_monitored_run_that_lacks_a_weight_is_no_pass(tmp_path):
+    for name, trains_bias in (("golden", True), ("target", False)):
+        torch.manual_seed(0)
+        model = torch.nn.Sequential(*(torch.nn.Linear(2, 2) for _ in range(3)))
+        model[0].bias.requires_grad_(trains_bias)
+        optimizer = torch.optim.SGD(model.parameters())
+        with Monitor(model, optimizer, tmp_path / name):
+            model(torch.ones(2)).sum().backward()
+            optimizer.step()
+    assert "such as 0.bias" in doubt("compare", tmp_path / "target", tmp_path / "golden")
+
+
 def test_msprobes_dumps_that_lack_a_part_are_no_pass(corpus, tmp_path):
     emptied = shutil.copytree(corpus("pt26-dist-nan") / "target", tmp_path / "emptied")
     for file in emptied.glob("step1/*/*.json"):

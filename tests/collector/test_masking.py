@@ -2,8 +2,10 @@
 
 import json
 import shutil
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -16,6 +18,7 @@ from probeboard.readers import find_dump
 from tests.support import dumps
 from tests.support.captures import trace_of
 from tests.support.cli import result_of, run
+from tests.support.frozen import thaw
 
 PROGRAM = Path(__file__).with_name("leaky.py")
 UNMASKED = Path(__file__).parents[1] / "data" / "unmasked.tar.xz"  # by the first release
@@ -83,6 +86,25 @@ def test_a_difference_at_the_end_of_a_long_text_shows(new, tmp_path):
     other = record(tmp_path, "Or not.")
     ours, theirs = (set(trace_of(side / "capture").slots.value) for side in (new, other))
     assert [text.partition(",")[0] for text in theirs - ours] == ["<text: 259 characters"]
+
+
+def test_what_an_earlier_release_stored_is_masked_as_it_is_served(own_server, tmp_path):
+    data, answers = thaw("0001", tmp_path)
+    with closing(sqlite3.connect(data / "probeboard.db")) as database, database:
+        database.execute("""UPDATE runs SET environment = '{"config.hub_token": "canary"}'""")
+        for id, text in database.execute("SELECT id, result FROM analyses").fetchall():
+            result = json.loads(text)
+            setting = {"name": "config.password", "target": "canary", "golden": None}
+            result["settings"] = [{**setting, "moves_numerics": False}]
+            for source in filter(None, (suspect["source"] for suspect in result["suspects"])):
+                source["code"] = 'f(token="canary")'
+            database.execute(
+                "UPDATE analyses SET result = ? WHERE id = ?", (json.dumps(result), id)
+            )
+    http = own_server(data).http
+    served = "".join(http.get(path).text for path in answers)
+    assert "canary" not in served
+    assert all(part in served for part in ("config.hub_token", "config.password", "f(token="))
 
 
 def test_msprobes_dumps_are_masked_in_every_report(tmp_path):

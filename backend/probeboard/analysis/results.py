@@ -10,6 +10,7 @@ from probeboard.analysis.reasons import Language, Parameter, Sentence, render, t
 from probeboard.analysis.reasons.verdicts import Headline
 from probeboard.analysis.settings import Setting
 from probeboard.core import messages
+from probeboard.core.masking import mask_source
 from probeboard.core.warnings import Warn
 from probeboard.trace import Phase, Trace
 from probeboard.trace.arrays import ABSENT
@@ -65,6 +66,9 @@ class Source:
     path: str
     function: str
     code: str
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "code", mask_source(self.code))  # a stored result may be unmasked
 
 
 class _SiteFields(TypedDict):

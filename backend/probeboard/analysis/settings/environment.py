@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from probeboard.core.masking import mask_environment
 from probeboard.trace import Dump
 
 _OF_ANY_FRAMEWORK = ("config.", "env.", "seed.seed_all", "version.")
@@ -34,6 +35,11 @@ class Setting:
     golden: str | None
     moves_numerics: bool
     error: float | None = None  # of a tensor, relative, where it could be measured
+
+    def __post_init__(self) -> None:
+        for side in ("target", "golden"):  # a stored result may be unmasked
+            if (text := getattr(self, side)) is not None:
+                object.__setattr__(self, side, mask_environment({self.name: text})[self.name])
 
     @classmethod
     def of(
