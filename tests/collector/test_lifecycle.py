@@ -242,6 +242,23 @@ def test_msprobes_dumps_that_lack_a_part_are_no_pass(corpus, tmp_path):
             assert run(command, healthy).exit_code == 0
 
 
+def test_a_graph_dump_with_an_empty_step_is_no_pass(corpus, tmp_path):
+    dump = shutil.copytree(corpus("ms26-graph") / "golden", tmp_path / "dump")
+    assert result_of("overflow", dump)["verdict"] == "clean"
+    (dump / "rank_0/Net/0/1").mkdir()
+    assert "0/1: the folder holds no records" in doubt("overflow", dump)
+    assert result_of("overflow", dump / "rank_0/Net/0/0")["verdict"] == "clean"
+
+
+def test_a_rank_of_msprobes_monitor_that_stops_early_is_no_pass(corpus, tmp_path):
+    (first,) = shutil.copytree(corpus("pt26-monitor") / "target", tmp_path / "run").iterdir()
+    second = shutil.copytree(first, first.with_name(first.name.replace("rank0", "rank1")))
+    assert result_of("health", first.parent)["verdict"] == "clean"
+    for file in second.glob("*_3-3.csv"):
+        file.unlink()
+    assert "stops at step 2" in doubt("health", first.parent)
+
+
 def test_health_reads_more_ranks_than_files_may_be_open(tmp_path):
     for rank in range(1100):
         write_run(tmp_path, 24, 2, {(..., 1): 50} if rank == 1077 else {}, rank, 1100)

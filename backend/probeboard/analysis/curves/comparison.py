@@ -76,7 +76,7 @@ def conclude(target: Dump, golden: Dump, ranks: Sequence[RankComparison]) -> Com
         warnings.append(Warn.RANKS_UNSHARED.about(both, count=len(ranks), total=most))
         chosen = target.choice.ranks
         wanted = [log for log in logs_of(golden) if chosen is None or log.rank in chosen]
-        is_whole &= len(wanted) <= len(ranks)
+        is_whole &= len(ranks) >= max(len(wanted), len(logs_of(target)) / 2)
     if counts.matched <= max(counts.target_only, counts.golden_only):
         warnings.insert(
             0,

@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from probeboard.core.folder_names import Position, graph_step_of, is_graph_rank, rank_of
+from probeboard.core.warnings import Warn
 from probeboard.readers.assembly import finish_trace, list_snapshots, refuse_several, split_numbered
+from probeboard.readers.coverage import Coverage, steps_by_rank
 from probeboard.readers.graph import ascend, side_files
 from probeboard.readers.graph.calls import CallWriter
 from probeboard.readers.graph.runs import read_runs
@@ -12,6 +14,7 @@ from probeboard.readers.graph.values import STATISTICS_ROUNDOFF, Folder, find_va
 from probeboard.readers.places import Place
 from probeboard.readers.tensors.catalogue import Catalogue
 from probeboard.trace import Content, Dump, Trace
+from probeboard.trace.dump import Gap
 
 _DEEPEST_STEP = 6  # folders below the rank's; Ascend's own writer adds a time and a device
 
@@ -36,7 +39,30 @@ def recognise(place: Place) -> Dump | None:
     content = {Content.STATISTICS}
     if any(folder.tensors for folders in by_position.values() for folder in folders):
         content.add(Content.TENSORS)
-    return Dump(place.label, "mindspore-graph", "mindspore", frozenset(content), snapshots)
+    coverage = Coverage(place)
+    coverage.check_ranks_have_all_steps(steps_by_rank(snapshots))
+    for empty in _empty_steps(place, [one for folders in by_position.values() for one in folders]):
+        step, rank = _locate(empty)[0]
+        coverage.add(Warn.FOLDER_EMPTY.about(empty), Gap(rank, range(step, step + 1)))
+    return Dump(
+        place.label,
+        "mindspore-graph",
+        "mindspore",
+        frozenset(content),
+        snapshots,
+        coverage.warnings,
+        not coverage.gaps,
+        gaps=coverage.gaps,
+    )
+
+
+def _empty_steps(place: Place, filled: list[Folder]) -> Iterator[Place]:
+    """Those that lie beside a step that has values."""
+    steps = [one.place for one in filled if graph_step_of(one.place.path.name) is not None]
+    for graph in dict.fromkeys(step.parent for step in steps):
+        for name in graph.entries()[0] if graph.path.is_relative_to(place.path) else ():
+            if graph_step_of(name) is not None and not any((graph / name).entries()):
+                yield graph / name
 
 
 def _folders(place: Place) -> Iterator[Folder]:
