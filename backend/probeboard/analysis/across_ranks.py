@@ -6,13 +6,13 @@ from dataclasses import replace
 from probeboard.analysis import causality
 from probeboard.analysis.align import Alignment
 from probeboard.analysis.diagnose import Finding
-from probeboard.analysis.diagnose.families import Family, family_of
 from probeboard.analysis.flow import Flow
 from probeboard.analysis.parallel.survey import parameter_name
 from probeboard.analysis.parallel.wording import ranks_text
 from probeboard.analysis.reasons import Parameter
 from probeboard.analysis.reasons.ranks import RankDetail, RankReason, RankStep
 from probeboard.analysis.results import Cause, Statement
+from probeboard.core.operators import Family, family_of
 from probeboard.trace import NORM, CallKind, Role, Trace
 from probeboard.trace.arrays import ABSENT
 

@@ -9,19 +9,14 @@ from numpy.typing import DTypeLike
 from probeboard.core.operators import (
     ALLOCATORS,
     IGNORES_FIRST_INPUT,
+    Trait,
     bare_name,
-    canonical_name,
+    has_trait,
     is_in_place,
 )
 from probeboard.trace import MAX, MIN, CallKind, Pattern, Phase, Role, Trace, ValueKind
 from probeboard.trace.arrays import ABSENT, Array, Bools, Ints
 
-# Every tensor that these take after the first is a weight.
-_WEIGHTED = frozenset(
-    {"linear", "dense", "embedding", "bias_add", "biasadd", "prelu"}
-    | {f"conv{kind}{n}d" for kind in ("", "_transpose") for n in (1, 2, 3)}
-    | {f"{kind}_norm" for kind in ("layer", "batch", "group", "instance", "rms", "npu_rms")}
-)
 _BUFFER_KEYWORDS = frozenset(
     {"out", "output", "output_tensor", "output_tensor_list", "tensor_list", "gather_list"}
 )
@@ -85,7 +80,7 @@ class Flow:
         taken &= calls.phase[slots.call] == Phase.FORWARD
         declared = np.flatnonzero(slots.role == Role.PARAMETER)
         if not len(declared):
-            weighted = self.by_operator(lambda name: canonical_name(name) in _WEIGHTED, bool)
+            weighted = self.by_operator(lambda name: has_trait(name, Trait.WEIGHTED), bool)
             weighted &= calls.kind == CallKind.OPERATOR
             learns = slots.by_form(lambda form: form.key != "0" and bool(form.requires_grad), bool)
             found = taken & weighted[slots.call] & learns & (self.producer == ABSENT)

@@ -78,7 +78,7 @@ def _series(paths: Iterable[tuple[Module, str]]) -> dict[str, dict[int, str]]:
     series: dict[str, dict[int, str]] = defaultdict(dict)
     for module, path in paths:
         if numbered := _NUMBERED.fullmatch(path):
-            series[numbered[1]].setdefault(int(numbered[2]), module.family)
+            series[numbered[1]].setdefault(int(numbered[2]), module.layer_type)
     return series
 
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 from itertools import islice
 
-from probeboard.analysis.align.conventions import REARRANGING, UNFUSED_ENDINGS, WEIGHTED
 from probeboard.analysis.align.sides import Body, Side, Sides
+from probeboard.core.operators import Trait, has_trait, op_info
 from probeboard.trace.arrays import ABSENT
 
 _REACH = 64  # how many unpaired operators are tried as the counterpart of one
@@ -23,7 +23,7 @@ def pair_by_result(sides: Sides, body: Body) -> None:
     # module with weights is left to say so itself, since its two operators show none to compare.
     for fused_side in (sides.ours, sides.theirs):
         for job, candidates in _endings(sides, body, fused_side):
-            if job not in WEIGHTED or body.owner == ABSENT:
+            if not has_trait(job, Trait.WEIGHTED) or body.owner == ABSENT:
                 sides.join(candidates[:1])
     for ours, theirs in list(_gaps(sides, body)):
         for call in ours:
@@ -59,7 +59,7 @@ def _endings(sides: Sides, body: Body, side: Side) -> Iterator[tuple[str, list[_
     for gap in list(_gaps(sides, body)):
         fused, unfused = gap if is_ours else reversed(gap)
         for call in reversed(fused):
-            if endings := UNFUSED_ENDINGS.get(side.job[call]):
+            if endings := op_info(side.job[call]).unfused.split():
                 others = (
                     other
                     for other in reversed(unfused)
@@ -80,4 +80,4 @@ def _give_the_same(sides: Sides, call: int, other: int) -> bool:
 
 
 def _computes(side: Side, call: int) -> bool:
-    return side.job[call] not in REARRANGING and side.changes_values(call)
+    return not side.rearranges(call) and side.changes_values(call)

@@ -93,7 +93,7 @@ class Structure:
 
     def _misfit(self, ours: Module, theirs: Module) -> tuple[bool, bool]:
         distance = self._sides.output_distance(ours.first, theirs.first)
-        return distance > self._sides.likeness.tolerance(), ours.family != theirs.family
+        return distance > self._sides.likeness.tolerance(), ours.layer_type != theirs.layer_type
 
 
 def _free(modules: list[Module]) -> list[Module]:
@@ -134,14 +134,14 @@ def _sizes(side: Side, module: Module) -> Hashable:
 
 def _family_and_sizes(side: Side, module: Module) -> Hashable:
     sizes = _sizes(side, module)
-    return sizes and (module.family, sizes)
+    return sizes and (module.layer_type, sizes)
 
 
 def _family(side: Side, module: Module) -> Hashable:
     """Fused and separate projections are of one family, so those with weights are left out."""
     if module.partner or module.weight != ABSENT:
         return None
-    return module.family, module.calls, _output_size(side, module)
+    return module.layer_type, module.calls, _output_size(side, module)
 
 
 def _shapes(side: Side, module: Module) -> Hashable:

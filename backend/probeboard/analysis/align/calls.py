@@ -5,11 +5,11 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 
 import numpy as np
 
-from probeboard.analysis.align.conventions import job_of, value_name
 from probeboard.analysis.align.operators import OperatorPairing, argument_digests
 from probeboard.analysis.align.paths import pair_modules
 from probeboard.analysis.align.pins import Pins
 from probeboard.analysis.align.sides import Body, Side, Sides, indices
+from probeboard.core.operators import job_of, value_name
 from probeboard.trace import CallKind, Phase, Role
 from probeboard.trace.arrays import ABSENT, take
 

@@ -1,7 +1,7 @@
 """Says what an alignment paired under other names."""
 
 from probeboard.analysis.align.alignment import Alignment
-from probeboard.analysis.align.conventions import job_of
+from probeboard.core.operators import job_of
 from probeboard.core.warnings import Warn
 from probeboard.trace import CallKind, Role
 from probeboard.trace.arrays import ABSENT

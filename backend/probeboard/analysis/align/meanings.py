@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from probeboard.analysis.align.conventions import COMMUTATIVE, argument_name, value_name
 from probeboard.analysis.align.likeness import same_order
 from probeboard.analysis.align.pins import Pins
 from probeboard.analysis.align.sides import Side, Sides
+from probeboard.core.operators import Trait, argument_name, has_trait, value_name
 from probeboard.trace import CallKind, Phase, Role, SlotForm, ValueKind
 from probeboard.trace.arrays import ABSENT, Ints
 
@@ -31,7 +31,7 @@ class Meanings:
         if ours.calls.twin[self._call] != ABSENT:
             self._take(self._as_in_forward())
         else:
-            if self._same_job and ours.job[self._call] in COMMUTATIVE:
+            if self._same_job and has_trait(ours.job[self._call], Trait.COMMUTES):
                 self._take(self._by_value(Role.INPUT))
                 self._take(self._remaining_tensors(Role.INPUT))
             self._take(self._by_name())

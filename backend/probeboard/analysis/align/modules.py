@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from probeboard.analysis.align.conventions import family_of
 from probeboard.analysis.align.sides import Side, indices
+from probeboard.core.operators import layer_type
 from probeboard.trace import CallKind, Phase, Role, ValueKind
 from probeboard.trace.arrays import ABSENT
 
@@ -26,8 +26,8 @@ class Module:
         return self.path.rpartition(".")[2]
 
     @property
-    def family(self) -> str:
-        return family_of(self.class_name)
+    def layer_type(self) -> str:
+        return layer_type(self.class_name)
 
     def ancestors(self) -> Iterator["Module"]:
         module = self

@@ -8,11 +8,11 @@ paired, so whatever does last is still judged.
 
 from collections.abc import Iterable
 
-from probeboard.analysis.align.conventions import REARRANGING, value_name
 from probeboard.analysis.align.pins import Pins
 from probeboard.analysis.align.sides import Body, Sides, indices
 from probeboard.analysis.align.stretches import stretches
 from probeboard.analysis.align.values import PairedValues, finite
+from probeboard.core.operators import value_name
 from probeboard.trace import CallKind, Phase, Role
 from probeboard.trace.arrays import ABSENT, Bools, Ints
 
@@ -85,7 +85,7 @@ class Rewrites:
             or any(ours.job[call] for call in self._reworded.intersection(our_calls))
         )
         for (side, calls), bridged in zip(both, self.bridged, strict=True):
-            bridged += (call for call in calls if is_rewritten or side.job[call] in REARRANGING)
+            bridged += (call for call in calls if is_rewritten or side.rearranges(call))
 
     def _part_disagreeing(self, operators: list[int], level: float | None) -> None:
         """With no `level` the fault may be here, so only results of other shapes part."""
@@ -133,7 +133,7 @@ class Rewrites:
             if parted := self._part_conventions([*weights, *others], given):
                 self._doubtful.add(call)
                 self._relaid.update(self._weight_name(slot) for slot in parted if slot in weights)
-        elif ours.job[call] in REARRANGING and not self._is_pinned(call):
+        elif ours.rearranges(call) and not self._is_pinned(call):
             values.part(call)  # another order of axes; what is computed from it tells
             self._doubtful.add(call)
 

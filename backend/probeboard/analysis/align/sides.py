@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probeboard.analysis.align.conventions import job_of
 from probeboard.analysis.align.likeness import Likeness
+from probeboard.core.operators import Trait, has_trait, job_of
 from probeboard.trace import CallKind, Phase, Role, Trace, ValueKind
 from probeboard.trace.arrays import ABSENT, Bools, Ints
 
@@ -85,6 +85,9 @@ class Side:
 
     def size(self, slot: int) -> float:
         return ABSENT if slot == ABSENT else float(self.slots.size[slot])
+
+    def rearranges(self, call: int) -> bool:
+        return has_trait(self.job[call], Trait.REARRANGES)
 
     def changes_values(self, call: int) -> bool:
         """Whether it gives a tensor, and not with the elements that it took."""

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from probeboard.analysis.align.conventions import COMMUTATIVE, job_of
 from probeboard.analysis.align.meanings import Meanings
 from probeboard.analysis.align.pins import Pins
 from probeboard.analysis.align.sides import Side, Sides, indices
+from probeboard.core.operators import Trait, has_trait
 from probeboard.trace import MAX, MIN, Role, SlotForm, ValueKind
 from probeboard.trace.arrays import ABSENT, Bools, Floats, Ints, take
 
@@ -82,4 +82,4 @@ def _swapped_operands(sides: Sides, partner: Ints) -> list[int]:
     straight = gap(second - 1, second - 1) + gap(second, second)
     crossed = gap(second - 1, second) + gap(second, second - 1)
     swapped: list[int] = ours.call[second[4 * crossed < straight]].tolist()
-    return [call for call in swapped if job_of(sides.ours.calls.operator[call]) in COMMUTATIVE]
+    return [call for call in swapped if has_trait(sides.ours.calls.operator[call], Trait.COMMUTES)]

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probeboard.analysis.align.conventions import WEIGHTED
 from probeboard.analysis.align.sides import Body, Side, Sides
 from probeboard.analysis.align.values import PairedValues, finite
+from probeboard.core.operators import Trait, has_trait
 from probeboard.trace import CallKind, Phase
 from probeboard.trace.arrays import ABSENT
 
@@ -55,7 +55,8 @@ def _is_checkpoint(sides: Sides, values: PairedValues, call: int) -> bool:
     if ours.kind[call] == CallKind.MODULE:
         return True
     jobs = ours.job[call], sides.theirs.job[ours.partner[call]]
-    return not (WEIGHTED.isdisjoint(jobs) or values.gives_other_shapes(call))
+    is_layer = any(has_trait(job, Trait.WEIGHTED) for job in jobs)
+    return is_layer and not values.gives_other_shapes(call)
 
 
 def _outcome(ours: Side, values: PairedValues, body: Body, last: list[int]) -> float:

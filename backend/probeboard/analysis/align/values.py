@@ -2,9 +2,9 @@
 
 import math
 
-from probeboard.analysis.align.conventions import argument_name
 from probeboard.analysis.align.likeness import same_order
 from probeboard.analysis.align.sides import Sides
+from probeboard.core.operators import argument_name
 from probeboard.trace import Phase, Role, ValueKind
 from probeboard.trace.arrays import ABSENT, Ints
 

@@ -15,13 +15,11 @@ from probeboard.analysis.overflow.origins import Nature, Origin
 from probeboard.analysis.reasons import Parameter
 from probeboard.analysis.reasons.overflow import OverflowDetail, OverflowReason
 from probeboard.analysis.results import Cause, Statement, Suspect
-from probeboard.core.operators import canonical_name
+from probeboard.core.operators import Trait, canonical_name, has_trait
 from probeboard.trace import MAX, MIN, CallKind, Phase, Role, ValueKind, dtypes
 from probeboard.trace.arrays import ABSENT, Ints
 
 # They give infinity at a pole or outside their domain, whatever the dtype's range.
-_POLES = frozenset({"div", "rdiv", "reciprocal", "rsqrt", "log", "log2", "log10", "log1p", "atanh"})
-_REPLACES_INFINITY = frozenset({"nan_to_num", "clamp", "clamp_max", "clamp_min"})
 _HARMLESS = {
     Nature.MASK: OverflowReason.HARMLESS_MASK,
     Nature.UNINITIALISED: OverflowReason.HARMLESS_UNINITIALISED,
@@ -82,9 +80,7 @@ class Births:
             return self._origin(Nature.BORN, slot, Cause.NONFINITE, OverflowReason.FIRST_SEEN)
         largest = np.abs(slots.statistics[inputs][:, [MAX, MIN]])
         largest = largest[np.isfinite(largest)].max(initial=0.0)
-        is_pole = (
-            canonical_name(calls.operator[call]) in _POLES or calls.phase[call] == Phase.BACKWARD
-        )
+        is_pole = has_trait(calls.operator[call], Trait.POLE) or calls.phase[call] == Phase.BACKWARD
         if flaw & Flaw.NAN or is_pole or largest <= 1:
             return self._origin(Nature.BORN, slot, Cause.NONFINITE, OverflowReason.BORN)
         sizes: dict[str, Parameter] = {"largest": float(largest), "limit": self._limit(slot)}
@@ -95,7 +91,7 @@ class Births:
     def _saturation(self, slot: int, inputs: list[int], asked_for_mask: bool) -> Origin | None:
         slots, limit = self._trace.slots, self._limit(slot)
         operator = canonical_name(self._trace.calls.operator[slots.call[slot]])
-        asked_for_limit = operator in _REPLACES_INFINITY or any(
+        asked_for_limit = has_trait(operator, Trait.CLIPS) or any(
             self._flaws[other] & Flaw.AT_LARGEST
             or (
                 slots.kind[other] == ValueKind.NUMBER

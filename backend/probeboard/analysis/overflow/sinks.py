@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from probeboard.core.losses import is_loss
+from probeboard.core.operators import is_loss
 from probeboard.trace import CallKind, Phase, Role, Trace
 from probeboard.trace.arrays import ABSENT, Bools
 

@@ -5,13 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from probeboard.analysis.diagnose.families import Family, family_of
 from probeboard.analysis.parallel import values
 from probeboard.analysis.parallel.partials import is_declared_partial
 from probeboard.analysis.parallel.pile import DATA, MAX_RANK, MICRO, MODEL
 from probeboard.analysis.parallel.splits import UNCUT, Pieces, Split
 from probeboard.analysis.parallel.survey import EXPERT
 from probeboard.analysis.parallel.team import Team
+from probeboard.core.operators import Family, family_of
 from probeboard.trace import CallKind, Phase, Role, SlotForm
 from probeboard.trace.arrays import Array, Bools, Floats, Ints
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from probeboard.analysis.diagnose.families import Family, family_of
 from probeboard.analysis.parallel.digests import digests_of
+from probeboard.core.operators import Family, family_of
 from probeboard.trace import CallKind, Phase, Role, SlotForm, Trace, ValueKind
 from probeboard.trace.arrays import Bools
 

@@ -13,8 +13,7 @@ from probeboard.collector.recording import calls
 from probeboard.collector.recording.calls import Call
 from probeboard.collector.recording.evidence import Held, Step
 from probeboard.collector.summaries.host import widen
-from probeboard.core.losses import is_loss
-from probeboard.core.operators import ALLOCATORS, IGNORES_FIRST_INPUT, bare_name
+from probeboard.core.operators import ALLOCATORS, IGNORES_FIRST_INPUT, bare_name, is_loss
 
 _FINITE, _MASK_LIKE, _BAD = range(3)  # the second holds -inf, but neither +inf nor NaN
 _MAX_HELD_BYTES = 1 << 30
