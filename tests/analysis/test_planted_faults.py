@@ -63,7 +63,6 @@ CLEAN = [
     "llama-sdpa-bf16-0",
     "llama-commuted-bf16-0",
     "rnn-clean-autocast-0",
-    "switch-clean-bf16-1",
 ]
 
 
@@ -133,9 +132,12 @@ def test_a_clean_run_raises_no_alarm(judge, name, evidence):
 
 
 def test_a_flipped_choice_is_told_but_not_blamed(judge):
-    (warning,) = judge("switch-clean-bf16-1").warnings
-    assert "near-tie" in warning
-    assert "argmax" in warning
+    result = judge("switch-clean-bf16-1")
+    assert (result.verdict, result.suspects) == ("inconclusive", [])
+    for text in (*result.warnings, result.doubts[0].text):
+        assert "near-tie" in text
+        assert "argmax" in text
+    assert judge("switch-clean-bf16-1", "statistics").suspects == []
 
 
 def test_a_loss_scale_is_told_but_not_blamed(judge):

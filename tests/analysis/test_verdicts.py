@@ -114,7 +114,7 @@ def test_sketches_show_the_pattern_under_bfloat16(record, golden, plant, words):
 def test_independent_faults_are_separate_and_own_their_consequences(record, golden):
     first = bad_kernel(lambda x: aten.mul(x, 1.001), "blocks.0.up")
     found = suspects(record(first, bad_kernel(aten.neg, "blocks.1.down")), golden)
-    assert [one["module"] for one in found] == ["blocks.0.up", "blocks.1.down"]
+    assert [one["module"] for one in found] == ["blocks.1.down", "blocks.0.up"]  # by harm
     assert all(one["consequences"] > 0 for one in found)
 
 

@@ -24,8 +24,8 @@ def runs(tmp_path_factory):
 
 def test_both_faults_are_named_with_their_source(runs):
     result = result_of("compare", *runs)
-    assert culprits(result) == [("blocks.1.norm", "argument"), ("head", "parameter")]
-    source = result["suspects"][0]["source"]
+    assert culprits(result) == [("head", "parameter"), ("blocks.1.norm", "argument")]  # by harm
+    source = result["suspects"][1]["source"]
     assert "self.norm(" in PROGRAM.read_text().splitlines()[source["line"] - 1]
 
 

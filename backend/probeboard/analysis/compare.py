@@ -1,5 +1,6 @@
 """Compares a target run with a golden run."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from itertools import groupby
@@ -8,27 +9,30 @@ import numpy as np
 
 from probeboard.analysis import causality
 from probeboard.analysis.across_ranks import first_hand_findings, with_collectives_blamed
-from probeboard.analysis.across_steps import with_history
 from probeboard.analysis.align import Alignment, align, common_misses, renamed_weights
 from probeboard.analysis.align.alignment import invert
+from probeboard.analysis.align.files import is_plain_files
 from probeboard.analysis.align.mappings import NO_MAPPINGS
-from probeboard.analysis.diagnose import Diagnosis, Finding, History, Status, diagnose
+from probeboard.analysis.diagnose import Diagnosis, Finding, History, Status, diagnose, with_history
 from probeboard.analysis.measure import Evidence, Measures, measure
 from probeboard.analysis.measure.measures import discard_damaged
 from probeboard.analysis.options import NO_OPTIONS, CompareOptions
 from probeboard.analysis.reasons import Detail
+from probeboard.analysis.reasons.outcomes import Doubt
 from probeboard.analysis.results import (
     MAX_SUSPECTS,
     ComparisonResult,
     Confidence,
     Counts,
+    Outcome,
     Statement,
+    Suspect,
     Verdict,
     abridge,
 )
 from probeboard.analysis.settings import Setting, ranked
 from probeboard.analysis.settings.start import starting_settings
-from probeboard.analysis.snapshots import SnapshotPairs
+from probeboard.analysis.snapshots import SnapshotPairs, listed
 from probeboard.core.messages import Coded, about
 from probeboard.core.warnings import Warn
 from probeboard.trace import Trace, ValueKind
@@ -36,6 +40,7 @@ from probeboard.trace.arrays import ABSENT, Floats, take
 from probeboard.trace.garbage import collection_paused
 
 _LEAST_SHARED = 0.1  # of the smaller side's values, in runs of one model
+_MOST_OUTCOMES = 12
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,10 @@ class ComparisonSummary:
     step: int
     rank: int
     findings: list[Finding]
+    harmless: list[Suspect]
+    outcomes: list[Outcome]
+    sensitivity: float | None
+    doubts: list[Statement]
     history: History
     settings: list[Setting]
     counts: Counts
@@ -90,11 +99,15 @@ class TraceComparison:
             step=target.step,
             rank=target.rank,
             findings=self.diagnosis.findings,
+            harmless=self.diagnosis.harmless,
+            outcomes=_worst_outcomes(self.diagnosis.outcomes),
+            sensitivity=self.diagnosis.sensitivity,
+            doubts=self.diagnosis.doubts,
             settings=starting_settings(self.alignment, self.measures),
             history=self.diagnosis.history,
             counts=counts,
             coverage=self._coverage(),
-            differs=tally[Status.NOISE] > 0,
+            differs=tally[Status.NOISE] > 0 or bool(self.diagnosis.harmless),
             complete=target.complete and golden.complete and not counts.unreadable,
             warnings=abridge(
                 [
@@ -111,16 +124,19 @@ class TraceComparison:
         )
 
     def _coverage(self) -> Coverage:
-        alignment, status = self.alignment, self.diagnosis.status
+        alignment = self.alignment
         is_own_work = (alignment.call_column("repeats") == ABSENT) & ~alignment.call_column(
             "artefact"
         )
         counted = is_own_work[alignment.node] & (
             alignment.paired | ~alignment.bridged[alignment.node]
         )
-        tensors = counted & (alignment.slot_column("kind") == ValueKind.TENSOR)
         sides = (alignment.target_slot != ABSENT, alignment.golden_slot != ABSENT)
-        checked = alignment.paired & ~np.isin(status, (Status.UNCHECKED, Status.UNREADABLE))
+        files = [is_plain_files(trace) for trace in (alignment.target, alignment.golden)]
+        if files[0] != files[1]:  # a folder holds only a few of a dump's values
+            counted &= sides[files.index(True)]
+        tensors = counted & (alignment.slot_column("kind") == ValueKind.TENSOR)
+        checked = self.diagnosis.comparable & (self.diagnosis.status != Status.UNREADABLE)
         return Coverage(
             values=max(int((counted & side).sum()) for side in sides),
             matched=int((counted & alignment.paired).sum()),
@@ -148,13 +164,17 @@ def compare_traces(
 
 @np.errstate(all="ignore")
 def judge(
-    alignment: Alignment, options: CompareOptions, baseline: Alignment | None
+    alignment: Alignment,
+    options: CompareOptions,
+    baseline: Alignment | None,
+    *,
+    is_joined: bool = False,
 ) -> TraceComparison:
     """`baseline` has a known-good run beside the same golden one."""
-    measures = measure(alignment)
+    measures = measure(alignment, options.rules.loss_scale)
     healthy = None if baseline is None else _baseline_errors(alignment, measures, baseline)
     while True:
-        diagnosis = diagnose(alignment, measures, options.rules, healthy)
+        diagnosis = diagnose(alignment, measures, options.rules, healthy, is_joined=is_joined)
         if not discard_damaged(alignment, measures, (found.row for found in diagnosis.findings)):
             return TraceComparison(alignment, measures, diagnosis)
 
@@ -187,7 +207,10 @@ def conclude(pairs: SnapshotPairs, summaries: Sequence[ComparisonSummary]) -> Co
     if summaries:
         warnings += common_misses(one.misses for one in summaries)
     shortfall = _shortfall(coverage) if summaries else Warn.NO_STEP_COMPARED()
-    suspects = [finding.suspect for finding in _first_findings(summaries)]
+    findings, doubts = _first_findings(summaries)
+    suspects = [finding.suspect for finding in findings]
+    if pairs.missing:
+        doubts.insert(0, Statement.of(Doubt.SNAPSHOTS_MISSING, names=listed(pairs.missing)))
     if coverage.matched < _LEAST_SHARED * coverage.fewer_values:
         doubt = Statement.of(
             Detail.FEW_COUNTERPARTS, share=coverage.matched / coverage.fewer_values
@@ -195,21 +218,40 @@ def conclude(pairs: SnapshotPairs, summaries: Sequence[ComparisonSummary]) -> Co
         suspects = [replace(one.detailed(doubt), confidence=Confidence.LOW) for one in suspects[:1]]
     if suspects:
         verdict = Verdict.DIVERGED
-    elif shortfall or not pairs.complete or not all(one.complete for one in summaries):
+    elif doubts or shortfall or not pairs.complete or not all(one.complete for one in summaries):
         verdict = Verdict.INCONCLUSIVE
     else:
         verdict = Verdict.NOISE if any(one.differs for one in summaries) else Verdict.IDENTICAL
     if shortfall:
         warnings.insert(0, about(pairs.label, shortfall))
     settings = ranked([*pairs.settings, *(summaries[0].settings if summaries else ())])
+    # Later steps inherit a fault's weights, so they say nothing of their own.
+    last = min((one.suspect.step for one in findings if one.spreads), default=math.inf)
+    told = [one for one in summaries if one.step <= last]
     return ComparisonResult(
         verdict=verdict,
         suspects=suspects,
         counts=counts,
+        outcomes=_worst_outcomes([outcome for one in told for outcome in one.outcomes]),
+        harmless=[*{one.title: one for s in told[::-1] for one in s.harmless}.values()][
+            :MAX_SUSPECTS
+        ],
+        sensitivity=max((one.sensitivity for one in told if one.sensitivity), default=None),
+        doubts=[] if suspects else [*{one.code: one for one in doubts[::-1]}.values()][::-1],
         settings=settings,
         layout=summaries[0].layout if summaries else [],
         warnings=abridge(warnings),
     )
+
+
+def _worst_outcomes(outcomes: list[Outcome]) -> list[Outcome]:
+    """One of each name, in the order in which they were produced."""
+    worst: dict[str, Outcome] = {}
+    for outcome in outcomes:
+        if outcome.excess >= worst.get(outcome.name, outcome).excess:
+            worst[outcome.name] = outcome
+    kept = sorted(worst.values(), key=lambda outcome: -outcome.excess)[:_MOST_OUTCOMES]
+    return [outcome for outcome in worst.values() if outcome in kept]
 
 
 def _shortfall(coverage: Coverage) -> str | None:
@@ -222,26 +264,29 @@ def _shortfall(coverage: Coverage) -> str | None:
     return None
 
 
-def _first_findings(summaries: Sequence[ComparisonSummary]) -> list[Finding]:
-    """Those of the first step in which a fault takes effect: later steps inherit its weights."""
-    earlier: dict[int, tuple[int, History]] = {}
+def _first_findings(
+    summaries: Sequence[ComparisonSummary],
+) -> tuple[list[Finding], list[Statement]]:
+    """Those of the first step in which a fault takes effect, and the doubts up to there."""
+    earlier: dict[int, History] = {}
     without_effect: list[Finding] = []
-    for step, of_step in groupby(summaries, key=lambda summary: summary.step):
-        ranks = list(of_step)
-        findings = {
-            one.rank: with_history(one.findings, step, one.history, earlier.get(one.rank))
-            for one in ranks
-        }
-        earlier |= {one.rank: (step, one.history) for one in ranks}
+    doubts: list[Statement] = []
+    for _, of_step in groupby(summaries, key=lambda summary: summary.step):
+        ranks, findings = list(of_step), {}
+        for one in ranks:
+            findings[one.rank], drift = with_history(
+                one.findings, one.history, earlier.get(one.rank)
+            )
+            earlier[one.rank] = one.history
+            doubts += [*drift, *one.doubts]
         if not any(findings.values()):
             continue
         ranked = first_hand_findings(findings, {one.rank: one.events for one in ranks})
         if any(finding.spreads for finding in ranked):
-            return [*ranked, *(one for one in without_effect if not _is_among(one, ranked))][
-                :MAX_SUSPECTS
-            ]
+            others = (one for one in without_effect if not _is_among(one, ranked))
+            return [*ranked, *others][:MAX_SUSPECTS], doubts
         without_effect = without_effect or ranked
-    return without_effect[:MAX_SUSPECTS]
+    return without_effect[:MAX_SUSPECTS], doubts
 
 
 def _is_among(finding: Finding, findings: list[Finding]) -> bool:

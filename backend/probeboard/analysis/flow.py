@@ -9,8 +9,10 @@ from numpy.typing import DTypeLike
 from probeboard.core.operators import (
     ALLOCATORS,
     IGNORES_FIRST_INPUT,
+    Family,
     Trait,
     bare_name,
+    family_of,
     has_trait,
     is_in_place,
 )
@@ -20,6 +22,10 @@ from probeboard.trace.arrays import ABSENT, Array, Bools, Ints
 _BUFFER_KEYWORDS = frozenset(
     {"out", "output", "output_tensor", "output_tensor_list", "tensor_list", "gather_list"}
 )
+
+
+def _may_be_in_place(operator: str) -> bool:
+    return has_trait(operator, Trait.ACTIVATION) or family_of(operator) is Family.RANDOM
 
 
 class Flow:
@@ -128,10 +134,12 @@ class Flow:
 
     @cached_property
     def overwritten(self) -> Bools:
-        """Inputs of in-place operators that equal the result, as when recorded after the call."""
+        """Inputs of in-place calls that equal the result, as when recorded after the call."""
         slots, calls = self.trace.slots, self.trace.calls
-        in_place = self.by_operator(is_in_place, bool)[slots.call]
-        is_first = in_place & slots.by_form(lambda form: form.key == "0", bool)
+        in_place = self.by_operator(is_in_place, bool)
+        if not slots.has_edges:  # msprobe shows `inplace=True` on no module, and so any may be
+            in_place |= self.by_operator(_may_be_in_place, bool) & (calls.phase == Phase.FORWARD)
+        is_first = in_place[slots.call] & slots.by_form(lambda form: form.key == "0", bool)
         outputs = np.flatnonzero(is_first & (slots.role == Role.OUTPUT))
         result = np.full(len(calls), ABSENT)
         result[slots.call[outputs]] = self.fingerprint[outputs]

@@ -37,7 +37,8 @@ def _narrowed(dump: Dump, steps: Selection, ranks: Selection) -> Dump:
     dump = dump.excusing(lambda gap: not _is_asked_about(gap, steps, ranks))
     if not isinstance(dump, MonitoredDump):
         kept = [one for one in dump.snapshots if one.step in steps and one.rank in ranks]
-        return replace(dump, snapshots=kept)
+        choice = dump.choice._replace(ranks=frozenset(ranks.named) or dump.choice.ranks)
+        return replace(dump, snapshots=kept, choice=choice)
     logs = [log for log in dump.logs if log.rank in ranks]
     if ranks.named and not logs:
         raise InputError(dump.label, f"it has no rank among {ranks}")

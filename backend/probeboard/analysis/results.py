@@ -1,6 +1,7 @@
 """What an analysis answers, from the CLI and from the API alike."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from enum import Enum
@@ -12,11 +13,13 @@ from probeboard.analysis.settings import Setting
 from probeboard.core import messages
 from probeboard.core.masking import mask_source
 from probeboard.core.warnings import Warn
-from probeboard.trace import Phase, Trace
+from probeboard.trace import CallKind, Phase, Trace
 from probeboard.trace.arrays import ABSENT
 from probeboard.trace.stacks import user_frame
 
 MAX_SUSPECTS = 10
+# The root, a place in a Sequential, and what wrappers call the model that they hold.
+_SAYS_NOTHING = re.compile(r"|(.*\.)?(\d+|module|model|network|_orig_mod|_backbone)")
 
 JsonNumber: TypeAlias = float | Literal["NaN", "Infinity", "-Infinity"]
 
@@ -77,6 +80,7 @@ class _SiteFields(TypedDict):
     phase: str
     module: str | None
     call: str
+    heading: str
     micro_step: int | None
     source: Source | None
 
@@ -90,8 +94,13 @@ class Site:
     phase: str
     module: str | None
     call: str
+    heading: str = ""  # the module with its class, where its path alone says nothing
     micro_step: int | None
     source: Source | None
+
+    @property
+    def title(self) -> str:
+        return self.heading or self.module or self.call
 
     @staticmethod
     def fields_of(trace: Trace, call: int) -> _SiteFields:
@@ -103,9 +112,20 @@ class Site:
             "phase": Phase(calls.phase[call]).name.lower(),
             "module": calls.module[call],
             "call": calls.name[call],
+            "heading": _heading(trace, call),
             "micro_step": None if calls.micro_step[call] == ABSENT else int(calls.micro_step[call]),
             "source": frame and Source(name, frame.line, frame.file, frame.function, frame.code),
         }
+
+
+def _heading(trace: Trace, call: int) -> str:
+    calls, path = trace.calls, trace.calls.module[call]
+    if path is None or not _SAYS_NOTHING.fullmatch(path):
+        return ""
+    modules = (at for at, other in enumerate(calls.module) if other == path)
+    kinds = (calls.operator[at] for at in modules if calls.kind[at] == CallKind.MODULE)
+    kind = next(kinds, "")
+    return f"{path} ({kind})" if path and kind else kind
 
 
 @dataclass(frozen=True)
@@ -140,6 +160,7 @@ class Suspect(Site):
     next_step: Statement | None = None
     confidence: Confidence | None = None
     evidence: str | None = None  # what the difference was measured from
+    rule: str | None = None  # the one that set the tolerance which it exceeds
     joined_call: str | None = None  # what `call` is named in a trace joined from many ranks
     consequences: int = 0  # later values that differ because of it
 
@@ -180,7 +201,7 @@ class Suspect(Site):
         self, kind: Cause, reason: Sentence, parameters: Mapping[str, Parameter], step: Sentence
     ) -> "Suspect":
         """The same finding, with a better explanation."""
-        kept = ("slot", "confidence", "evidence", "consequences")
+        kept = ("slot", "confidence", "evidence", "rule", "consequences")
         better = Suspect.of(self, kind, reason, parameters, step)
         return replace(better, **{name: getattr(self, name) for name in kept})
 
@@ -213,6 +234,22 @@ class Counts:
 
 
 @dataclass(frozen=True)
+class Outcome:
+    """Something that the run produced, at the step and rank where it is at its worst."""
+
+    name: str  # such as `logits`, `loss`, `gradients` or `updated weights`
+    error: JsonNumber  # relative
+    tolerance: JsonNumber
+    step: int
+    rank: int
+
+    @property
+    def excess(self) -> float:
+        error, tolerance = float(self.error), float(self.tolerance)
+        return error / tolerance if tolerance else math.inf if error else 0.0
+
+
+@dataclass(frozen=True)
 class CodedWarning:
     text: str
     subject: str | None  # the file or run that it is about
@@ -242,10 +279,19 @@ class Result:
 @dataclass(frozen=True, kw_only=True)
 class ComparisonResult(Result):
     counts: Counts
+    outcomes: list[Outcome] = field(default_factory=list)
+    harmless: list[Suspect] = field(default_factory=list)  # they cancel, or reach no outcome
+    sensitivity: float | None = None  # the size of fault in a typical layer that would have shown
+    doubts: list[Statement] = field(default_factory=list)  # why finding nothing is no pass
     settings: list[Setting] = field(default_factory=list)  # in which the runs differ
     layout: list[Statement] = field(default_factory=list)  # as assumed, if ranks were joined
     # Of monitored runs: the share of equal gradient signs, by parameter.
     agreement: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def headline(self) -> Sentence:
+        is_harmless = self.verdict is Verdict.NOISE and self.harmless
+        return Headline.HARMLESS if is_harmless else Headline[self.verdict.name]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -31,6 +31,8 @@ class Rule:
 class Rules:
     label: str = ""  # how messages name the file
     rules: tuple[Rule, ...] = ()  # where several cover a value, the last one holds
+    loss_scale: float | None = None  # the target's, over the golden run's
+    tf32: frozenset[str] = frozenset()  # the kinds of product that TF32 or HF32 rounds
 
 
 NO_RULES = Rules()
@@ -40,15 +42,35 @@ def parse_rules(text: str | bytes, label: str) -> Rules:
     """Raises InputError, naming `label` and the rule at fault."""
     try:
         document = load_text(text) or {}
-        check_keys(document, ("tolerances", "ignore"), "the file")
+        check_keys(document, ("tolerances", "ignore", "loss_scale", "tf32"), "the file")
         rules = [
             _rule(entry, section, number)
             for section in ("tolerances", "ignore")
             for number, entry in enumerate(_entries(document, section), 1)
         ]
+        return Rules(label, tuple(rules), _loss_scale(document), _tf32(document))
     except ValueError as error:
         raise InputError(label, str(error)) from None
-    return Rules(label, tuple(rules))
+
+
+def _loss_scale(document: dict[str, Any]) -> float | None:
+    if "loss_scale" not in document:
+        return None
+    try:
+        scale = float(document["loss_scale"])
+    except (TypeError, ValueError):
+        scale = math.nan
+    if not 0 < scale < math.inf:
+        raise ValueError("`loss_scale` must be a number such as 1024")
+    return scale
+
+
+def _tf32(document: dict[str, Any]) -> frozenset[str]:
+    kinds = document.get("tf32") or []
+    kinds = kinds if isinstance(kinds, list) else [kinds]
+    if not all(kind in ("conv", "matmul") for kind in kinds):
+        raise ValueError("`tf32` must list `conv`, `matmul` or both")
+    return frozenset(kinds)
 
 
 def _entries(document: dict[str, object], section: str) -> list[object]:

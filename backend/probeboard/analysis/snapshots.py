@@ -17,8 +17,9 @@ class SnapshotPairs:
     pairs: list[tuple[Snapshot, Snapshot]]
     baselines: list[Snapshot | None]  # by pair
     warnings: list[str]
-    complete: bool  # False if so much is absent that silence proves nothing
+    complete: bool  # False if records were lost, so that silence proves nothing
     settings: list[Setting]  # those in which the runs differ
+    missing: list[str]  # the places that the golden run has, and the target should have had
 
 
 def pair_snapshots(target: Dump, golden: Dump, baseline: Dump | None = None) -> SnapshotPairs:
@@ -44,12 +45,14 @@ def pair_snapshots(target: Dump, golden: Dump, baseline: Dump | None = None) -> 
     for lacking, absent in ((golden, target_only), (target, list(unpaired.values()))):
         if absent:
             warnings.append(Warn.SNAPSHOTS_LEFT_OUT.about(lacking.label, names=listing(absent)))
-    enough = 2 * len(pairs) >= max(len(target.snapshots), len(golden.snapshots))
-    complete = bool(pairs) and enough and target.complete and golden.complete
+    # A golden run that ended early vouches for little of the target.
+    unvouched = sum(golden.choice.covers(one.step, one.rank) for one in target_only)
+    complete = 0 < len(pairs) >= unvouched and target.complete and golden.complete
+    missing = [one.place for one in unpaired.values() if target.choice.covers(one.step, one.rank)]
     baselines = _baselines([theirs for _, theirs in pairs], golden, baseline, warnings)
     settings = differing_settings(target, golden)
     label = f"{target.label} and {golden.label}"
-    return SnapshotPairs(label, pairs, baselines, warnings, complete, settings)
+    return SnapshotPairs(label, pairs, baselines, warnings, complete, settings, missing)
 
 
 def _baselines(
@@ -79,6 +82,9 @@ def _renumbering(axis: str, target: Dump, golden: Dump, warnings: list[str]) -> 
 
 
 def listing(snapshots: Iterable[Snapshot]) -> str:
-    names = [snapshot.place for snapshot in snapshots]
+    return listed([snapshot.place for snapshot in snapshots])
+
+
+def listed(names: list[str]) -> str:
     more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
     return ", ".join(names[:_LISTED]) + more

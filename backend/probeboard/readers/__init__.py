@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 
 from probeboard.core.capture import RUN_FOLDER
 from probeboard.core.errors import InputError
+from probeboard.core.folder_names import rank_of, step_of
 from probeboard.readers import archives
 from probeboard.readers.limits import MAX_SEARCH_DEPTH
 from probeboard.readers.places import Place
@@ -58,7 +59,7 @@ def find_dump(path: Path, label: str | None = None, *, confined: bool = False) -
         return replace(dumps[0], beside=dumps[1:])
     for name in ["checkpoints"] if path.name.endswith(_SHARD_INDEX) else _FORMATS:
         if dump := _recognise(name, place):
-            return dump
+            return _within_folder(dump, place)
     raise InputError(
         place,
         "found no dump here. Give a dump's root, a step or rank folder, a dump.json, "
@@ -84,6 +85,17 @@ def _sharing_a_folder(place: Place) -> list[Dump]:
             break
         folder /= names[0]
     return []
+
+
+def _within_folder(dump: Dump, place: Place) -> Dump:
+    """To give one step's or one rank's folder is to ask for no other."""
+    choice = dump.choice
+    for name in (place.parent if place.path.is_file() else place).path.absolute().parts[-2:]:
+        if (step := step_of(name)) is not None and all(s.step == step for s in dump.snapshots):
+            choice = choice._replace(steps=(range(step, step + 1),))
+        if (rank := rank_of(name)) is not None and all(s.rank == rank for s in dump.snapshots):
+            choice = choice._replace(ranks=frozenset({rank}))
+    return replace(dump, choice=choice)
 
 
 @contextmanager

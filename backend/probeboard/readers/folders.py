@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
+from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ class _File(NamedTuple):
     place: Place
     name: str  # pairs first
     key: str  # pairs what is left, in order
+    is_counted: bool = False  # a running number says when it was written
 
 
 class _Folder(NamedTuple):
@@ -73,7 +75,7 @@ def _in_order(named: list[tuple[str, Place]]) -> list[_File]:
     for name, place in sorted(named, key=lambda one: order(one[0])):
         if counted := _COUNTED.fullmatch(name):
             key = counted[1]
-            files.append(_File(place, f"{key}_{seen[key]}", key))
+            files.append(_File(place, f"{key}_{seen[key]}", key, is_counted=True))
             seen[key] += 1
         else:
             keyed = _KEYED.fullmatch(name)
@@ -91,4 +93,5 @@ def _read(folder: _Folder, position: Position) -> Trace:
             name, key = printable(file.name + tail), printable(file.key + tail)
             builder.add_call(Call(name, CallKind.SAVED, key))
             summaries[inner].add_to(builder, Role.OUTPUT, "", "")
-    return finish_trace(folder.label, position, builder, catalogue)
+    trace = finish_trace(folder.label, position, builder, catalogue)
+    return replace(trace, is_ordered=all(file.is_counted for file in folder.files))

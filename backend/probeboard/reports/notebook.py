@@ -18,7 +18,7 @@ border-radius:1em">{{ result.verdict.value }}</strong> {{ result.headline.templa
 {% if result.suspects %}<table style="border-collapse:collapse;margin:0;table-layout:auto">
 {% for suspect in result.suspects %}<tr style="border-top:1px solid rgba(128,128,128,.3)">
 <td style="{{ cell }}">{{ loop.index }}</td>
-<td style="{{ cell }}"><strong><code>{{ suspect.module or suspect.call }}</code></strong>
+<td style="{{ cell }}"><strong><code>{{ suspect.title }}</code></strong>
 ({{ suspect.kind.value }}
 {%- if suspect.confidence %}; {{ suspect.confidence.value }} confidence{% endif %})
 <br>{{ suspect.reason }}

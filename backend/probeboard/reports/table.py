@@ -105,6 +105,8 @@ class _Columns:
             yield from self._estimates()
         if content is Content.TENSORS:
             yield from self._element_counts()
+        rule = self._comparison.diagnosis.rule
+        yield "Rule", np.where(rule.astype(bool), rule, NOT_APPLICABLE)
         yield "NPU_Stack_Info", self._stacks()
 
     def _descriptions(self) -> Iterator[tuple[str, Column]]:

@@ -2,7 +2,15 @@
 
 from collections.abc import Iterator
 
-from probeboard.analysis.results import ComparisonResult, OverflowResult, Result, Site, Suspect
+from probeboard.analysis.reasons import render
+from probeboard.analysis.results import (
+    ComparisonResult,
+    JsonNumber,
+    OverflowResult,
+    Result,
+    Site,
+    Suspect,
+)
 from probeboard.reports.settings import describe_settings
 
 _IN_FULL = 3  # further suspects get a line each; --json has all of every one
@@ -22,7 +30,7 @@ def _lines(result: Result) -> Iterator[str]:
     yield f"{result.verdict.value}: {result.headline.template()}"
     for number, suspect in enumerate(result.suspects, 1):
         yield from [""] * (number <= _IN_FULL + 1)
-        yield f"{number}. {suspect.module or suspect.call} ({_qualities(suspect)})"
+        yield f"{number}. {suspect.title} ({_qualities(suspect)})"
         if number <= _IN_FULL:
             yield from (f"   {line}" for line in _particulars(suspect))
     yield from ["", *notes] if (notes := footnotes(result)) else []
@@ -53,6 +61,7 @@ def _particulars(suspect: Suspect) -> Iterator[str]:
 
 def _notes(result: Result) -> Iterator[str]:
     if isinstance(result, ComparisonResult):
+        yield from _outcomes(result)
         yield from describe_settings(result.settings)
         yield from (f"Layout: {statement.text}" for statement in result.layout)
         counts = result.counts
@@ -68,6 +77,29 @@ def _notes(result: Result) -> Iterator[str]:
             first = result.harmless[0]
             example = f"{first.call} ({first.reason})"
             yield f"Harmless sources: {result.harmless_count:,}, such as {example}."
+
+
+def _outcomes(result: ComparisonResult) -> Iterator[str]:
+    yield from (doubt.text for doubt in result.doubts)
+    yield from [""] * bool(result.doubts)
+    width = max([len("Outcome"), *(len(outcome.name) for outcome in result.outcomes)])
+    if result.outcomes:
+        yield f"{'Outcome':{width}}  {'Error':>10}  {'Tolerance':>10}"
+    for one in result.outcomes:
+        line = f"{one.name:{width}}  {_percent(one.error):>10}  {_percent(one.tolerance):>10}"
+        yield line + "  !" * (one.excess > 1)
+    if result.sensitivity is not None and not result.suspects:
+        size = _percent(result.sensitivity)
+        yield f"A fault of {size} in a typical layer would have been seen."
+    for suspect in result.harmless[:_IN_FULL]:
+        yield f"Harmless: {suspect.title}: {suspect.reason}."
+    if (more := len(result.harmless) - _IN_FULL) > 0:
+        yield f"Harmless: {more} more, which --json lists."
+    yield from [""] * bool(result.outcomes)
+
+
+def _percent(size: JsonNumber) -> str:
+    return render("{size:percent}", {"size": size})
 
 
 def _place(site: Site) -> str:

@@ -32,6 +32,7 @@ class RowView:
     evidence: str = "none"
     error: JsonNumber | None = None
     tolerance: JsonNumber | None = None
+    rule: str | None = None  # the one that set the tolerance
     cosine: JsonNumber | None = None  # like the error, an estimate if the evidence is a sketch
     metrics: dict[str, JsonNumber] | None = None  # where tensors were compared
 
@@ -128,6 +129,7 @@ def _judged(
         evidence=label(Evidence(rows.evidence[row])),
         error=figure(rows.error[row]),
         tolerance=figure(rows.tolerance[row]),
+        rule=rows.rule[row] if len(rows.rule) else None,
         cosine=figure(rows.cosine[row]),
         metrics={name: json_number(one) for name, one in metrics.items()} if metrics else None,
     )

@@ -2,7 +2,7 @@
 
 from probeboard.core import dtypes
 from probeboard.trace.calls import Call, CallKind, Calls, Communication, Pattern, Phase
-from probeboard.trace.dump import Content, Dump, Snapshot, TensorSource, Trace
+from probeboard.trace.dump import Content, Dump, Scope, Snapshot, TensorSource, Trace
 from probeboard.trace.slots import (
     MAX,
     MEAN,
@@ -33,6 +33,7 @@ __all__ = [
     "Pattern",
     "Phase",
     "Role",
+    "Scope",
     "Sharding",
     "SlotForm",
     "Slots",

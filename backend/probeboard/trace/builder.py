@@ -81,6 +81,7 @@ class TraceBuilder:
             location=location,
             counts=np.broadcast_to(np.int64(ABSENT), (len(owner), len(Count))),
             plain_norm=np.broadcast_to(np.nan, len(owner)),
+            digest=absent,
             sketch=absent,
             sketches=np.empty((0, SKETCH_SIZE), np.float32),
             producer=absent,

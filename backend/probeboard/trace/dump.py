@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from probeboard.trace.arrays import ABSENT, Array, Ints
-from probeboard.trace.calls import Calls
+from probeboard.trace.calls import Calls, Phase
 from probeboard.trace.slots import Slots
 from probeboard.trace.stacks import Stack
 
@@ -28,6 +28,14 @@ class TensorSource(Protocol):
 
 
 @dataclass(frozen=True)
+class Scope:
+    """What a capture was told to record. Whatever is in scope and absent did not run."""
+
+    phases: frozenset[Phase]
+    all_calls: bool
+
+
+@dataclass(frozen=True)
 class Trace:
     """What one rank did in one step."""
 
@@ -42,7 +50,10 @@ class Trace:
     complete: bool = True  # False if records are missing, so that silence proves nothing
     statistics_roundoff: float = 0.0  # relative: few digits were printed, or ranks were joined
     # `conv` and `matmul`, if TF32 or HF32 let them round their float32 operands to 11 bits.
-    narrowed: frozenset[str] = frozenset()
+    # None where the switches were not recorded.
+    tf32: frozenset[str] | None = None
+    scope: Scope | None = None  # None where the dump does not say
+    is_ordered: bool = True  # False for plain files, which say nothing of what came first
 
     @cached_property
     def first_slot(self) -> Ints:
@@ -100,6 +111,9 @@ class Choice(NamedTuple):
 
     def has_step(self, step: int) -> bool:
         return step >= self.first_step and any(step in span for span in self.steps or [ALL_STEPS])
+
+    def covers(self, step: int, rank: int) -> bool:
+        return self.has_step(step) and (self.ranks is None or rank in self.ranks)
 
 
 @dataclass(frozen=True)

@@ -96,6 +96,8 @@ class Capture(Lifecycle):
         facts = self.notices.attempt(self._adapter.environment, self._models) or {}
         return {
             "level": options.level,
+            "phases": list(options.phases),
+            "all_calls": options.records_all_calls and self.micro_steps is None,
             "content": [name for name, is_held in content.items() if is_held],
             "environment": environment.describe(facts, options.config),
         }

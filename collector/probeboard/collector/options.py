@@ -229,3 +229,7 @@ class Options(RunOptions):
             raise OptionError("scope takes two names: the first call to record, and the last.")
         if self.stop_on_overflow and not self.overflow:
             raise OptionError("stop_on_overflow needs overflow, the number of births to keep.")
+
+    @property
+    def records_all_calls(self) -> bool:
+        return not (self.scope or self.include or self.exclude) and "output" in self.roles

@@ -55,7 +55,7 @@ def train(
         rank, ranks = data_group.rank(), data_group.size()
         data = (data[:, :, rank::ranks] if dealt else data.chunk(ranks, 2)[rank]).contiguous()
     data = data if positions is None else data[..., positions]
-    with Probe(model, path, tensors=True) as probe:
+    with Probe(model, path, tensors=True, steps=range(steps)) as probe:
         for tokens, labels in data[:steps]:
             with probe.step():
                 passes(model, tokens, labels)

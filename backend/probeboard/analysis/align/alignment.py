@@ -7,8 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from probeboard.analysis.align.calls import pair_calls
+from probeboard.analysis.align.files import pair_files
 from probeboard.analysis.align.likeness import same_order
 from probeboard.analysis.align.mappings import NO_MAPPINGS, Mappings
+from probeboard.analysis.align.outcomes import pair_outcomes
 from probeboard.analysis.align.pins import Pins, resolve
 from probeboard.analysis.align.rewrites import Rewrites
 from probeboard.analysis.align.sides import Body, Sides
@@ -140,6 +142,7 @@ def settle(pairs: Pairs, target: Trace, golden: Trace) -> Alignment:
         )
     rewrites = Rewrites(sides, partner, reworded, pins)
     rewrites.settle(pairs.bodies)
+    _pin_slots(partner, pair_files(sides) | pair_outcomes(sides, partner))
     _pin_slots(partner, pins.slots)
 
     target_call, golden_call = _merge(np.array(sides.ours.partner, np.int64), len(golden.calls))

@@ -12,8 +12,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from probeboard.analysis.diagnose.arguments import is_computed_number
-from probeboard.analysis.diagnose.lineage import weight_name
+from probeboard.analysis.diagnose.alarms import is_computed_number
+from probeboard.analysis.diagnose.rows import weight_name
 from probeboard.analysis.reasons import NextStep, Parameter, Reason
 from probeboard.analysis.results import Cause, Confidence, Statement, Suspect
 from probeboard.core.operators import canonical_name, is_in_place
@@ -35,18 +35,24 @@ def recipe_suspects(target: Trace, golden: Trace) -> list[tuple[Suspect, int]] |
     """Each with the target's call that it names. None if the dumps show no recipes to compare."""
     if np.array_equal(_outline(target), _outline(golden), equal_nan=True):
         return None  # as in nearly every run, and much quicker to tell
-    if not (ours := _recipes(target)) or not (theirs := _recipes(golden)):
+    if not (in_target := _recipes(target)) or not (in_golden := _recipes(golden)):
         return None
-    alike = {name for name in theirs if _operators(ours.get(name, [])) == _operators(theirs[name])}
-    if len(alike) < _MOSTLY * len(theirs):
+    alike = {
+        name
+        for name in in_golden
+        if _operators(in_target.get(name, [])) == _operators(in_golden[name])
+    }
+    if len(alike) < _MOSTLY * len(in_golden):
         return None
     found: list[tuple[Suspect, int]] = []
     for name, slot in _weights(target).items():
         if name in alike:
-            found += _changed_factor(target, golden, name, ours[name], theirs[name])
-        elif name in theirs and _is_unmistakable(target, slot):
-            call = ours[name][0].call if name in ours else int(target.slots.call[slot])
-            reason = Reason.UPDATED_OTHERWISE if name in ours else Reason.UPDATED_ONLY_IN_GOLDEN
+            found += _changed_factor(target, golden, name, in_target[name], in_golden[name])
+        elif name in in_golden and _is_unmistakable(target, slot):
+            call = in_target[name][0].call if name in in_target else int(target.slots.call[slot])
+            reason = (
+                Reason.UPDATED_OTHERWISE if name in in_target else Reason.UPDATED_ONLY_IN_GOLDEN
+            )
             found.append((_suspect(target, call, name, Cause.STRUCTURE, reason, {}), call))
     return found
 
@@ -117,19 +123,23 @@ def _operators(recipe: list[Operation]) -> list[tuple[str, int]]:
 
 
 def _changed_factor(
-    target: Trace, golden: Trace, weight: Weight, ours: list[Operation], theirs: list[Operation]
+    target: Trace,
+    golden: Trace,
+    weight: Weight,
+    in_target: list[Operation],
+    in_golden: list[Operation],
 ) -> Iterator[tuple[Suspect, int]]:
-    for our_step, their_step in zip(ours, theirs, strict=True):
-        for our_slot, their_slot in zip(our_step.factors, their_step.factors, strict=True):
-            left, right = target.slots.value[our_slot], golden.slots.value[their_slot]
+    for target_step, golden_step in zip(in_target, in_golden, strict=True):
+        for target_slot, golden_slot in zip(target_step.factors, golden_step.factors, strict=True):
+            left, right = target.slots.value[target_slot], golden.slots.value[golden_slot]
             is_measured = is_computed_number(left) and is_computed_number(right)
             if not math.isclose(left, right, rel_tol=0.05 if is_measured else 1e-7):
                 values: dict[str, Parameter] = {"target": f"{left:.8g}", "golden": f"{right:.8g}"}
-                values["operator"] = our_step.operator
+                values["operator"] = target_step.operator
                 reason = Reason.UPDATE_FACTOR_CHANGED
                 yield (
-                    _suspect(target, our_step.call, weight, Cause.ARGUMENT, reason, values),
-                    our_step.call,
+                    _suspect(target, target_step.call, weight, Cause.ARGUMENT, reason, values),
+                    target_step.call,
                 )
                 return
 

@@ -10,7 +10,7 @@ from importlib import import_module
 import numpy as np
 
 from probeboard.analysis.align import Alignment
-from probeboard.analysis.measure.scaling import loss_scales
+from probeboard.analysis.measure.scaling import loss_scale
 from probeboard.analysis.measure.sketches import (
     SKETCH_ROUNDOFF,
     comparable_sketches,
@@ -50,6 +50,7 @@ class Measures:
     other_shape: Bools
     cosine: Floats  # from tensors, or estimated from sketches; else NaN
     scale: Floats  # the loss scale that was divided out of the target's value; mostly 1
+    is_scale_guessed: bool  # nothing confirms that it is one
     metrics: dict[int, TensorMetrics] = field(default_factory=dict)
     unreadable: dict[int, str] = field(default_factory=dict)  # why, naming the file
 
@@ -57,8 +58,8 @@ class Measures:
         self.evidence[rows], self.error[rows] = evidence, error
 
 
-def measure(alignment: Alignment) -> Measures:
-    rows = len(alignment)
+def measure(alignment: Alignment, stated_scale: float | None = None) -> Measures:
+    rows, scale = len(alignment), loss_scale(alignment, stated_scale)
     ours, theirs = alignment.slot_columns("kind", -1)
     tensors = (ours == ValueKind.TENSOR) & (theirs == ValueKind.TENSOR)
     measures = Measures(
@@ -68,7 +69,8 @@ def measure(alignment: Alignment) -> Measures:
         other_checksum=np.zeros(rows, bool),
         other_shape=tensors & _shapes_differ(alignment),
         cosine=np.full(rows, np.nan),
-        scale=loss_scales(alignment),
+        scale=scale.by_row,
+        is_scale_guessed=scale.is_guessed,
     )
     comparable = tensors & ~measures.other_shape
     _measure_checksums(alignment, measures, comparable)
@@ -77,6 +79,7 @@ def measure(alignment: Alignment) -> Measures:
     other_size = measures.other_shape & np.not_equal(*alignment.slot_columns("size", 0.0))
     _measure_statistics(alignment, measures, numeric & ~other_size)
     _measure_sketches(alignment, measures, comparable)
+    _measure_digests(alignment, measures, comparable)
     _measure_values(alignment, measures, (ours == theirs) & ~tensors, ours)
     measures.record(comparable & (alignment.slot_column("size") == 0), Evidence.VALUE, 0.0)
     measures.record(other_size, Evidence.VALUE, 1.0)
@@ -152,6 +155,16 @@ def _measure_sketches(alignment: Alignment, measures: Measures, candidates: Bool
     usable = ~np.isnan(error)  # their sums can overflow
     measures.record(rows[usable], Evidence.SKETCH, error[usable])
     measures.differs[rows] |= error > 0
+
+
+def _measure_digests(alignment: Alignment, measures: Measures, candidates: Bools) -> None:
+    """A sketch cannot show that one id among thousands is off by one."""
+    if not (len(alignment.target.slots.sketches) and len(alignment.golden.slots.sketches)):
+        return
+    ours, theirs = alignment.slot_columns("digest", ABSENT)
+    rows = np.flatnonzero(candidates & (ours != ABSENT) & (theirs != ABSENT))
+    differ = measures.differs[rows] = ours[rows] != theirs[rows]
+    measures.error[rows] = np.fmax(measures.error[rows], SKETCH_ROUNDOFF) * differ
 
 
 def _measure_values(alignment: Alignment, measures: Measures, alike: Bools, kind: Ints) -> None:

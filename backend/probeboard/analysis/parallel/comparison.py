@@ -40,7 +40,7 @@ def _compare_rosters(
     joining, healthy = join(target, golden, options), None
     if isinstance(baseline, Roster):
         healthy = join_baseline(baseline, joining, options)
-    comparison = judge(joining.alignment, options, healthy)
+    comparison = judge(joining.alignment, options, healthy, is_joined=True)
     findings = RankBlamer(joining).blame(comparison.diagnosis.findings)
     remarks = joining.remarks() | comparison.diagnosis.remarks
     diagnosis = replace(comparison.diagnosis, findings=findings, remarks=remarks)

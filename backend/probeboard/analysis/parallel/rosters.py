@@ -34,7 +34,15 @@ def pair_runs(
     """Like `pair_snapshots`, but with a `Roster` for each step if the layouts differ."""
     if not (join or any(_layouts_differ(one, golden) for one in (target, baseline) if one)):
         return pair_snapshots(target, golden, baseline)
-    return pair_snapshots(_by_step(target), _by_step(golden), baseline and _by_step(baseline))
+    paired = pair_snapshots(_by_step(target), _by_step(golden), baseline and _by_step(baseline))
+    present, world = {(one.step, one.rank) for one in target.snapshots}, sorted(world_of(target))
+    absent = [
+        f"step {roster.step} rank {rank}"
+        for roster, _ in paired.pairs
+        for rank in world
+        if (roster.step, rank) not in present and target.choice.covers(roster.step, rank)
+    ]
+    return replace(paired, missing=[*paired.missing, *absent])
 
 
 def world_of(dump: Dump) -> frozenset[int]:
@@ -55,7 +63,7 @@ def rosters_of(dump: Dump) -> list[Roster]:
 
 
 def _by_step(dump: Dump) -> Dump:
-    return replace(dump, snapshots=[*rosters_of(dump)])
+    return replace(dump, snapshots=[*rosters_of(dump)], choice=dump.choice._replace(ranks=None))
 
 
 def _layouts_differ(target: Dump, golden: Dump) -> bool:

@@ -54,6 +54,7 @@ def filled(slots: Slots, values: Array, forms: Objects, locations: Objects) -> S
         forms=list(numbers),
         form=form,
         location=locations,
+        digest=np.full(len(values), ABSENT),  # those of shards do not add up
         sketch=np.where(sketched, np.cumsum(sketched) - 1, ABSENT),
         sketches=values["sketch"][sketched],
     )

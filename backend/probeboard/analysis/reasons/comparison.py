@@ -13,8 +13,8 @@ class Reason(Sentence):
         "设置 {name} 在待测运行中为 {target}，在标杆运行中为 {golden}",
     )
     PARAMETER_DIFFERS = (
-        "parameter {name} differs by {error:percent} (rounding explains {bound:percent})",
-        "权重 {name} 相差 {error:percent}（舍入可解释 {bound:percent}）",
+        "parameter {name} differs by {error:percent}",
+        "权重 {name} 相差 {error:percent}",
     )
     PARAMETER_BITS_DIFFER = (
         "parameter {name} has the same dtype in both runs, but other values",
@@ -26,15 +26,23 @@ class Reason(Sentence):
         "到第 {step} 步，权重误差的中位数为 {error:percent}（正常漂移可解释 {bound:percent}），"
         "说明此前的更新不同",
     )
-    WEIGHT_ONLY_IN_TARGET = "weight {name} is only in the target", "权重 {name} 只存在于待测一方"
-    WEIGHT_ONLY_IN_GOLDEN = "weight {name} is missing from the target", "待测一方缺少权重 {name}"
-    INPUT_DIFFERS = (
-        "{name} differs by {error:percent} on arrival (rounding explains {bound:percent}), so "
-        "the data or the unrecorded code that made it differs",
-        "{name} 传入时已相差 {error:percent}（舍入可解释 {bound:percent}），"
-        "说明数据或生成它的未记录代码不同",
+    WEIGHT_ONLY_IN_TARGET = (
+        "weight {name} is only in the target",
+        "权重 {name} 只存在于待测一方",
     )
-    INPUT_BITS_DIFFER = "{name} has another checksum on arrival", "{name} 传入时校验和已不同"
+    WEIGHT_ONLY_IN_GOLDEN = (
+        "weight {name} is missing from the target",
+        "待测一方缺少权重 {name}",
+    )
+    INPUT_DIFFERS = (
+        "{name} differs by {error:percent} on arrival, so the data or the unrecorded code that "
+        "made it differs",
+        "{name} 传入时已相差 {error:percent}，说明数据或生成它的未记录代码不同",
+    )
+    INPUT_BITS_DIFFER = (
+        "{name} has another checksum on arrival",
+        "{name} 传入时校验和已不同",
+    )
     DATA_DIFFERS = (
         "{name} holds other integers on arrival, so the runs were given different data",
         "{name} 传入时整数值已不同，说明两次运行的数据不同",
@@ -53,20 +61,17 @@ class Reason(Sentence):
         "{name} 似乎数值相同而顺序不同，像是经过转置或重排",
     )
     MADE_UNSEEN = (
-        "this module's own code hands on a value, as {name}, that differs by {error:percent} "
-        "(rounding explains {bound:percent})",
-        "此模块自身代码传出的值（作为 {name}）相差 {error:percent}（舍入可解释 {bound:percent}）",
+        "this module's own code hands on a value, as {name}, that differs by {error:percent}",
+        "此模块自身代码传出的值（作为 {name}）相差 {error:percent}",
     )
     OUTPUT_DIFFERS = (
-        "{name} differs by {error:percent} while the inputs agree (rounding explains "
-        "{bound:percent})",
-        "输入一致，{name} 却相差 {error:percent}（舍入可解释 {bound:percent}）",
+        "{name} differs by {error:percent} while the inputs agree",
+        "输入一致，{name} 却相差 {error:percent}",
     )
     BACKWARD_DIFFERS = (
         "gradient {name} differs by {error:percent} while the forward call and the arriving "
-        "gradient agree (rounding explains {bound:percent})",
-        "前向调用和传入的梯度都一致，梯度 {name} 却相差 {error:percent}（舍入可解释 "
-        "{bound:percent}）",
+        "gradient agree",
+        "前向调用和传入的梯度都一致，梯度 {name} 却相差 {error:percent}",
     )
     OUTPUT_BITS_DIFFER = (
         "{name} has another checksum while the inputs agree, and checksums cannot tell whether "
@@ -74,34 +79,28 @@ class Reason(Sentence):
         "输入一致，{name} 的校验和却不同，而校验和无法判断是否由舍入引起",
     )
     TOO_LARGE = (
-        "{name} is {error:percent} too large throughout, a one-sided error (rounding explains "
-        "{bound:percent})",
-        "{name} 整体偏大 {error:percent}，属单向误差（舍入可解释 {bound:percent}）",
+        "{name} is {error:percent} too large throughout, a one-sided error",
+        "{name} 整体偏大 {error:percent}，属单向误差",
     )
     TOO_SMALL = (
-        "{name} is {error:percent} too small throughout, a one-sided error (rounding explains "
-        "{bound:percent})",
-        "{name} 整体偏小 {error:percent}，属单向误差（舍入可解释 {bound:percent}）",
+        "{name} is {error:percent} too small throughout, a one-sided error",
+        "{name} 整体偏小 {error:percent}，属单向误差",
     )
     TOO_HIGH = (
-        "{name} is too high by {error:percent} of its size, a one-sided error "
-        "(rounding explains {bound:percent})",
-        "{name} 整体偏高，偏移量为其大小的 {error:percent}，属单向误差"
-        "（舍入可解释 {bound:percent}）",
+        "{name} is too high by {error:percent} of its size, a one-sided error",
+        "{name} 整体偏高，偏移量为其大小的 {error:percent}，属单向误差",
     )
     TOO_LOW = (
-        "{name} is too low by {error:percent} of its size, a one-sided error "
-        "(rounding explains {bound:percent})",
-        "{name} 整体偏低，偏移量为其大小的 {error:percent}，属单向误差"
-        "（舍入可解释 {bound:percent}）",
+        "{name} is too low by {error:percent} of its size, a one-sided error",
+        "{name} 整体偏低，偏移量为其大小的 {error:percent}，属单向误差",
     )
     VALUE_DIFFERS = (
-        "{name} differs by {error:percent} (rounding explains {bound:percent})",
-        "{name} 相差 {error:percent}（舍入可解释 {bound:percent}）",
+        "{name} differs by {error:percent}",
+        "{name} 相差 {error:percent}",
     )
     GRADIENT_DIFFERS = (
-        "the gradient of {name} differs by {error:percent} (rounding explains {bound:percent})",
-        "{name} 的梯度相差 {error:percent}（舍入可解释 {bound:percent}）",
+        "the gradient of {name} differs by {error:percent}",
+        "{name} 的梯度相差 {error:percent}",
     )
     GRADIENT_ONLY_IN_TARGET = (
         "a gradient flows back through {name} in the target, but not in the golden run",
@@ -112,9 +111,8 @@ class Reason(Sentence):
         "待测运行中没有梯度经 {name} 回传：它被分离或冻结了",
     )
     UPDATE_DIFFERS = (
-        "the optimizer's update of {name} differs by {error:percent} while the gradient agrees "
-        "(rounding explains {bound:percent})",
-        "梯度一致，优化器对 {name} 的更新却相差 {error:percent}（舍入可解释 {bound:percent}）",
+        "the optimizer's update of {name} differs by {error:percent} while the gradient agrees",
+        "梯度一致，优化器对 {name} 的更新却相差 {error:percent}",
     )
     UPDATE_FACTOR_CHANGED = (
         "in the optimizer's update of {name}, {operator} takes {target} in the target and "
@@ -154,4 +152,47 @@ class Reason(Sentence):
     WRITTEN_OTHERWISE = (
         "the target runs {target} where the golden run has {golden}",
         "待测运行执行 {target}，标杆运行则执行 {golden}",
+    )
+    OUTPUT_EXCEEDS = (
+        "{name} differs by {error:percent}, which is more than the call's inputs explain",
+        "{name} 相差 {error:percent}，超出了调用的输入所能解释的范围",
+    )
+    WORST_ROW = (
+        "row {index} of {name} is off by {error:percent}, though the tensor as a whole agrees",
+        "{name} 整体一致，但第 {index} 行相差 {error:percent}",
+    )
+    WORST_COLUMN = (
+        "column {index} of {name} is off by {error:percent}, though the tensor as a whole agrees",
+        "{name} 整体一致，但第 {index} 列相差 {error:percent}",
+    )
+    WORST_ELEMENT = (
+        "element {index} of {name} is off by {error:percent}, though the tensor as a whole agrees",
+        "{name} 整体一致，但元素 {index} 相差 {error:percent}",
+    )
+    MASK_DIFFERS = "the mask differs", "掩码不同"
+    LABELS_DIFFER = "the labels differ", "标签不同"
+    POSITIONS_DIFFER = "the positions differ", "位置不同"
+    ATTENTION_DIFFERS = (
+        "the two runs compute attention in different ways, with different results",
+        "两次运行以不同方式计算注意力，结果也不同",
+    )
+    CLIPPED_ONLY_IN_TARGET = (
+        "the gradients are clipped only in the target",
+        "只有待测运行裁剪了梯度",
+    )
+    CLIPPED_ONLY_IN_GOLDEN = (
+        "the gradients are clipped only in the golden run",
+        "只有标杆运行裁剪了梯度",
+    )
+    STATE_CHANGED = (
+        "the optimizer's {name} is {target} in the target and {golden} in the golden run",
+        "优化器的 {name} 在待测运行中为 {target}，在标杆运行中为 {golden}",
+    )
+    NO_BACKWARD = (
+        "the target runs no backward pass in this step, and the golden run does",
+        "这一步中标杆运行执行了反向传播，待测运行没有",
+    )
+    NO_OPTIMIZER_STEP = (
+        "the target's optimizer takes no step here, and the golden run's does",
+        "这一步中标杆运行的优化器执行了更新，待测运行的没有",
     )

@@ -102,7 +102,54 @@ class Detail(Sentence):
         "until then",
         "它的最值相同而求和的末几位不同，此前两次运行完全一致",
     )
-    BY_RULE = "that bound is the tolerance in the rules file", "该界限是规则文件中的容差"
+    TOLERANCE = (
+        "the tolerance is {bound:percent} (rule {rule})",
+        "容差为 {bound:percent}（规则 {rule}）",
+    )
+    EFFECT_UNKNOWN = "its own effect could not be measured", "无法单独测得它的影响"
+    CANCELS = "it leaves no trace in the module's result", "它没有影响模块的结果"
+    NO_ORDER = (
+        "plain files have no order, so the largest difference comes first, and may follow from "
+        "another",
+        "普通文件没有先后顺序，因此差异最大者排在最前，它可能由其他差异引起",
+    )
+    OTHER_MASK = "it masks other places", "它掩盖的位置不同"
+    KNOWN_AS = "the model is handed it as {name}", "它作为 {name} 传入模型"
+    OTHER_CALL = (
+        "the target has {target} where the golden run has {golden}",
+        "待测运行使用 {target}，标杆运行则使用 {golden}",
+    )
+    GIVEN_TO_MODULE = (
+        "{module}'s argument {name} is {target} in the target and {golden} in the golden run",
+        "{module} 的参数 {name} 在待测运行中为 {target}，在标杆运行中为 {golden}",
+    )
+    TARGET_ATTENTION = (
+        "the target's {operator} is given {arguments}",
+        "待测运行的 {operator} 收到 {arguments}",
+    )
+    GOLDEN_ATTENTION = (
+        "the golden run's {operator} is given {arguments}",
+        "标杆运行的 {operator} 收到 {arguments}",
+    )
+    IN_CLIPPING = "it is used to clip the gradients", "它用于梯度裁剪"
+    CHANGED_BEFORE_UPDATE = (
+        "it agreed as backward left it, so clipping, unscaling, accumulation or reduction changed "
+        "it since",
+        "反向传播结束时尚且一致，因此差异来自之后的裁剪、反缩放、累积或归约",
+    )
+    STATE_DIFFERS = (
+        "the optimizer's state {name} differs by {error:percent}",
+        "优化器状态 {name} 相差 {error:percent}",
+    )
+    RECOMPUTED_IN_TARGET = (
+        "only the target recomputes this module in backward",
+        "只有待测运行在反向传播中重计算此模块",
+    )
+    RECOMPUTED_IN_GOLDEN = (
+        "only the golden run recomputes this module in backward",
+        "只有标杆运行在反向传播中重计算此模块",
+    )
+    WRITTEN_TWICE = "recomputation updates a buffer a second time", "重计算会再次更新缓冲区"
     ALSO_ELSEWHERE = "other modules with the same fault: {count}", "另有 {count} 个模块存在相同问题"
     MANY_WEIGHTS = (
         "{count} weights differ, so the runs may not have loaded the same checkpoint",

@@ -68,6 +68,31 @@ class NextStep(Sentence):
         "Capture both runs from step 0, to see where the weights begin to part.",
         "从第 0 步开始采集两次运行，查看权重从何处开始分离。",
     )
+    RESTORE_STATE = (
+        "Check that the optimizer's state is saved and loaded with the weights.",
+        "检查优化器状态是否随权重一同保存和加载。",
+    )
+    MATCH_CLIPPING = (
+        "Clip the gradients alike in both runs, and compare again.",
+        "让两次运行以相同方式裁剪梯度，再比对一次。",
+    )
+    KEEP_BUFFERS = (
+        "Keep the buffers of {pattern} unchanged while it is recomputed.",
+        "重计算 {pattern} 时保持其缓冲区不变。",
+    )
+    MATCH_MASKING = (
+        "Check that the mask, causality, window and scale mean the same to both attentions.",
+        "检查掩码、因果性、窗口和缩放在两种注意力实现中含义是否相同。",
+    )
+    RECORD_ORDER = (
+        "Compare the folder with a capture of the golden run, which knows the order of its "
+        "modules.",
+        "将该文件夹与标杆运行的采集数据比对，后者记录了模块的顺序。",
+    )
+    CHECK_LOOP = (
+        "Check the training loop, and whether a loss scaler skipped the step.",
+        "检查训练循环，以及损失缩放是否跳过了这一步。",
+    )
     ADD_BASELINE = (
         "This is close to rounding. Settle it with --baseline, a known-good run at the target's "
         "precision.",

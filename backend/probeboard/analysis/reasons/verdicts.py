@@ -4,10 +4,11 @@ from probeboard.core.sentences import Sentence
 
 
 class Headline(Sentence):
-    """The code is the verdict."""
+    """The code is the verdict, but for `noise` with differences that are not rounding."""
 
     IDENTICAL = "No difference was measured.", "未测得任何差异。"
     NOISE = "The runs differ, but rounding explains it.", "两次运行有差异，但都在舍入误差之内。"
+    HARMLESS = "The runs differ, but their outcomes agree.", "两次运行有差异，但结果一致。"
     DIVERGED = "The runs part by more than rounding explains.", "两次运行的差异超出了舍入误差。"
     CLEAN = (
         "No NaN or Inf reaches an output, the loss or a gradient.",

@@ -108,7 +108,10 @@ def outline_of_comparison(comparison: TraceComparison) -> Outline:
         [Status.TARGET_ONLY, Status.GOLDEN_ONLY],
     ).astype(np.int8)
     status = np.where(sidedness > 0, sidedness, status)
-    status[[found.node for found in diagnosis.findings if found.node != ABSENT]] = Status.BORN
+    for found in diagnosis.findings:
+        if found.node != ABSENT:
+            is_received = found.row != ABSENT and diagnosis.status[found.row] == Status.INHERITED
+            status[found.node] = Status.INHERITED if is_received else Status.BORN
 
     error = comparison.measures.error
     is_tensor = alignment.slot_column("kind") == ValueKind.TENSOR

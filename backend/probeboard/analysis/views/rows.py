@@ -1,13 +1,12 @@
 """The values of one step and rank: a row for each slot, or pair of slots."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from probeboard.analysis.align.alignment import invert
 from probeboard.analysis.compare import TraceComparison
-from probeboard.analysis.diagnose import Status
-from probeboard.analysis.diagnose.tolerance import ANYTHING
+from probeboard.analysis.diagnose import UNBOUNDED, Status
 from probeboard.analysis.flow import Flow
 from probeboard.analysis.measure import TensorMetrics
 from probeboard.analysis.views.arrays import narrow
@@ -51,6 +50,7 @@ class ComparedRows(Flows):
     measured: Ints  # the rows whose tensors were compared, ascending
     metric_names: Objects
     metrics: Floats  # by measured row and metric
+    rule: Objects = field(default_factory=lambda: objects(()))  # the first release kept none
 
     @classmethod
     def of(cls, comparison: TraceComparison) -> "ComparedRows":
@@ -72,6 +72,7 @@ class ComparedRows(Flows):
             measured=np.array(measured, np.int32),
             metric_names=objects(TensorMetrics._fields),
             metrics=np.array([measures.metrics[row] for row in measured], np.float64),
+            rule=comparison.diagnosis.rule,
         )
 
     def metrics_of(self, row: int) -> dict[str, float] | None:
@@ -85,7 +86,7 @@ def tolerances(comparison: TraceComparison) -> Floats:
     """By row. NaN for one that is held to no bound, such as an input judged where it was made."""
     diagnosis = comparison.diagnosis
     is_judged = ~np.isnan(comparison.measures.error) & (diagnosis.status != Status.UNCHECKED)
-    return np.where(is_judged & (diagnosis.bound < ANYTHING), diagnosis.bound, np.nan)
+    return np.where(is_judged & (diagnosis.bound < UNBOUNDED), diagnosis.bound, np.nan)
 
 
 def _sources(flow: Flow) -> Ints:

@@ -58,7 +58,7 @@ def _dump(place: Place, files: list[Place], start_files: list[Place]) -> Dump | 
     if header.get("kind", capture.KIND) != capture.KIND or not (files or starts):
         return None
     environment = environment_of(header)
-    snapshots = [_snapshot(file, _narrowed_products(environment)) for file in files]
+    snapshots = [_snapshot(file, _tf32_switches(environment)) for file in files]
     snapshots.sort(key=lambda one: (one.step, one.rank))
     coverage = Coverage(place)
     coverage.check_recorded_run(starts, header, files, snapshots)
@@ -85,7 +85,11 @@ def environment_of(header: dict[str, Any]) -> dict[str, str]:
     return {printable(name): printable(text) for name, text in mask_environment(texts).items()}
 
 
-def _narrowed_products(environment: dict[str, str]) -> frozenset[str]:
+def _tf32_switches(environment: dict[str, str]) -> frozenset[str] | None:
+    """The kinds of product that may round to 11 bits. None on a device that did not say."""
+    is_recorded = any(name.endswith(("_tf32", "_hf32")) for name in environment)
+    if not is_recorded and environment.get("device.type", "").lower() != "cpu":
+        return None
     return frozenset(
         kind
         for kind, mode in product(("conv", "matmul"), ("tf32", "hf32"))
@@ -99,7 +103,7 @@ def _numbers_in_path(file: Place) -> tuple[int, int] | None:
     return None if step is None or rank is None else (step, rank)
 
 
-def _snapshot(file: Place, narrowed: frozenset[str]) -> Snapshot:
+def _snapshot(file: Place, tf32: frozenset[str] | None) -> Snapshot:
     """A folder that was uploaded or packed alone has lost its name, so the file is asked."""
     numbers = _numbers_in_path(file)
     if numbers is None:
@@ -107,6 +111,4 @@ def _snapshot(file: Place, narrowed: frozenset[str]) -> Snapshot:
         numbers = header.get("step", 0), header.get("rank", 0)
         if not all(type(number) is int and 0 <= number < 1 << 31 for number in numbers):
             raise InputError(file, "its step or rank is not a number")
-    return Snapshot(
-        *numbers, file.path.stat().st_size, partial(read_trace, file, *numbers, narrowed)
-    )
+    return Snapshot(*numbers, file.path.stat().st_size, partial(read_trace, file, *numbers, tf32))

@@ -74,6 +74,9 @@ class SlotRows:
         has_sketch = take(np.asarray(np.isfinite(sketches).all(axis=1)), summary, False)
         counts = np.nan_to_num(table[:, _COUNTS], nan=ABSENT).clip(ABSENT, MAX_TENSOR_ELEMENTS)
         producer, parameter = self._edges(order)
+        digests = np.full(len(summaries) + 1, ABSENT)
+        for number, digest, *_ in self._records.lists["digests"]:
+            digests[number] = digest
         return Slots(
             forms=self._forms,
             form=self._form[order].astype(np.int32),
@@ -87,6 +90,7 @@ class SlotRows:
             )[order],
             counts=counts.astype(np.int64),
             plain_norm=table[:, _PLAIN_NORM],
+            digest=digests[summary],
             sketch=np.where(has_sketch, summary, ABSENT),
             sketches=sketches,
             producer=producer,

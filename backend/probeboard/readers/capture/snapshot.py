@@ -14,14 +14,14 @@ from probeboard.readers.capture.tensors import TensorFile
 from probeboard.readers.coverage import notices
 from probeboard.readers.places import Place
 from probeboard.readers.text import printable
-from probeboard.trace import Frame, Stack, Trace
+from probeboard.trace import Frame, Phase, Scope, Stack, Trace
 from probeboard.trace.arrays import ABSENT
 from probeboard.trace.garbage import collection_paused
 
 _MAX_FRAMES = 256
 
 
-def read_trace(file: Place, step: int, rank: int, narrowed: frozenset[str]) -> Trace:
+def read_trace(file: Place, step: int, rank: int, tf32: frozenset[str] | None) -> Trace:
     tensors = TensorFile.beside(file, capture.KIND)
     warnings: list[str] = []
     try:
@@ -33,6 +33,7 @@ def read_trace(file: Place, step: int, rank: int, narrowed: frozenset[str]) -> T
             stacks = _stacks(records.lists["stacks"])
             calls, new_index = read_calls(records, len(stacks), rows.first_value)
             slots = rows.build(new_index)
+            scope = _scope(records.header)
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
         cause = printable(f"{type(error).__name__}: {error}")
         raise InputError(file, f"its records do not fit together ({cause})") from None
@@ -51,8 +52,16 @@ def read_trace(file: Place, step: int, rank: int, narrowed: frozenset[str]) -> T
         tensors,
         warnings,
         is_complete,
-        narrowed=narrowed,
+        tf32=tf32,
+        scope=scope,
     )
+
+
+def _scope(header: dict[str, Any]) -> Scope | None:
+    if "phases" not in header:
+        return None
+    phases = frozenset(Phase[name.upper()] for name in header["phases"])
+    return Scope(phases, bool(header["all_calls"]))
 
 
 def _stacks(rows: list[Any]) -> list[Stack]:

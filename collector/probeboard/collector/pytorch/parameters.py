@@ -132,7 +132,8 @@ class Updates:
                     self._begin(optimizer, held, *self._owner_of(held, owner))
                     if not _has_closure(args, kwargs):
                         self._add_gradient(*self._open[-1])
-                    self._recorder.add(self._open[-1][0], INPUT, settings)
+                    state = _state_of(optimizer, held)
+                    self._recorder.add(self._open[-1][0], INPUT, [*settings, *state])
 
     def _begin(self, optimizer: object, held: Held, path: str | None, name: str) -> None:
         call = Call(calls.UPDATE, type(optimizer).__name__)
@@ -169,6 +170,17 @@ class Updates:
                 if (master := getattr(parameter, "main_param", None)) is not None:  # Megatron's
                     owners.setdefault(id(master), (path, name))
         return owners
+
+
+def _state_of(optimizer: torch.optim.Optimizer, held: Held) -> list[tuple[str, object]]:
+    """What the optimizer keeps for a weight from earlier steps, such as Adam's moments."""
+    state = optimizer.state.get(held.parameter, {})
+    kept = [
+        (f"state.{name}", value[held.elements] if held.elements and value.ndim else value)
+        for name, value in state.items()
+        if isinstance(value, torch.Tensor)
+    ]
+    return [("state", "kept" if state else "empty"), *kept]
 
 
 def _has_closure(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

@@ -1,4 +1,4 @@
-"""What needs a tensor's bytes on the host: checksums, and the tensors that are kept."""
+"""What needs a tensor's bytes on the host: checksums, digests, and the tensors that are kept."""
 
 from __future__ import annotations
 
@@ -13,7 +13,11 @@ from probeboard.collector.files import TensorFile
 from probeboard.collector.notices import Notices
 from probeboard.collector.recording.calls import Call
 from probeboard.collector.recording.step_file import StepFile
-from probeboard.collector.summaries import Elements
+from probeboard.collector.summaries import HOST, Elements
+from probeboard.core.capture import NONE
+
+# A sketch shows one changed element among narrower integers, but not one id among thousands.
+_WIDE_INTEGERS = ("int16", "int32", "int64", "uint16", "uint32", "uint64")
 
 
 class Held(NamedTuple):
@@ -59,6 +63,16 @@ class Evidence:
         self._triggers = [trigger for trigger in triggers if not trigger.is_done]
         self.wants_every_tensor = checksums or bool(self._triggers)
         self._held: dict[Call, list[Held]] = {}
+        self._digested = NONE  # the last summary that was
+
+    def digest(self, summary: int, elements: Elements, *, is_from_outside: bool) -> None:
+        """Of integers, whatever their dtype. On a device this waits, so only data is read."""
+        if elements.dtype not in _WIDE_INTEGERS or summary <= self._digested:
+            return
+        if elements.backend is HOST or is_from_outside:
+            values = np.ascontiguousarray(elements.backend.to_host(elements.array), "<i8")
+            self._rows.add("digests", (summary, zlib.crc32(values.reshape(-1).data)))
+            self._digested = summary
 
     def take(
         self, call: Call, slot: int, role: str, key: str, source: int, elements: Elements

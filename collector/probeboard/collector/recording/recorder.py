@@ -11,7 +11,15 @@ from probeboard.collector.files import TensorFile
 from probeboard.collector.notices import Notices
 from probeboard.collector.options import Options
 from probeboard.collector.recording import values
-from probeboard.collector.recording.calls import GRADIENTS, OUTPUT, PARAMETER, SAVED, Call, Names
+from probeboard.collector.recording.calls import (
+    GRADIENTS,
+    INPUT,
+    OUTPUT,
+    PARAMETER,
+    SAVED,
+    Call,
+    Names,
+)
 from probeboard.collector.recording.evidence import Evidence, Step, Trigger
 from probeboard.collector.recording.selection import Selection
 from probeboard.collector.recording.step_file import StepFile
@@ -202,6 +210,8 @@ class Recorder:
         except Exception as error:  # noqa: BLE001
             self.notices.failed(error)
         source = self._source_of(tensor)
+        if elements is not None and summary != NONE:
+            evidence.digest(summary, elements, is_from_outside=source == NONE and role == INPUT)
         form = self._form(call, role, key, alias, traits)
         slot = self.last_slot = self.rows.add_slot(call.index, form, summary, source)
         if role == PARAMETER:

@@ -13,7 +13,7 @@ const SHOWN = [
   ["", t("All calls"), {}],
   ["nonfinite", t("NaN or Inf"), { nonfinite: true }],
   ["born", t("Born here"), { status: "born" }],
-  ["beyond", t("Beyond rounding"), { status: ["born", "inherited"] }],
+  ["beyond", t("Beyond tolerance"), { status: ["born", "inherited"] }],
   ["unmatched", t("Unmatched"), { status: ["target_only", "golden_only"] }],
   ["unchecked", t("Unchecked or unreadable"), { status: ["unchecked", "unreadable"] }],
 ];

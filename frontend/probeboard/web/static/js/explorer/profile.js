@@ -14,7 +14,7 @@ import { ProfilePlot } from "./profile-plot.js";
 export function profileCard(source) {
   const { isComparison } = source;
   const [title, measure, bound, format] = isComparison
-    ? [t("Error along execution"), label("error"), t("what rounding explains"), percent]
+    ? [t("Error along execution"), label("error"), t("tolerance"), percent]
     : [t("Largest output along execution"), label("magnitude"), t("the dtype's maximum"), number];
   const plot = new ProfilePlot(title, {
     hasBand: isComparison,
@@ -48,7 +48,7 @@ export function profileCard(source) {
       key,
       legend([
         ...["born", "inherited", "nonfinite"].filter(has).map((look) => [look, label(look)]),
-        isComparison && ["plain", t("within rounding")],
+        isComparison && ["plain", t("within tolerance")],
         has("wide") && ["wide", t("a wider dtype")],
         hasBound && [isComparison ? "band" : "limit", bound],
       ]),

@@ -54,10 +54,12 @@ function valueGroup(row, isComparison) {
     "small.last",
   );
   inspect.ariaLabel = t("Inspect {name}", { name: valueName(slot) });
+  const rule = row.rule && t("rule {rule}", { rule: row.rule });
   const tolerance =
-    row.tolerance !== null &&
     row.error !== 0 &&
-    muted(t("rounding explains"), " ", figure(row.tolerance, percent));
+    (row.tolerance === null
+      ? rule && muted(rule)
+      : muted(t("tolerance"), " ", figure(row.tolerance, percent), rule && ` (${rule})`));
   const notes = [metrics(row), checksums(row), links(row)].flat().filter(Boolean);
   return h(
     `tbody.${row.status}`,

@@ -2,7 +2,7 @@
 
 import { t } from "./context.js";
 import { button, fill, folded, h, muted } from "./dom.js";
-import { count } from "./format.js";
+import { count, figure, percent } from "./format.js";
 import { badge, chip, label, moduleName, place } from "./labels.js";
 import { settingsList } from "./settings.js";
 
@@ -21,8 +21,11 @@ export function verdictCard(result, { onSelect, actions, aside }) {
     `section.card.verdict.${verdict}`,
     { "aria-label": t("Verdict") },
     h("header", badge(verdict), h("h2", result.headline), h(".actions", aside)),
+    result.doubts?.map(({ text }) => h("p.doubt", text)),
     items.length > 0 && h("ol.suspects", items.slice(0, SHOWN)),
     more && folded(more, h("ol.suspects", items.slice(SHOWN))),
+    result.outcomes?.length > 0 && outcomeList(result),
+    result.outcomes && result.harmless.length > 0 && harmlessList(result.harmless, onSelect),
     result.settings?.length > 0 && settingsList(result.settings),
     warningList(warnings, verdict === "inconclusive"),
   );
@@ -31,6 +34,37 @@ export function verdictCard(result, { onSelect, actions, aside }) {
   element.redrawActions = () =>
     items.forEach((item, rank) => fill(item.lastChild, actions?.(suspects[rank])));
   return element;
+}
+
+function outcomeList({ outcomes, sensitivity, suspects }) {
+  const item = ({ name, error, tolerance }) =>
+    h(
+      Number(error) > Number(tolerance) ? "span.beyond" : "span",
+      h("code", name),
+      " ",
+      h("strong", figure(error, percent)),
+      " ",
+      muted(t("tolerance"), " ", figure(tolerance, percent)),
+    );
+  const size = sensitivity && !suspects.length && percent(sensitivity);
+  return h(
+    ".outcomes",
+    { role: "group", "aria-label": t("Outcomes") },
+    outcomes.map(item),
+    size && h("p.muted", t("A fault of {size} in a typical layer would have been seen.", { size })),
+  );
+}
+
+function harmlessList(harmless, onSelect) {
+  const item = (one) =>
+    h(
+      "li",
+      button(one.heading || moduleName(one), () => onSelect(one), "link.name"),
+      " ",
+      one.reason,
+    );
+  const summary = h("summary", t("Harmless differences ({count})", { count: harmless.length }));
+  return h("details.folded.harmless", summary, h("ul", harmless.map(item)));
 }
 
 export function warningList(warnings, open = false) {
@@ -44,7 +78,7 @@ export function warningList(warnings, open = false) {
 
 function suspectItem(suspect, rank, onSelect, actions) {
   const { source, next_step: next, consequences } = suspect;
-  const name = moduleName(suspect);
+  const name = suspect.heading || moduleName(suspect);
   const confidence = {
     high: t("high confidence"),
     medium: t("medium confidence"),
