@@ -58,12 +58,12 @@ DRAWN: dict[str, Architecture] = {
     "attentive_gru": partial(tagger, odd_networks.AttentiveGRU, 6),
     "recommender": partial(tagger, odd_networks.Recommender, 16),
 }
-_HELD_OUT_PRETRAINED: dict[str, Architecture] = {
+_DRAWN_PRETRAINED: dict[str, Architecture] = {
     "distilbert": partial(pretrained, "distilbert/distilbert-base-uncased", ""),
     "flan_t5": partial(pretrained, "google/flan-t5-small", "ForSeq2SeqLM"),
     "e5": partial(pretrained, "intfloat/e5-small-v2", ""),
 }
-HELD_OUT: dict[str, Architecture] = {
+DRAWN |= {
     **_families("CausalLM", "phi3 gptj starcoder2 stablelm cohere granite xglm mpt olmoe"),
     **_families("MaskedLM", "roberta mpnet roformer ernie nystromformer"),
     **_families("Seq2SeqLM", "pegasus m2m_100"),
@@ -74,6 +74,21 @@ HELD_OUT: dict[str, Architecture] = {
     "autoencoder": partial(classifier, odd_networks.Autoencoder, 16),
     "graph_net": partial(tagger, odd_networks.GraphNet, 16),
     "translator": partial(tagger, odd_networks.Translator, 16),
+    **_DRAWN_PRETRAINED,
+}
+_HELD_OUT_PRETRAINED: dict[str, Architecture] = {
+    "gpt2_whole": partial(pretrained, "openai-community/gpt2", "ForCausalLM"),
+    "bert_whole": partial(pretrained, "google-bert/bert-base-cased", "ForMaskedLM"),
+    "mpnet_whole": partial(pretrained, "sentence-transformers/all-mpnet-base-v2", ""),
+    "ms_marco": partial(pretrained, "cross-encoder/ms-marco-MiniLM-L6-v2", ""),
+}
+HELD_OUT: dict[str, Architecture] = {
+    **_families("CausalLM", "gemma qwen2 mistral glm olmo persimmon nemotron biogpt smollm3"),
+    **_families("CausalLM", "helium arcee granitemoe"),
+    **_families("MaskedLM", "xlm-roberta megatron-bert data2vec-text layoutlm"),
+    **_families("Seq2SeqLM", "mbart blenderbot-small umt5"),
+    **_families("ImageClassification", "vit_msn ijepa data2vec-vision", **_PATCHES),
+    **_families("ImageClassification", "mobilenet_v1", depth_multiplier=0.1, num_labels=CLASSES),
     **_HELD_OUT_PRETRAINED,
 }
 _CHOSEN_PRETRAINED: dict[str, Architecture] = {
@@ -103,5 +118,5 @@ CHOSEN: dict[str, Architecture] = {
     ),
     **_CHOSEN_PRETRAINED,
 }  # fmt: skip
-PRETRAINED = _CHOSEN_PRETRAINED | _HELD_OUT_PRETRAINED
+PRETRAINED = _CHOSEN_PRETRAINED | _DRAWN_PRETRAINED | _HELD_OUT_PRETRAINED
 ARCHITECTURES = CHOSEN | DRAWN | HELD_OUT

@@ -198,6 +198,7 @@ def clean() -> list[Run]:
         runs.append(Run(name, "autocast", 1, optimizer, (20, 21)))
     for name, optimizer in product(("gpt2", "bert"), ("sgd", "adamw")):
         runs += [Run(name, "fp32", 0, optimizer, steps, _SDPA) for steps in ((0, 1, 2), (20, 21))]
+    runs += [Run("conv", how, 0, "sgd", (1000, 1001)) for how in ("bf16", "autocast")]
     pretrained = [name for name in CHOSEN if name in PRETRAINED]
     runs += [Run(*one) for one in product(pretrained, ("bf16", "fp16"))]
     return runs + [Run(name, rewrite=_SDPA) for name in ("distilgpt2", "minilm")]

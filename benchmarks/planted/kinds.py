@@ -1,6 +1,7 @@
-"""Kinds of fault that can be planted in any model that has a module for them."""
+"""Kinds of fault, and of rewrite, that can be planted in any model with a module for them."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -152,6 +153,29 @@ def _bias_gradient(change: Callable[[Tensor], Tensor]) -> Fault:
     return lambda place: place.module.bias.register_hook(change)
 
 
+def _coarse(x: Tensor) -> Tensor:
+    step = aten.mean(aten.abs(x))
+    return aten.mul(aten.round(aten.div(x, step)), step)
+
+
+def _columns_swapped(x: Tensor) -> Tensor:
+    first, last = aten.select(x, -1, 0), aten.select(x, -1, -1)
+    return aten.select_scatter(aten.select_scatter(x, last, -1, 0), first, -1, x.shape[-1] - 1)
+
+
+def _half_added_twice(x: Tensor) -> Tensor:
+    half = x.shape[0] // 2
+    return aten.slice_scatter(x, aten.mul(aten.slice(x, 0, half), 2), 0, half)
+
+
+def _state_lost(place: Place) -> None:
+    def forget(optimizer: Any, *_: Any) -> None:
+        for weight in place.module.parameters():
+            optimizer.state.pop(weight, None)
+
+    place.optimizer.register_step_pre_hook(forget)
+
+
 def _backward(label: str, fits: Callable[[Candidate], bool], plant: Fault) -> Kind:
     return Kind(label, fits, plant, "backward")
 
@@ -160,7 +184,6 @@ def _optimizer(label: str, **options: Any) -> Kind:
     return Kind(label, _contraction, f.own_group(**options), "optimizer")
 
 
-# Neighbours are of a like difficulty, and every second one is held out.
 # fmt: off
 KINDS = [
     Kind("weight_transposed", _square, f.weight(torch.t)),
@@ -214,4 +237,88 @@ KINDS = [
     _optimizer("decays", weight_decay=0.5),
     _optimizer("rate_zero", lr=0.0),
 ]
+# No rule was tuned on these.
+HELD_OUT_KINDS = [
+    Kind("weight_rows_reversed", _contraction, f.weight(lambda w: w.flip(0))),
+    Kind("weight_columns_rolled", _linear, f.weight(lambda w: w.roll(1, 1))),
+    Kind("weight_signs_only", _contraction, f.weight(lambda w: w.sign() * w.abs().mean())),
+    Kind("weight_half_loaded", _contraction, f.weight(lambda w: w[torch.arange(len(w)) // 2])),
+    Kind("bias_reversed", _has("bias", _contraction), f.weight(lambda b: b.flip(0), "bias")),
+    Kind("norm_weight_less_one", _has("weight", _norm), f.weight(lambda w: w - 1)),
+    Kind("norm_bias_lost", _layer_norm, f.weight(torch.zeros_like, "bias")),
+    Kind("norm_twice", _norm, _around(lambda norm, x: norm(norm(x)))),
+    Kind("kernel_rounds_coarsely", _contraction, f.kernel(_coarse)),
+    Kind("kernel_swaps_columns", _contraction, f.kernel(_columns_swapped)),
+    Kind("kernel_adds_twice", _contraction, f.kernel(_half_added_twice)),
+    Kind("kernel_drops_negatives", _contraction, f.kernel(lambda x: aten.clamp(x, 0))),
+    Kind("elu_for_activation", _activation, f.forward(lambda _, x: F.elu(x))),
+    Kind("activation_skipped", _activation, f.forward(lambda _, x: x.clone())),
+    Kind("activation_squared", _activation, f.output(torch.square)),
+    Kind("embedding_ids_halved", _embedding, _around(lambda table, ids: table(ids // 2))),
+    Kind("embedding_centred", _embedding, f.output(lambda x: x - x.mean(-2, keepdim=True))),
+    Kind("attention_scaled_twice", _attention, _rescaled(0.125)),
+    Kind("block_input_doubled", _block, _around(lambda block, x: block(2 * x))),
+    Kind("residual_subtracted", _block, _around(lambda block, x: block(x) - x)),
+    _backward("gradient_rolled", _norm, f.input_gradient(lambda g: g.roll(1, -1))),
+    _backward("gradient_signs_only", _activation, f.input_gradient(lambda g: g.sign() * g.std())),
+    _backward("weight_gradient_transposed", _square, f.weight_gradient(lambda g: g.T.contiguous())),
+    _backward("weight_gradient_negated", _contraction, f.weight_gradient(torch.neg)),
+    _optimizer("rate_fivefold", lr=0.1),
+    Kind("state_lost", _contraction, _state_lost, "optimizer"),
+]
 # fmt: on
+
+
+# The rest change how a module is written, and not what it computes.
+
+
+def _two_layers(one: Candidate) -> bool:
+    """A feed-forward block, plain or gated, whose last layer takes the others' hidden units."""
+    layers = [child for child in one.module.children() if [*child.parameters()]]
+    if len(layers) not in (2, 3) or not all(type(layer) is nn.Linear for layer in layers):
+        return False
+    *first, last = layers
+    is_wider = last.in_features > last.out_features
+    return is_wider and all(layer.weight.shape == last.weight.T.shape for layer in first)
+
+
+def _units_permuted(place: Place) -> None:
+    *first, last = (child for child in place.module.children() if [*child.parameters()])
+    order = torch.randperm(last.in_features, generator=torch.Generator().manual_seed(0))
+    for weight in (weight for layer in first for weight in layer.parameters()):
+        weight.data = weight.data[order]
+    last.weight.data = last.weight.data[:, order]
+
+
+def _adapter_split_off(place: Place) -> None:
+    """As a LoRA adapter is before it is merged."""
+    layer = place.module
+    rank_two = _noise_like(layer.weight.data[:2]) / 8, _noise_like(layer.weight.data[:, :2]) / 8
+    for name, weight in zip(("down", "up"), rank_two, strict=True):
+        layer.add_module(name, nn.Linear(*weight.shape[::-1], bias=False).requires_grad_(False))
+        getattr(layer, name).weight.data = weight
+    layer.weight.data -= layer.up.weight @ layer.down.weight
+    f.forward(lambda own, x: nn.Linear.forward(own, x) + own.up(own.down(x)))(place)
+
+
+def _linear_written_out(layer: Any, x: Tensor) -> Tensor:
+    return x @ layer.weight.T if layer.bias is None else x @ layer.weight.T + layer.bias
+
+
+def _norm_written_out(norm: Any, x: Tensor) -> Tensor:
+    centred = x.float() - x.float().mean(-1, keepdim=True)
+    scaled = centred * torch.rsqrt(centred.square().mean(-1, keepdim=True) + norm.eps)
+    return scaled.to(x.dtype) * norm.weight + norm.bias
+
+
+def _plain_linear(one: Candidate) -> bool:
+    return type(one.module) is nn.Linear
+
+
+REWRITES = [
+    Kind("units_permuted", _two_layers, _units_permuted),
+    Kind("adapter_split_off", _plain_linear, _adapter_split_off),
+    Kind("linear_written_out", _plain_linear, f.forward(_linear_written_out)),
+    Kind("norm_written_out", _layer_norm, f.forward(_norm_written_out)),
+    Kind("recomputed", _two_layers, partial(f.recomputed, reentrant=False)),
+]

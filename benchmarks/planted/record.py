@@ -22,7 +22,8 @@ from probeboard.collector import Probe
 
 def capture(run: Run, folder: Path, **options: object) -> None:
     training = Training(run)
-    with Probe(training.model, folder, steps=run.steps, **options) as probe:
+    steps = [run.first_step + step for step in run.steps]
+    with Probe(training.model, folder, steps=steps, first_step=run.first_step, **options) as probe:
         training.train(probe.step)
 
 
@@ -48,7 +49,9 @@ def targets_for(tool: str) -> list[Run]:
         return [run for run in targets if run.fault]
     if tool in ("tensors", "msprobe-compare"):  # these are slow
         targets = [run for run in targets if run.architecture in HELD_OUT]
-    if tool in ("tensors", "modules"):  # a pretrained model's tensors take gigabytes
+    if tool == "msprobe-compare":
+        targets = targets[::3]
+    if tool == "tensors":  # a pretrained model's tensors take gigabytes
         targets = [run for run in targets if run.architecture not in PRETRAINED]
     return targets
 
@@ -74,6 +77,7 @@ def main(tool: str, root: str, pattern: str = "") -> None:
     home.mkdir(parents=True, exist_ok=True)
     runs = [run for run in _runs_for(tool) if re.search(pattern, run.name)]
     runs = [run for run in runs if not (home / run.name).exists()]
+    runs.sort(key=lambda run: (run.golden.name, run.precision))  # healthy outcomes are reused
     if tool not in _OF_MSPROBE:
         for run in runs:
             _record(tool, run, home / run.name)

@@ -40,6 +40,8 @@ def dump(run: Run, folder: Path) -> None:
         debugger.step()
 
     training.train(step)
+    for number in reversed(run.steps):  # it counts from 0, even in a run that resumes
+        (folder / f"step{number}").rename(folder / f"step{run.first_step + number}")
 
 
 def judge(run: Run, folder: Path) -> None:

@@ -17,6 +17,7 @@ _OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "sgd": partial(torch.optim.SGD, lr=0.02, momentum=0.9),
     "adamw": partial(torch.optim.AdamW, lr=1e-3),
 }
+_MAX_NORM = 0.5  # every model's first gradients are larger
 
 
 class Change(NamedTuple):
@@ -25,6 +26,9 @@ class Change(NamedTuple):
     plant: Fault
     phase: str = "forward"  # in which results first go wrong
     step: int = 0  # at which it is planted
+
+    def holds(self, module: str | None) -> bool:
+        return module is not None and f"{module}.".startswith(f"{self.module}.")
 
 
 @dataclass(frozen=True)
@@ -36,21 +40,38 @@ class Run:
     steps: tuple[int, ...] = (0,)  # those that are recorded
     rewrite: Change | None = None  # harmless
     fault: Change | None = None
+    second_fault: Change | None = None
+    golden_precision: str = "fp32"
+    clips: bool = False
+    first_step: int = 0  # as after both runs have loaded one checkpoint
+    evaluates: bool = False  # with no backward pass
+
+    @property
+    def faults(self) -> list[Change]:
+        return [change for change in (self.fault, self.second_fault) if change]
 
     @property
     def name(self) -> str:
-        changes = [change.label for change in (self.rewrite, self.fault) if change] or ["clean"]
+        changes = [change.label for change in (self.rewrite, *self.faults) if change] or ["clean"]
         training = [self.optimizer, "_".join(map(str, self.steps))] if self.optimizer else []
-        return "-".join([self.architecture, *changes, *training, self.precision, str(self.seed)])
+        training += ["clipped"] * self.clips + ["evaluated"] * self.evaluates
+        training += [f"from_{self.first_step}"] * bool(self.first_step)
+        golden = [f"against_{self.golden_precision}"] * (self.golden_precision != "fp32")
+        parts = [self.architecture, *changes, *training, self.precision, *golden, str(self.seed)]
+        return "-".join(parts)
+
+    @property
+    def healthy(self) -> "Run":
+        return replace(self, fault=None, second_fault=None)
 
     @property
     def golden(self) -> "Run":
-        return replace(self, precision="fp32", rewrite=None, fault=None)
+        precision = self.golden_precision
+        return replace(self.healthy, precision=precision, golden_precision="fp32", rewrite=None)
 
     def is_answered_by(self, module: str | None) -> bool:
-        """Whether `module` is the faulty one, or inside it."""
-        assert self.fault
-        return module is not None and f"{module}.".startswith(f"{self.fault.module}.")
+        """Whether `module` is a faulty one, or inside one."""
+        return any(fault.holds(module) for fault in self.faults)
 
 
 class Training:
@@ -65,23 +86,34 @@ class Training:
         self._plant(0)
 
     def train(self, around_step: Callable[[], AbstractContextManager[Any]] = nullcontext) -> None:
-        narrow = _AUTOCAST.get(self.run.precision)
         for step in range(self.run.steps[-1] + 1):
             if step:
                 self._plant(step)
             torch.manual_seed(step)
             self.model.zero_grad()
             with around_step():
-                with torch.autocast("cpu", narrow, enabled=narrow is not None):
-                    loss = self._loss(step)
-                self._scaler.scale(loss).backward()
-                if self.optimizer:
-                    self._scaler.step(self.optimizer)
+                self._step(step)
             if self.optimizer:
                 self._scaler.update()
 
+    def _step(self, step: int) -> None:
+        narrow = _AUTOCAST.get(self.run.precision)
+        with (
+            torch.autocast("cpu", narrow, enabled=narrow is not None),
+            torch.set_grad_enabled(not self.run.evaluates),
+        ):
+            loss = self._loss(step)
+        if self.run.evaluates:
+            return
+        self._scaler.scale(loss).backward()
+        if self.run.clips:
+            self._scaler.unscale_(self.optimizer)
+            torch.nn.utils.clip_grad_norm_(self.model.parameters(), _MAX_NORM)
+        if self.optimizer:
+            self._scaler.step(self.optimizer)
+
     def _plant(self, step: int) -> None:
-        for change in (self.run.rewrite, self.run.fault):
+        for change in (self.run.rewrite, *self.run.faults):
             if change and change.step == step:
                 module = self.model.get_submodule(change.module)
                 change.plant(Place(module, self.model, self.optimizer))

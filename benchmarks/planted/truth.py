@@ -1,64 +1,69 @@
-"""Whether a fault rises above rounding, measured with plain hooks and no tool."""
+"""Whether a fault moves an outcome beyond rounding, measured with plain hooks and no tool."""
 
 import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from functools import lru_cache
 
 import torch
 from torch.utils._pytree import tree_leaves
 
-from benchmarks.planted.runs import Change, Run, Training
+from benchmarks.planted.runs import Run, Training
 
-ABOVE_ROUNDING = 3  # a fault must multiply the error of its module's results by this
+BROKEN = 3  # a fault must move an outcome by this many times its healthy error
 _FLOAT32_NOISE = 1e-6
+
+_Outcomes = dict[tuple[int, str], torch.Tensor]  # by step
 
 
 def prominence(run: Run) -> float:
-    """The most by which the fault multiplies the error of one of its module's results."""
-    assert run.fault
-    golden, healthy, faulty = (
-        _results(one, run.fault) for one in (run.golden, replace(run, fault=None), run)
-    )
+    """The most by which a run's faults move an outcome, over that outcome's healthy error."""
+    healthy = replace(run.healthy, golden_precision="fp32")
+    exact, rounded, faulty = _cached(healthy.golden), _cached(healthy), _outcomes(run)
     ratios = [
-        _error(faulty.get(key), expected) / max(rounding, _FLOAT32_NOISE)
-        for key, expected in golden.items()
-        if math.isfinite(rounding := _error(healthy.get(key), expected))
+        _error(faulty.get(key), rounded[key]) / max(rounding, _FLOAT32_NOISE)
+        for key, expected in exact.items()
+        if math.isfinite(rounding := _error(rounded.get(key), expected))
     ]
     return max(ratios, default=math.inf)  # a case is not excused for being hard to measure
 
 
-def _results(run: Run, fault: Change) -> dict[object, torch.Tensor]:
-    """The module's outputs and buffers, its gradients, or its updates, by the fault's phase."""
-    training, results = Training(run), {}
-    module = training.model.get_submodule(fault.module)
+def _outcomes(run: Run) -> _Outcomes:
+    """Of each recorded step: the model's result, all its gradients, and all its updates."""
+    training, found, results, step = Training(run), {}, [], 0
+    weights = list(training.model.parameters())
+    training.model.register_forward_hook(lambda _, __, result: results.append(result))
 
-    def keep(kind: str, values: Any) -> None:
-        count = sum(key[0] == kind for key in results)
-        for place, value in enumerate(tree_leaves(values)):
-            if isinstance(value, torch.Tensor) and value.is_floating_point():
-                results[kind, count + place] = value.detach().double().clone()
+    @contextmanager
+    def measured() -> Iterator[None]:
+        nonlocal step
+        before = _flat(weights) if step in run.steps and run.optimizer else None
+        yield
+        if step in run.steps:
+            found[step, "result"] = _flat(tree_leaves(results[-1])[:1])
+            if not run.evaluates:
+                gradients = (w.grad if w.grad is not None else 0 * w for w in weights)
+                found[step, "gradients"] = _flat(gradients)
+            if before is not None:
+                found[step, "updates"] = _flat(weights) - before
+        results.clear()
+        step += 1
 
-    def watch_gradient(_: Any, inputs: tuple[Any, ...]) -> None:
-        if inputs[0].requires_grad:
-            inputs[0].register_hook(lambda gradient: keep("input gradient", gradient))
+    training.train(measured)
+    return found
 
-    if fault.phase == "forward":
-        module.register_forward_hook(lambda _, __, outputs: keep("output", outputs))
-    elif fault.phase == "backward":
-        module.register_forward_pre_hook(watch_gradient)
-    start = [weight.detach().double() for weight in module.parameters()]
-    training.train()
-    if fault.phase == "forward":
-        keep("buffer", list(module.buffers()))
-    elif fault.phase == "backward":
-        keep("gradient", [weight.grad for weight in module.parameters()])
-    else:
-        keep("update", [now - was for now, was in zip(module.parameters(), start, strict=True)])
-    return results
+
+_cached = lru_cache(maxsize=2)(_outcomes)
+
+
+def _flat(tensors: Iterable[torch.Tensor]) -> torch.Tensor:
+    return torch.cat([one.detach().float().flatten() for one in tensors])
 
 
 def _error(actual: torch.Tensor | None, expected: torch.Tensor) -> float:
     if actual is None or actual.shape != expected.shape:
         return math.inf
-    error = float((actual - expected).norm() / expected.norm().clamp_min(1e-30))
+    size = torch.linalg.vector_norm(expected, dtype=torch.float64).clamp_min(1e-30)
+    error = float(torch.linalg.vector_norm(actual - expected, dtype=torch.float64) / size)
     return error if math.isfinite(error) else math.inf
