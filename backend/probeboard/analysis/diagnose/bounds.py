@@ -4,7 +4,7 @@ Rules apply in the order in which they stand here. Each gives a bound for the ro
 of and NaN for the rest, and either sets, raises or lowers what came before.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 from fnmatch import fnmatchcase
@@ -93,9 +93,9 @@ class Bounds(NamedTuple):
 RULES: list[Rule] = []
 
 
-def apply_rules(case: Case, rules: Sequence[Rule] = RULES) -> Bounds:
+def apply_rules(case: Case) -> Bounds:
     value, number = np.zeros(len(case.rows)), np.zeros(len(case.rows), np.int8)
-    for place, (_, effect, compute) in enumerate(rules, 1):
+    for place, (_, effect, compute) in enumerate(RULES, 1):
         proposed = compute(case, value)
         if effect is Effect.SETS:
             taken = ~np.isnan(proposed)
@@ -104,7 +104,7 @@ def apply_rules(case: Case, rules: Sequence[Rule] = RULES) -> Bounds:
         if taken.any():
             np.copyto(value, proposed, where=taken)
             number[taken] = place
-    return Bounds(value, objects(["exact", *(one.name for one in rules)])[number])
+    return Bounds(value, objects(["exact", *(one.name for one in RULES)])[number])
 
 
 def _rule(effect: Effect) -> Callable[[_Compute], _Compute]:

@@ -19,7 +19,7 @@ from probeboard.core.operators import Family, argument_name, canonical_name, fam
 from probeboard.trace import MAX, CallKind, Phase, Role, ValueKind
 from probeboard.trace.arrays import ABSENT, Bools
 
-NOT_PASSED = "not passed"
+_FOLLOWED = 12  # rows, from wrong integers to where they are used
 
 _ONE_SIDED = {
     Sign.GROWTH: (Reason.TOO_SMALL, Reason.TOO_LARGE),
@@ -144,7 +144,21 @@ class Details:
         return [Statement.of(Detail.STATE_DIFFERS, name=name, error=float(rows.error[worst]))]
 
     def meaning(self, row: int) -> Reason | None:
-        """Whether a wrong value is the mask, the labels or the positions."""
+        """Whether a wrong value is, or goes on to be, the mask, the labels or the positions."""
+        rows, waiting = self.rows, [row]
+        for _ in range(_FOLLOWED):
+            if not waiting:
+                break
+            if meaning := self._own_meaning(row := waiting.pop(0)):
+                return meaning
+            if rows.is_output[row]:
+                later = np.flatnonzero(rows.target.producer == row).tolist()
+            else:
+                later = [one for one in rows.of_node(rows.node[row]) if rows.is_computed[one]]
+            waiting += [one for one in later if rows.is_discrete[one] and rows.paired[one]]
+        return None
+
+    def _own_meaning(self, row: int) -> Reason | None:
         rows, node = self.rows, int(self.rows.node[row])
         if not rows.is_tensor[row] or rows.is_parameter[row] or rows.is_backward[row]:
             return None
@@ -161,8 +175,10 @@ class Details:
         return Reason.POSITIONS_DIFFER if is_position else None
 
     def known_as(self, row: int) -> list[Statement]:
+        """What the user would call a wrong value."""
         names = [name for name in self._keywords(row) if name != self.rows.key(row)]
-        return [Statement.of(Detail.KNOWN_AS, name=name) for name in names[-1:]]
+        said = [Statement.of(meaning)] if (meaning := self.meaning(row)) else []
+        return said + [Statement.of(Detail.KNOWN_AS, name=name) for name in names[-1:]]
 
     def _keywords(self, row: int) -> list[str]:
         """The names under which modules are handed this value, the outermost last."""
@@ -319,7 +335,7 @@ def _is_tensor_in_one(rows: Rows, row: int) -> bool:
 
 def _described(run: Run, row: int) -> str:
     if run.slot[row] == ABSENT:
-        return NOT_PASSED
+        return "not passed"
     form = run.form(row)
     if form.kind is not ValueKind.TENSOR:
         return str(run.value(row))

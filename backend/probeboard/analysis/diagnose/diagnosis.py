@@ -1,6 +1,5 @@
 """Runs the stages of the judge over one step and rank."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
@@ -11,11 +10,9 @@ from probeboard.analysis.diagnose.alarms import Alarm, Sign
 from probeboard.analysis.diagnose.attribution import Finding, blamed_on, ranked
 from probeboard.analysis.diagnose.bounds import (
     ALL_ERROR,
-    RULES,
     UNBOUNDED,
     Bounds,
     Case,
-    Rule,
     user_tolerances,
 )
 from probeboard.analysis.diagnose.history import History, digest_of, history_of
@@ -80,11 +77,10 @@ def diagnose(
     baseline: Floats | None = None,
     *,
     is_joined: bool = False,
-    rules: Sequence[Rule] = RULES,
 ) -> Diagnosis:
     """`baseline` is a known-good run's error in each row; NaN where it has none."""
     target, golden = alignment.target, alignment.golden
-    judge = Judge(alignment, measures, user_rules, baseline, rules, recipe_suspects(target, golden))
+    judge = Judge(alignment, measures, user_rules, baseline, recipe_suspects(target, golden))
     trial, harmless, doubts = try_rows(judge)
     case, rows = trial.case, trial.case.rows
 

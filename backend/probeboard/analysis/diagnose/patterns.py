@@ -83,7 +83,7 @@ class _Summaries:
             return Statement.of(Detail.ALL_ZERO)
         error = self.rows.error[self.row]
         is_wide = (
-            self.target.slots.roundoff[self.target_slot] < FLOAT32_NOISE
+            0 < self.target.slots.roundoff[self.target_slot] < FLOAT32_NOISE
         )  # else chance would do it
         elementwise = error * (3 if self.rows.stats_only[self.row] else 1)
         if is_wide and (dtype := narrower_dtype(target[:2], golden[:2], elementwise)):

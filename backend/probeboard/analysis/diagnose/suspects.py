@@ -133,7 +133,7 @@ class Blamer:
         if module != ABSENT and rows.node_paired[module]:
             return self._handed_on(module, alarm)
         suspect = self._differing(node, Cause.INPUT, Reason.INPUT_DIFFERS, alarm)
-        return self._with_meaning(suspect, row), node
+        return suspect.detailed(*self.details.known_as(row)), node
 
     def _handed_on(self, module: int, alarm: Alarm) -> tuple[Suspect, int]:
         """A module's own code, which was not recorded, made it."""
@@ -144,15 +144,11 @@ class Blamer:
         reason = Reason.OUTPUT_DIFFERS if rows.is_output[row] else Reason.MADE_UNSEEN
         is_operand = module == rows.node_parent[node] and rows.kind[row] == CallKind.OPERATOR
         named = node if rows.is_output[row] or is_operand else module
-        suspect = self._with_meaning(self._differing(named, Cause.COMPUTATION, reason, alarm), row)
+        suspect = self._differing(named, Cause.COMPUTATION, reason, alarm)
+        suspect = suspect.detailed(*details.known_as(row))
         source = Site.fields_of(rows.target.trace, self._call_below(module, node))["source"]
         suspect = replace(suspect, source=source or suspect.source)
         return suspect.detailed(*details.wiring(row), *details.passed_further_out(module)), named
-
-    def _with_meaning(self, suspect: Suspect, row: int) -> Suspect:
-        meaning = self.details.meaning(row)
-        said = [Statement.of(meaning)] if meaning else []
-        return suspect.detailed(*said, *self.details.known_as(row))
 
     def _gradient(self, alarm: Alarm) -> Suspect:
         rows, node = self.rows, int(self.rows.node[alarm.row])
@@ -262,7 +258,12 @@ class Blamer:
             others = [one for one in details.passed_by_one(node) if one != row][:1]
             given = (Statement.of(Detail.GIVEN_OTHERWISE, **details.given(one)) for one in others)
             suspect = suspect.detailed(*given, *details.passed_further_out(node))
-        return suspect.detailed(*details.effect(alarm)) if alarm else suspect
+        if alarm is None:
+            return suspect
+        is_index = rows.is_discrete[alarm.row] and rows.paired[alarm.row]
+        return suspect.detailed(
+            *details.effect(alarm), *details.known_as(alarm.row) * int(is_index)
+        )
 
     def _call_below(self, module: int, node: int) -> int:
         """The call that `module` itself makes on the way to `node`. Its stack is in that code."""

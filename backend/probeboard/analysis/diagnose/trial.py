@@ -1,6 +1,6 @@
 """Holds the rows to their bounds, and tries again once what cancels or TF32 is allowed for."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,7 +13,6 @@ from probeboard.analysis.diagnose.attribution import Finding, births_among, rank
 from probeboard.analysis.diagnose.bounds import (
     Bounds,
     Case,
-    Rule,
     apply_rules,
     user_tolerances,
 )
@@ -62,7 +61,6 @@ class Judge:
     measures: Measures
     user_rules: Rules
     baseline: Floats | None
-    rules: Sequence[Rule]
     recipes: list[tuple[Suspect, int]] | None
 
     def hear(self, tf32: frozenset[str]) -> tuple[Trial, list[Suspect]]:
@@ -82,7 +80,7 @@ class Judge:
         return trial(rows.comparable & ~idle), _harmless(whole, idle)
 
     def _try(self, case: Case) -> Trial:
-        rows, errors, bounds = case.rows, case.errors, apply_rules(case, self.rules)
+        rows, errors, bounds = case.rows, case.errors, apply_rules(case)
         changed, is_ignored = tests.changed_arguments(errors), np.isinf(case.tolerances)
         is_covered = is_ignored | (rows.phase == Phase.OPTIMIZER) & (self.recipes is not None)
         alarms = [
