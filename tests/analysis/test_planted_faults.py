@@ -118,7 +118,7 @@ def test_a_detached_input_shows_with_only_modules_recorded(tmp_path, module):
 def test_held_out_cases_share_no_architecture_and_no_kind_of_fault():
     held_out, tuning = (
         {run.fault.label for name in names for run in drawn.faults_in(name)}
-        for names in (("mixer", "autoencoder", "graph_net"), ("unet", "wavenet", "recommender"))
+        for names in (("gemma", "mobilenet_v1"), ("unet", "wavenet", "recommender"))
     )
     assert held_out and tuning and held_out.isdisjoint(tuning)
     assert HELD_OUT.keys().isdisjoint(CHOSEN | DRAWN)

@@ -11,6 +11,7 @@ from tests.support.cli import error_of, run
 
 TEAM = "http://board.example:8000"
 OPEN = {"/healthz", "/sign-in", "/api/v1/session", "/static/{name}"}
+OPEN |= {"/static/js/{version}/{name:path}"}  # the sign-in page needs its script
 COMPARE = {"url": "/api/v1/comparisons", "json": {"target": 1, "golden": 1}}
 
 

@@ -31,7 +31,8 @@ def outcome_slots(trace: Trace, flow: Flow) -> Iterator[tuple[str, int]]:
     results = indices(is_result & (outermost & (calls.kind == CallKind.MODULE))[slots.call])
     for slot in results:
         key = slots.form_of(slot).key.removeprefix("0").lstrip(".")
-        yield key if key[:1].isalpha() else f"output.{key}".rstrip("."), slot
+        unnamed = "loss" if slots.size[slot] == 1 and not key else f"output.{key}".rstrip(".")
+        yield key if key[:1].isalpha() else unnamed, slot
     for slot in final_values(trace, flow):
         yield "loss" if slots.size[slot] == 1 else trace.slot_name(slot), slot
 

@@ -19,6 +19,7 @@ from probeboard.trace.arrays import ABSENT, Bools, Floats, Ints, take
 
 # Bounds assume small errors. After a fault, a second must exceed its bound this far.
 _AFTER_FAULT, _AFTER_FAULT_UNSEEN, _AFTER_FAULT_BY_STATS = 6.0, 12.0, 30.0
+_MARGIN = 2.5
 _TRIFLING = 0.01  # a first fault that leaves no more error than this
 _AFTER_FLIP = 2.5
 _LIKE_SIZE = 3.0
@@ -113,20 +114,21 @@ def _is_independent(errors: Propagation, alarm: Alarm, first: Alarm) -> bool:
         return first.sign is Sign.UPDATE
     if alarm.sign is not Sign.ERROR or not np.isfinite(alarm.error):  # NaN spreads from any fault
         return False
-    # An angle is held to less than it inherits.
-    if not rows.is_float[row] or rows.phase[row] == Phase.OPTIMIZER or alarm.rule == "angle":
+    if not rows.is_float[row] or rows.phase[row] == Phase.OPTIMIZER:
         return False
     tensors = [one for one in rows.inputs_of(rows.node[row]) if rows.is_tensor[one]]
     if not errors.judged[tensors].all():
         return False
+    # Some rules, the user's among them, hold a value to less than it inherits.
+    excess = min(alarm.excess, alarm.error / (_MARGIN * errors.local[row]))
     # Inputs whose statistics agree may be in another order, which a trifle does not cause.
     is_trifling = abs(first.error) < _TRIFLING and rows.is_float[first.row]
     if rows.stats_only[[row, *tensors]].any():
         is_seen = is_trifling and rows.is_computed[row] and rows.family[row] != Family.MOVE
-        return bool(is_seen and alarm.excess > _AFTER_FAULT_BY_STATS)
+        return bool(is_seen and excess > _AFTER_FAULT_BY_STATS)
     if rows.measures.evidence[row] not in (Evidence.SKETCH, Evidence.TENSOR):
         return False
-    return alarm.excess > (_AFTER_FAULT if rows.is_computed[row] else _AFTER_FAULT_UNSEEN)
+    return bool(excess > (_AFTER_FAULT if rows.is_computed[row] else _AFTER_FAULT_UNSEEN))
 
 
 def blamed_on(errors: Propagation, births: list[Alarm], inherited: Bools) -> Ints:

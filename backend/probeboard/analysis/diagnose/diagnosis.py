@@ -32,6 +32,7 @@ from probeboard.analysis.reasons import Detail
 from probeboard.analysis.reasons.outcomes import Doubt
 from probeboard.analysis.results import MAX_SUSPECTS, Cause, Outcome, Statement, Suspect
 from probeboard.analysis.rules import NO_RULES, Rules
+from probeboard.core.operators import Family
 from probeboard.core.warnings import Warn
 from probeboard.trace import CallKind, Phase
 from probeboard.trace.arrays import ABSENT, Bools, Floats, Ints, Objects, take
@@ -102,7 +103,8 @@ def diagnose(
         factor = float(measures.scale[np.argmax(measures.scale != 1)])
         doubts.append(Statement.of(Doubt.LOSS_SCALE_UNCONFIRMED, factor=factor))
     seen = sensitivity(case, healthy.value)
-    if seen is not None and seen >= 1 and np.isnan(case.tolerances).all():
+    has_layers = (rows.node_family == Family.CONTRACTION).any()
+    if seen is not None and seen >= 1 and has_layers and np.isnan(case.tolerances).all():
         doubts.append(Statement.of(Doubt.INSENSITIVE, size=seen))
     shown = _as_shown(trial, healthy, inherited)
     return Diagnosis(

@@ -287,9 +287,10 @@ class _Tensors:
         found = []
         for axis in self._axes(2):
             profile = self._profile(axis)
-            wrong = profile > max(4 * allowed, profile.max() / 1000)
-            if 0 < wrong.mean() <= 0.5 and profile[~wrong].mean() <= allowed:
-                found.append((wrong.mean(), axis, np.flatnonzero(wrong)))
+            for least in (profile.max() / 1000, 0):
+                wrong = profile > max(4 * allowed, least)
+                if 0 < wrong.mean() <= 0.5 and profile[~wrong].mean() <= allowed:
+                    found.append((wrong.mean(), axis, np.flatnonzero(wrong)))
         if not found:
             return None
         _, axis, indices = min(found, key=lambda one: one[:2])
