@@ -5,10 +5,10 @@ from fnmatch import fnmatchcase
 import numpy as np
 import pytest
 
+from probeboard.analysis.layout.pairing import pair_runs
 from probeboard.analysis.measure import Evidence
 from probeboard.analysis.options import NO_OPTIONS
-from probeboard.analysis.parallel.comparison import PairTask
-from probeboard.analysis.parallel.rosters import pair_runs
+from probeboard.analysis.pair_task import PairTask
 from probeboard.readers import open_dump
 from tests.support.cli import error_of, result_of, run
 

@@ -7,8 +7,8 @@ from probeboard.analysis import causality
 from probeboard.analysis.align import Alignment
 from probeboard.analysis.diagnose import Finding
 from probeboard.analysis.flow import Flow
-from probeboard.analysis.parallel.survey import parameter_name
-from probeboard.analysis.parallel.wording import ranks_text
+from probeboard.analysis.layout.survey import parameter_name
+from probeboard.analysis.layout.wording import ranks_text
 from probeboard.analysis.reasons import Parameter
 from probeboard.analysis.reasons.ranks import RankDetail, RankReason, RankStep
 from probeboard.analysis.results import Cause, Statement

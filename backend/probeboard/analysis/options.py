@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from probeboard.analysis.align.mappings import NO_MAPPINGS, Mappings, parse_mapping
-from probeboard.analysis.parallel.hints import LayoutHints, parse_layout
+from probeboard.analysis.layout.hints import LayoutHints, parse_layout
 from probeboard.analysis.rules import Rules, parse_rules
 from probeboard.core.errors import OptionError
 

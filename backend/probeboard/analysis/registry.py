@@ -147,8 +147,8 @@ def require_calls(dump: Dump) -> None:
 
 def _compare_calls(runs: Runs) -> MapReduce[Any, Any]:
     from probeboard.analysis import compare
-    from probeboard.analysis.parallel.comparison import PairTask
-    from probeboard.analysis.parallel.rosters import pair_runs
+    from probeboard.analysis.layout.pairing import pair_runs
+    from probeboard.analysis.pair_task import PairTask
 
     options = runs.options
     target, golden, *baseline = narrowed(runs.dumps, options.steps, options.ranks)

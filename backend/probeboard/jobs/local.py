@@ -8,10 +8,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar, cast
 
 from probeboard.analysis.align import align, export_mapping, mapping_text
+from probeboard.analysis.layout.pairing import WorldSnapshot
 from probeboard.analysis.narrowing import narrowed
 from probeboard.analysis.options import NO_OPTIONS, CompareOptions
-from probeboard.analysis.parallel.comparison import PairTask
-from probeboard.analysis.parallel.rosters import Roster
+from probeboard.analysis.pair_task import PairTask
 from probeboard.analysis.registry import COMPARISON, Analysis, Runs
 from probeboard.analysis.results import ComparisonResult, Result
 from probeboard.analysis.snapshots import pair_snapshots
@@ -121,7 +121,7 @@ def _digest(task: Callable[[], Any], digests: Sequence[Callable[[Any], Any]]) ->
 
 def _with_golden_read_ahead(task: Callable[[], _T]) -> Callable[[], Any]:
     """A lone pair can use a second core only by reading its two sides at once."""
-    if not isinstance(task, PairTask) or isinstance(task.golden, Roster):
+    if not isinstance(task, PairTask) or isinstance(task.golden, WorldSnapshot):
         return task
     return partial(_read_ahead_and_compare, task)
 

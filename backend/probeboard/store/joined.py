@@ -8,8 +8,8 @@ from cachetools import LRUCache, cached
 from sqlalchemy import Connection, select
 
 from probeboard.analysis.compare import TraceComparison
+from probeboard.analysis.layout.pairing import world_snapshots
 from probeboard.analysis.options import CompareOptions
-from probeboard.analysis.parallel.rosters import rosters_of
 from probeboard.store import schema
 from probeboard.store.errors import NotFoundError
 from probeboard.store.pairings import check_unchanged, joined_ranks, prepare_pairing
@@ -36,17 +36,19 @@ def prepare_joined(analysis: int, comparison: TraceComparison) -> Callable[[Conn
 @cached(LRUCache(2), lambda store, sheet: (store, sheet.record.id), threading.Lock())
 def joined_again(store: Store, sheet: Sheet) -> dict[Side, Trace]:
     """For their tensors, which lie in no one file. Where each piece belongs is not stored."""
-    from probeboard.analysis.parallel.joining import join  # most servers never need it
+    # Most servers never need these.
+    from probeboard.analysis.layout.execution import execute
+    from probeboard.analysis.layout.plan import infer_plan
 
-    rosters = []
+    worlds = []
     for snapshot in sheet.sides.values():
-        of_run = rosters_of(store.open_dump(snapshot.run_id))
-        rosters += [one for one in of_run if one.step == snapshot.step]
-    if len(rosters) < len(sheet.sides):
+        of_run = world_snapshots(store.open_dump(snapshot.run_id))
+        worlds += [one for one in of_run if one.step == snapshot.step]
+    if len(worlds) < len(sheet.sides):
         raise NotFoundError(f"The files of step {sheet.record.step} are gone.")
     ours = select(schema.analyses.c.options).filter_by(id=sheet.record.analysis_id)
     options = CompareOptions.from_json(sheet.connection.scalar(ours) or {})
-    alignment = join(rosters[0], rosters[1], options).alignment
+    alignment = execute(infer_plan(worlds[0], worlds[1], options.layout, options.mappings))
     traces: dict[Side, Trace] = {"target": alignment.target, "golden": alignment.golden}
     for side, trace in traces.items():
         check_unchanged(sheet.sides[side], trace)

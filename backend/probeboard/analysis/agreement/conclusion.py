@@ -8,9 +8,9 @@ from probeboard.analysis.agreement.exchanges import Collective, check_exchanges
 from probeboard.analysis.agreement.outliers import RankMap, map_ranks
 from probeboard.analysis.agreement.replicas import Replicas, tied_gradients
 from probeboard.analysis.agreement.scan import RankSummary
-from probeboard.analysis.parallel.mesh import infer_mesh
-from probeboard.analysis.parallel.rosters import world_of
-from probeboard.analysis.parallel.wording import ranks_text
+from probeboard.analysis.layout.mesh import infer_mesh
+from probeboard.analysis.layout.pairing import world_of
+from probeboard.analysis.layout.wording import ranks_text
 from probeboard.analysis.reasons import Sentence
 from probeboard.analysis.reasons.ranks import RankDetail, RankHeadline
 from probeboard.analysis.results import Result, Statement, Suspect, Verdict, abridge
@@ -50,7 +50,7 @@ class _Step:
         self.checks += sum(len(one.members) > 1 for one in self.collectives)
 
     def _stage(self, one: RankSummary) -> int:
-        return self.mesh.seats[one.rank].stage
+        return self.mesh.coords[one.rank].stage
 
 
 def conclude(dump: Dump, summaries: Sequence[RankSummary]) -> RanksResult:
@@ -62,7 +62,7 @@ def conclude(dump: Dump, summaries: Sequence[RankSummary]) -> RanksResult:
         step = _Step(list(of_step))
         known = world.union(*{group for one in step.ranks for group in one.survey.groups})
         known |= {rank for one in step.ranks for t in one.turns for rank in t.communication.ranks}
-        if absent := known - step.mesh.seats.keys():
+        if absent := known - step.mesh.coords.keys():
             warnings.append(
                 Warn.STEP_LACKS_RANKS.about(dump.label, step=number, ranks=ranks_text(absent))
             )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from probeboard.analysis.agreement.marks import Figures, odd_ones
 from probeboard.analysis.agreement.scan import RankSummary, Turn
-from probeboard.analysis.parallel.wording import ranks_text
+from probeboard.analysis.layout.wording import ranks_text
 from probeboard.analysis.reasons.ranks import Disagreement, RankStep
 from probeboard.analysis.results import Cause, Suspect
 from probeboard.trace import Pattern

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from probeboard.analysis.agreement.scan import RankSummary
-from probeboard.analysis.parallel.mesh import Mesh
+from probeboard.analysis.layout.mesh import Mesh
 from probeboard.analysis.results import JsonNumber
 from probeboard.trace.arrays import Bools, Floats
 
@@ -30,7 +30,7 @@ def map_ranks(ranks: Sequence[RankSummary], mesh: Mesh) -> RankMap:
     calls = {name: call for one in ranks for name, (call, _) in one.outputs.items()}
     cells = [[one.outputs[n][1] if n in one.outputs else None for one in ranks] for n in calls]
     outliers = np.zeros((len(cells), len(ranks)), bool)
-    stages = np.array([mesh.seats[one.rank].stage for one in ranks])
+    stages = np.array([mesh.coords[one.rank].stage for one in ranks])
     for row, line in enumerate(cells):
         sizes = np.array([float(n or 0) for n in line])
         present = np.array([n is not None for n in line])

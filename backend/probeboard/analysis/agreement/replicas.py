@@ -6,9 +6,9 @@ from functools import cached_property
 
 from probeboard.analysis.agreement.marks import odd_ones
 from probeboard.analysis.agreement.scan import RankSummary
-from probeboard.analysis.parallel.mesh import Mesh, copies_of
-from probeboard.analysis.parallel.survey import is_embedding
-from probeboard.analysis.parallel.wording import ranks_text
+from probeboard.analysis.layout.mesh import Mesh, copies_of
+from probeboard.analysis.layout.survey import is_embedding
+from probeboard.analysis.layout.wording import ranks_text
 from probeboard.analysis.reasons.ranks import Disagreement, RankDetail, RankReason, RankStep
 from probeboard.analysis.results import Cause, Statement, Suspect
 
@@ -18,7 +18,7 @@ class Replicas:
 
     def __init__(self, ranks: Sequence[RankSummary], mesh: Mesh) -> None:
         self._ranks = {one.rank: one for one in ranks}
-        self._shares = {one.rank: mesh.seats[one.rank].model for one in ranks}
+        self._shares = {one.rank: mesh.coords[one.rank].model for one in ranks}
         self.checks = 0
 
     def weights(self) -> Iterator[Suspect]:
@@ -116,7 +116,7 @@ def tied_gradients(ranks: Sequence[RankSummary], mesh: Mesh) -> Iterator[Suspect
     for one in ranks:
         for name, update in one.updates.items():
             rank, other, table = tables.get(update.weight.digest, (one.rank, name, update))
-            is_apart = mesh.seats[rank].stage != mesh.seats[one.rank].stage
+            is_apart = mesh.coords[rank].stage != mesh.coords[one.rank].stage
             if is_apart and not update.gradient.agrees_with(table.gradient):
                 words, reason = {"name": other, "other": name}, RankReason.TIED_NOT_REDUCED
                 yield Suspect.of(

@@ -6,9 +6,8 @@ import numpy as np
 
 from probeboard.analysis.agreement.marks import Mark
 from probeboard.analysis.flow import Flow
-from probeboard.analysis.parallel.digests import digests_of
-from probeboard.analysis.parallel.partials import is_declared_partial
-from probeboard.analysis.parallel.survey import Survey, parameter_name, survey
+from probeboard.analysis.layout.partials import is_declared_partial
+from probeboard.analysis.layout.survey import Survey, digests_of, parameter_name, survey
 from probeboard.analysis.results import JsonNumber, Site, json_number
 from probeboard.core.messages import Coded
 from probeboard.trace import CallKind, Communication, Phase, Role, Trace, ValueKind

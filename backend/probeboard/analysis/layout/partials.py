@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from probeboard.analysis.parallel.digests import digests_of
+from probeboard.analysis.layout.survey import digests_of
 from probeboard.core.operators import Family, family_of
 from probeboard.trace import CallKind, Phase, Role, SlotForm, Trace, ValueKind
 from probeboard.trace.arrays import Bools
@@ -34,7 +34,7 @@ class Partials:
         gradients: Bools = among & (calls.phase[slots.call] == Phase.BACKWARD)
         return gradients
 
-    def awaiting(self) -> Bools:
+    def partial_sums(self) -> Bools:
         """Values on their way to a reduction, and those that a DTensor declares to be partial."""
         calls, slots, digests = self._trace.calls, self._trace.slots, self._digests
         declared = slots.by_form(is_declared_partial, bool)
@@ -54,10 +54,10 @@ class Partials:
                 found.update(digests[inputs])
                 if calls.parent[call] >= 0:
                     unseen_sizes.update(slots.size[s] for s in inputs if digests[s] not in made)
-        awaiting: Bools = np.isin(digests, list(found)) & self._is_tensor
-        awaiting &= (calls.kind[slots.call] != CallKind.UPDATE) & (slots.role != Role.PARAMETER)
-        awaiting |= declared
-        return awaiting
+        partial_sums: Bools = np.isin(digests, list(found)) & self._is_tensor
+        partial_sums &= (calls.kind[slots.call] != CallKind.UPDATE) & (slots.role != Role.PARAMETER)
+        partial_sums |= declared
+        return partial_sums
 
     def _passed_on(self, call: int, found: set[int]) -> list[int]:
         """A linear operator's results that are among these digests."""

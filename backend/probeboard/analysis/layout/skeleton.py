@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probeboard.analysis.parallel.numbering import Chunk, shift_expert
-from probeboard.analysis.parallel.partials import Partials
-from probeboard.analysis.parallel.passes import Passes
+from probeboard.analysis.layout.mesh import Chunk, shift_expert
+from probeboard.analysis.layout.partials import Partials
+from probeboard.analysis.layout.passes import Passes
 from probeboard.trace import Call, CallKind, Phase, Role, Stack, Trace
 from probeboard.trace.arrays import ABSENT, Array, Bools, Ints, take
 from probeboard.trace.builder import TraceBuilder
@@ -61,7 +61,9 @@ class Skeleton:
 
         partials = {part: Partials(part.trace) for part in parts}
         self.is_gradient: Bools = self._gather({p: one.gradients() for p, one in partials.items()})
-        self.is_awaited: Bools = self._gather({p: one.awaiting() for p, one in partials.items()})
+        self.is_partial_sum: Bools = self._gather(
+            {p: one.partial_sums() for p, one in partials.items()}
+        )
         self.is_once: Bools = self._gather({p: p.passes.once[p.trace.slots.call] for p in parts})
 
     def stage_of(self, call: int) -> int:

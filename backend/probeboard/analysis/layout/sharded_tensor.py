@@ -1,4 +1,4 @@
-"""A tensor that is put together from saved pieces when it is asked for."""
+"""A tensor that is gathered from its saved shards when it is asked for."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probeboard.analysis.parallel.pile import Place
+from probeboard.analysis.layout.accumulator import GridCoord
 from probeboard.core.errors import InputError
 from probeboard.core.warnings import Clause
 from probeboard.trace import TensorSource
 from probeboard.trace.arrays import Array, Floats, Ints
 
 
-class Tile(NamedTuple):
-    place: Place
+class Shard(NamedTuple):
+    place: GridCoord
     source: TensorSource
     location: str
     shape: tuple[int, ...]  # with any padding, which is at the end of an axis
@@ -33,52 +33,52 @@ class Tile(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Mosaic:
-    """The weighted sum of its tiles."""
+class ShardedTensor:
+    """The weighted sum of its shards."""
 
     shape: tuple[int, ...]
-    tiles: Sequence[Tile]
+    shards: Sequence[Shard]
 
     def whole(self) -> Array:
-        area = sum(math.prod(map(len, tile.indices)) for tile in self.tiles)
-        is_plain = area == math.prod(self.shape) and all(tile.weight == 1 for tile in self.tiles)
-        first = self.tiles[0].load()
-        if is_plain and len(self.tiles) == 1:
+        area = sum(math.prod(map(len, shard.indices)) for shard in self.shards)
+        is_plain = area == math.prod(self.shape) and all(shard.weight == 1 for shard in self.shards)
+        first = self.shards[0].load()
+        if is_plain and len(self.shards) == 1:
             return first
         whole = np.zeros(self.shape, first.dtype if is_plain else _wide(first))
-        for tile in self.tiles:
+        for shard in self.shards:
             if is_plain:
-                whole[_index(tile.indices)] = tile.load()
+                whole[_index(shard.indices)] = shard.load()
             else:
-                whole[_index(tile.indices)] += tile.load().astype(whole.dtype) * tile.weight
+                whole[_index(shard.indices)] += shard.load().astype(whole.dtype) * shard.weight
         return whole
 
     def sample(self, wanted: Sequence[Ints]) -> Floats:
         """The elements at these indices of each axis."""
         sample = np.zeros([*map(len, wanted)])
-        for tile in self.tiles:
-            axes = [*zip(tile.indices, wanted, strict=True)]
+        for shard in self.shards:
+            axes = [*zip(shard.indices, wanted, strict=True)]
             nearest = [np.minimum(own.searchsorted(some), len(own) - 1) for own, some in axes]
             held = [own[at] == some for (own, some), at in zip(axes, nearest, strict=True)]
             if all(one.any() for one in held):
-                elements = tile.load()[np.ix_(*map(np.compress, held, nearest))]
-                sample[np.ix_(*held)] += np.real(elements).astype(np.float64) * tile.weight
+                elements = shard.load()[np.ix_(*map(np.compress, held, nearest))]
+                sample[np.ix_(*held)] += np.real(elements).astype(np.float64) * shard.weight
         return sample
 
 
 @dataclass(frozen=True)
-class Mosaics:
+class ShardedTensors:
     """A `TensorSource` for a joined trace."""
 
-    by_location: Mapping[str, Mosaic]
+    by_location: Mapping[str, ShardedTensor]
 
     def load(self, location: str) -> Array:
         with np.errstate(all="ignore"):
             return self.by_location[location].whole()
 
     def verify(self, location: str) -> None:
-        for tile in self.by_location[location].tiles:
-            tile.source.verify(tile.location)
+        for shard in self.by_location[location].shards:
+            shard.source.verify(shard.location)
 
 
 def _wide(array: Array) -> type[np.generic]:

@@ -7,7 +7,7 @@ from itertools import groupby
 
 import numpy as np
 
-from probeboard.analysis.parallel.passes import passes_of
+from probeboard.analysis.layout.passes import passes_of
 from probeboard.analysis.snapshots import SnapshotPairs, pair_snapshots
 from probeboard.trace import CallKind, Dump, Snapshot, Trace, ValueKind
 
@@ -16,7 +16,7 @@ _ALIKE, _ALIKE_IF_THEY_TALK_ALIKE = 0.9, 0.5
 
 
 @dataclass(frozen=True)
-class Roster(Snapshot):
+class WorldSnapshot(Snapshot):
     """All the ranks of one step, standing in for a single rank 0. `read` gives the lowest."""
 
     label: str  # how messages name the run
@@ -31,16 +31,16 @@ class Roster(Snapshot):
 def pair_runs(
     target: Dump, golden: Dump, baseline: Dump | None = None, *, join: bool = False
 ) -> SnapshotPairs:
-    """Like `pair_snapshots`, but with a `Roster` for each step if the layouts differ."""
+    """Like `pair_snapshots`, but with a `WorldSnapshot` for each step if the layouts differ."""
     if not (join or any(_layouts_differ(one, golden) for one in (target, baseline) if one)):
         return pair_snapshots(target, golden, baseline)
     paired = pair_snapshots(_by_step(target), _by_step(golden), baseline and _by_step(baseline))
     present, world = {(one.step, one.rank) for one in target.snapshots}, sorted(world_of(target))
     absent = [
-        f"step {roster.step} rank {rank}"
-        for roster, _ in paired.pairs
+        f"step {snapshot.step} rank {rank}"
+        for snapshot, _ in paired.pairs
         for rank in world
-        if (roster.step, rank) not in present and target.choice.covers(roster.step, rank)
+        if (snapshot.step, rank) not in present and target.choice.covers(snapshot.step, rank)
     ]
     return replace(paired, missing=[*paired.missing, *absent])
 
@@ -53,17 +53,19 @@ def world_of(dump: Dump) -> frozenset[int]:
     return frozenset(one.rank for one in dump.snapshots)
 
 
-def rosters_of(dump: Dump) -> list[Roster]:
-    world, rosters = world_of(dump), []
+def world_snapshots(dump: Dump) -> list[WorldSnapshot]:
+    world, worlds = world_of(dump), []
     for step, of_step in groupby(dump.snapshots, key=lambda one: one.step):
         members = list(of_step)
         size = sum(one.size for one in members)
-        rosters.append(Roster(step, 0, size, members[0].read, dump.label, members, world))
-    return rosters
+        worlds.append(WorldSnapshot(step, 0, size, members[0].read, dump.label, members, world))
+    return worlds
 
 
 def _by_step(dump: Dump) -> Dump:
-    return replace(dump, snapshots=[*rosters_of(dump)], choice=dump.choice._replace(ranks=None))
+    return replace(
+        dump, snapshots=[*world_snapshots(dump)], choice=dump.choice._replace(ranks=None)
+    )
 
 
 def _layouts_differ(target: Dump, golden: Dump) -> bool:

@@ -1,19 +1,20 @@
-"""The little that must be known of each rank before any two can be joined."""
+"""What must be known of each rank before any two are joined: its weights, peers and digests."""
 
 import re
+import zlib
 from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 
 from probeboard.analysis.flow import Flow
-from probeboard.analysis.parallel.digests import digests_of
-from probeboard.analysis.parallel.passes import POINT_TO_POINT
-from probeboard.trace import MAX, MIN, CallKind, Phase, Role, Trace, ValueKind
-from probeboard.trace.arrays import ABSENT
+from probeboard.analysis.layout.passes import POINT_TO_POINT
+from probeboard.trace import MAX, MIN, CallKind, Phase, Role, Slots, Trace, ValueKind
+from probeboard.trace.arrays import ABSENT, Array
 
 EXPERT = re.compile(r"(?<=expert)(s?\.)(\d+)")
 MARK_SIZE = 12  # numbers of a sketch: enough to tell a drifted copy from another shard
+NO_DIGEST = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,3 +86,16 @@ def _weights(trace: Trace) -> dict[str, Weight]:
         )
         seen[general] += 1
     return weights
+
+
+def digests_of(slots: Slots) -> Array:
+    """Equal for equal values, in any process, and never NO_DIGEST."""
+    statistics = np.where(np.isnan(slots.statistics), np.nan, slots.statistics + 0.0)
+    mixed = slots.size.astype(np.uint64)
+    for column in statistics.view(np.uint64).T:
+        mixed = (mixed ^ column ^ (column >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)
+    digests = (mixed >> np.uint64(32)).astype(np.uint32)
+    others = np.flatnonzero(~slots.known[:, MAX])
+    described = zip(slots.checksum[others], slots.value[others], strict=True)
+    digests[others] = [zlib.crc32(str(one).encode(errors="replace")) for one in described]
+    return np.maximum(digests, NO_DIGEST + 1)

@@ -1,4 +1,4 @@
-"""Finds where each saved piece belongs, by trying the usual orders on a sample of elements."""
+"""Finds where each saved shard belongs, by trying the usual orders on a sample of elements."""
 
 import math
 from bisect import bisect_left
@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probeboard.analysis.parallel.digests import NO_DIGEST
-from probeboard.analysis.parallel.hands import Hand
-from probeboard.analysis.parallel.mosaic import Mosaic, Tile
-from probeboard.analysis.parallel.orders import PLAIN, Order, other_orders
-from probeboard.analysis.parallel.pile import AXES, MODEL, Place
-from probeboard.analysis.parallel.splits import Split
+from probeboard.analysis.layout.accumulator import AXES, MODEL, GridCoord
+from probeboard.analysis.layout.shard_view import ShardView
+from probeboard.analysis.layout.sharded_tensor import Shard, ShardedTensor
+from probeboard.analysis.layout.splits import PLAIN, Order, Split, other_orders
+from probeboard.analysis.layout.survey import NO_DIGEST
 from probeboard.trace import TensorSource
 from probeboard.trace.arrays import ABSENT, Ints
 
@@ -24,10 +23,10 @@ _SAMPLED = 12  # indices along each axis
 _SEARCHES = 4  # for one kind of value, since after a fault none may fit
 
 
-class Share(NamedTuple):
+class Contribution(NamedTuple):
     """What one run contributes to a row."""
 
-    hand: Hand
+    view: ShardView
     piece: int  # the one copy that stands for all, or ABSENT if all pieces count
     weight: float  # of each piece that counts
 
@@ -51,40 +50,40 @@ class Arranger:
     def arrange(
         self,
         row: int,
-        shares: tuple[Share, Share],
+        shares: tuple[Contribution, Contribution],
         ties: Sequence[tuple[Split, Split]],
         *,
         must_fit: bool,
-    ) -> tuple[Mosaic, Mosaic] | None:
+    ) -> tuple[ShardedTensor, ShardedTensor] | None:
         """None if nothing shows the order of the pieces, so that only their statistics compare."""
         plain = [(_stated(shares[0], row, a), _stated(shares[1], row, b)) for a, b in ties]
-        must_fit |= any(share.hand.in_expert[row] for share in shares)
+        must_fit |= any(share.view.in_expert[row] for share in shares)
         ours, theirs = ties[0]
         if ours.parts == theirs.parts == 1 and (ours.shape != theirs.shape or not must_fit):
-            return _mosaics(shares, row, plain[0])
-        is_weight = bool(shares[0].hand.is_state[row])
+            return _gather_both(shares, row, plain[0])
+        is_weight = bool(shares[0].view.is_state[row])
         is_known = all(map(_is_known, shares, (row, row), plain[0]))
         key = plain[0], is_weight
         candidates = [self._shown.get(key, plain[0])]
         if self._searches[key] < _SEARCHES:
             candidates += plain if is_known else [*plain, *_variations(plain, is_weight)]
         best, fit = _best_fitting(shares, row, candidates)
-        if _is_telling(shares, row):
+        if _is_distinctive(shares, row):
             self._searches[key] += fit < 1
             if fit == 1 and not _is_turned(best):
                 self._shown[key] = best
         if fit < 1 and (must_fit or not (fit or is_known or key in self._shown)):
             return None
         self.found[row] = plain[0] if _is_turned(best) else best
-        return _mosaics(shares, row, self.found[row])
+        return _gather_both(shares, row, self.found[row])
 
 
 def _best_fitting(
-    shares: tuple[Share, Share], row: int, candidates: Sequence[_Both]
+    shares: tuple[Contribution, Contribution], row: int, candidates: Sequence[_Both]
 ) -> tuple[_Both, float]:
     best, best_fit = candidates[0], 0.0
     for both in dict.fromkeys(candidates):
-        if (mosaics := _mosaics(shares, row, both)) and (fit := _fit(*mosaics)) > best_fit:
+        if (sharded := _gather_both(shares, row, both)) and (fit := _fit(*sharded)) > best_fit:
             best, best_fit = both, fit
             if fit == 1:
                 break
@@ -96,15 +95,15 @@ def _is_turned(both: _Both) -> bool:
     return any(order.turn for one in both for order in one.orders)
 
 
-def _stated(share: Share, row: int, split: Split) -> Arrangement:
+def _stated(share: Contribution, row: int, split: Split) -> Arrangement:
     """As the layout file has it."""
-    hand = share.hand
-    sections = hand.team.hints.sections_of(hand.module(row))
+    view = share.view
+    sections = view.run.hints.sections_of(view.module(row))
     return Arrangement(split, (PLAIN, PLAIN, Order(sections) if sections else PLAIN))
 
 
-def _is_known(share: Share, row: int, arrangement: Arrangement) -> bool:
-    form = share.hand.form(row)
+def _is_known(share: Contribution, row: int, arrangement: Arrangement) -> bool:
+    form = share.view.form(row)
     if (
         form.sharding
         and form.sketch_basis
@@ -115,9 +114,9 @@ def _is_known(share: Share, row: int, arrangement: Arrangement) -> bool:
     return not cut or (cut == [MODEL] and arrangement.orders[MODEL] != PLAIN)
 
 
-def _is_telling(shares: tuple[Share, Share], row: int) -> bool:
+def _is_distinctive(shares: tuple[Contribution, Contribution], row: int) -> bool:
     """Equal shards fit in any order."""
-    return all(share.hand.varies[row][share.hand.is_cut[row]].all() for share in shares)
+    return all(share.view.varies[row][share.view.is_cut[row]].all() for share in shares)
 
 
 def _variations(plain: Sequence[_Both], is_weight: bool) -> Iterator[_Both]:
@@ -135,19 +134,21 @@ def _variations(plain: Sequence[_Both], is_weight: bool) -> Iterator[_Both]:
                     yield (both[0], varied) if side else (varied, both[1])
 
 
-def _mosaics(shares: tuple[Share, Share], row: int, both: _Both) -> tuple[Mosaic, Mosaic] | None:
-    ours = mosaic_of(shares[0], row, both[0])
-    theirs = ours and mosaic_of(shares[1], row, both[1])
+def _gather_both(
+    shares: tuple[Contribution, Contribution], row: int, both: _Both
+) -> tuple[ShardedTensor, ShardedTensor] | None:
+    ours = gather(shares[0], row, both[0])
+    theirs = ours and gather(shares[1], row, both[1])
     return (ours, theirs) if ours and theirs else None
 
 
-def mosaic_of(share: Share, row: int, arrangement: Arrangement) -> Mosaic | None:
+def gather(share: Contribution, row: int, arrangement: Arrangement) -> ShardedTensor | None:
     """None if a piece was not saved, or does not have the shape that its place asks for."""
-    hand, (split, orders) = share.hand, arrangement
+    view, (split, orders) = share.view, arrangement
     cut = [(along, axis) for along, axis in enumerate(split.axes) if axis is not None]
     pieces = _saved_pieces(share, row, [along for along, _ in cut])
     is_uneven = len(cut) == 1 and len({one.shape for one in pieces}) > 1
-    tiles, filled = [], 0
+    shards, filled = [], 0
     for place, ordinal, source, location, saved_shape, copies in pieces:
         shape = (math.prod(saved_shape),) if len(split.shape) == 1 else saved_shape
         indices = [*map(np.arange, split.padded or split.shape)]
@@ -155,19 +156,19 @@ def mosaic_of(share: Share, row: int, arrangement: Arrangement) -> Mosaic | None
             if is_uneven and axis < len(shape):
                 indices[axis], filled = indices[axis][filled:][: shape[axis]], filled + shape[axis]
             else:
-                count = int(hand.extents[row, along])
+                count = int(view.extents[row, along])
                 indices[axis] = orders[along].share(indices[axis], ordinal[along], count)
         if tuple(map(len, indices)) != shape:
             return None
         kept = tuple(own[own < length] for own, length in zip(indices, split.shape, strict=True))
         if all(map(len, kept)):
             weight = round(share.weight * copies, 12)
-            tiles.append(Tile(place, source, location, shape, kept, weight))
-    return Mosaic(split.shape, tiles) if tiles else None
+            shards.append(Shard(place, source, location, shape, kept, weight))
+    return ShardedTensor(split.shape, shards) if shards else None
 
 
 class _Piece(NamedTuple):
-    place: Place
+    place: GridCoord
     ordinal: list[int]  # for each axis of the grid, among the places that have a piece
     source: TensorSource
     location: str
@@ -175,21 +176,21 @@ class _Piece(NamedTuple):
     copies: int
 
 
-def _saved_pieces(share: Share, row: int, cut: list[int]) -> list[_Piece]:
+def _saved_pieces(share: Contribution, row: int, cut: list[int]) -> list[_Piece]:
     """The distinct ones, or none if any was not saved. `cut` lists axes of the grid."""
-    hand = share.hand
-    slot, stage = int(hand.slots[row]), hand.team.skeleton.stage_of(int(hand.call[row]))
-    digests = hand.pile.digests[..., slot]
+    view = share.view
+    slot, stage = int(view.slots[row]), view.run.skeleton.stage_of(int(view.call[row]))
+    digests = view.accumulator.digests[..., slot]
     places = [(d, m, t) for d, m, t in np.argwhere(digests != NO_DIGEST).tolist()]
     if share.piece != ABSENT:
-        places = [hand.pile.place_of(share.piece)]
+        places = [view.accumulator.place_of(share.piece)]
     taken = [sorted(set(column)) for column in zip(*places, strict=True)]
-    distinct: dict[Hashable, list[Place]] = {}
+    distinct: dict[Hashable, list[GridCoord]] = {}
     for place in places:
         distinct.setdefault((*(place[along] for along in cut), digests[place]), []).append(place)
     pieces = []
     for place, *others in distinct.values():
-        saved = hand.pile.saved.get((stage, place))
+        saved = view.accumulator.saved.get((stage, place))
         if saved is None or not (saved.location[slot] or 0 in (saved.shape[slot] or ())):
             return []
         ordinal = [*map(bisect_left, taken, place)]
@@ -199,10 +200,10 @@ def _saved_pieces(share: Share, row: int, cut: list[int]) -> list[_Piece]:
 
 
 @np.errstate(all="ignore")
-def _fit(ours: Mosaic, theirs: Mosaic) -> float:
+def _fit(ours: ShardedTensor, theirs: ShardedTensor) -> float:
     """The share of a few pieces that are in place. If some are, the others' errors are faults."""
-    finer = min((ours, theirs), key=lambda one: math.prod(map(len, one.tiles[0].indices)))
-    places = [*{tuple(int(own[0]) for own in t.indices): t.indices for t in finer.tiles}.values()]
+    finer = min((ours, theirs), key=lambda one: math.prod(map(len, one.shards[0].indices)))
+    places = [*{tuple(int(own[0]) for own in t.indices): t.indices for t in finer.shards}.values()]
     probes = [[own[_spread(len(own))] for own in one] for one in places[:2] + places[2:][-2:]]
     wanted = [np.unique(np.concatenate(along)) for along in zip(*probes, strict=True)]
     samples, fits = (ours.sample(wanted), theirs.sample(wanted)), list[bool]()

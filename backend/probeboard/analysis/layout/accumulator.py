@@ -1,7 +1,7 @@
-"""Adds up one run's pieces of each value as its ranks go by, so that none need be kept.
+"""Accumulates one run's pieces of each value as its ranks are read, so that none need be kept.
 
-A piece is what one rank held in one micro step. Until all have gone by, nothing says whether they
-are copies, shards or terms of a sum, so each of these readings is kept up.
+A piece is what one rank held in one micro step. Only after the last rank is it clear whether they
+are replicas, shards or partial sums, so running totals are kept for all three.
 """
 
 from functools import cached_property
@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probeboard.analysis.parallel import values
-from probeboard.analysis.parallel.digests import NO_DIGEST, digests_of
-from probeboard.analysis.parallel.mesh import Seat
+from probeboard.analysis.layout import values
+from probeboard.analysis.layout.mesh import MeshCoord
+from probeboard.analysis.layout.survey import NO_DIGEST, digests_of
 from probeboard.core.sketch import SKETCH_SIZE
 from probeboard.trace import MAX, MEAN, MIN, NORM, Count, SlotForm, TensorSource, Trace
 from probeboard.trace.arrays import ABSENT, Array, Bools, Floats, Ints, Objects
@@ -19,21 +19,21 @@ from probeboard.trace.arrays import ABSENT, Array, Bools, Floats, Ints, Objects
 DATA, MICRO, MODEL = AXES = range(3)  # of the grid of pieces
 MAX_RANK = 8  # of a tensor's shape; further axes are never cut
 
-Place = tuple[int, int, int]  # in the grid
+GridCoord = tuple[int, int, int]  # in the grid
 
 
 class Saved(NamedTuple):
-    """The tensors of one piece. The columns are by the pile's slots."""
+    """The tensors of one piece. The columns are by the accumulator's slots."""
 
     source: TensorSource
     location: Objects
     shape: Objects
 
 
-class Pile:
+class ShardAccumulator:
     """Every column is by the skeleton's slots."""
 
-    def __init__(self, slots: int, grid: Place) -> None:
+    def __init__(self, slots: int, grid: GridCoord) -> None:
         self.grid = grid
         self.digests = np.full((*grid, slots), NO_DIGEST, np.uint32)
         self.norms = np.full((*grid, slots), np.nan, np.float32)
@@ -45,7 +45,7 @@ class Pile:
         self.first_piece, self.furthest_piece, self.highest, self.lowest = np.full(
             (4, slots), ABSENT
         )
-        self.saved: dict[tuple[int, Place], Saved] = {}  # by stage and place
+        self.saved: dict[tuple[int, GridCoord], Saved] = {}  # by stage and place
         self._gap = np.zeros(slots)
         self._statistics = np.tile([-np.inf, np.inf, 0, 0], (slots, 1))  # then two running sums
         self._known = np.ones((slots, 4), bool)
@@ -54,13 +54,13 @@ class Pile:
         self._sketch = np.zeros((slots, SKETCH_SIZE))
 
     @np.errstate(all="ignore")
-    def add(self, trace: Trace, seat: Seat, ours: Ints, micro_steps: Ints) -> None:
+    def add(self, trace: Trace, coord: MeshCoord, ours: Ints, micro_steps: Ints) -> None:
         """`ours` and `micro_steps` are by the trace's slots."""
         slots, digests = trace.slots, digests_of(trace.slots)
         lengths = np.array([*map(_lengths, slots.forms)], np.int64).reshape(-1, MAX_RANK)
         for micro_step in range(self.grid[MICRO]):
             own = np.flatnonzero((micro_steps == micro_step) & (ours != ABSENT))
-            at, place = ours[own], (seat.data, micro_step, seat.model)
+            at, place = ours[own], (coord.data, micro_step, coord.model)
             piece = int(np.ravel_multi_index(place, self.grid))
             new = values.values_of(slots, own)
             self.digests[place][at], self.norms[place][at] = (
@@ -76,7 +76,7 @@ class Pile:
             if trace.tensors and slots.location[own].astype(bool).any():
                 location, shape = np.full((2, len(self.count)), None, object)
                 location[at], shape[at] = slots.location[own], slots.shape[own]
-                self.saved[seat.stage, place] = Saved(trace.tensors, location, shape)
+                self.saved[coord.stage, place] = Saved(trace.tensors, location, shape)
 
     def _keep_copies(self, at: Ints, new: Array, piece: int, size: Floats) -> None:
         is_first = self.count[at] == 0
@@ -116,7 +116,13 @@ class Pile:
         differ = (present & (digests != digests.max(axis=axis, keepdims=True)) for axis in AXES)
         return np.stack([one.any(axis=tuple(AXES)) for one in differ], axis=1)
 
-    def place_of(self, piece: int) -> Place:
+    def unvarying(self) -> Array:
+        """The values that are the same in every piece. Nothing is known of the others."""
+        held = self.first.copy()
+        held[self.varies.any(axis=1)] = values.unknown(1)
+        return held
+
+    def place_of(self, piece: int) -> GridCoord:
         data, micro_step, model = map(int, np.unravel_index(piece, self.grid))
         return data, micro_step, model
 
