@@ -10,7 +10,7 @@ from probeboard.analysis.diagnose.dataflow import Dataflow, recent_ranked
 from probeboard.analysis.diagnose.rows import FLOAT32_NOISE, Rows
 from probeboard.core.operators import Family
 from probeboard.trace import NORM, CallKind, Phase
-from probeboard.trace.arrays import ABSENT, Bools, Floats, take
+from probeboard.trace.arrays import ABSENT, Bools, Floats, Ints, take
 
 _DEPTH = 3  # of the calls within a module that are asked what was usual
 _SOUND = 6.0  # a value agrees within this many times the usual error around it
@@ -24,8 +24,9 @@ def cancelled(rows: Rows, flow: Dataflow) -> Bools:
     """The rows of such differences, with their gradients and updates."""
     usual = _usual_error(rows)
     loud = rows.is_tensor & (rows.error > _IF_COMPENSATED * usual)
+    adapted = _adapted_weights(rows) & ~loud
     if not loud.any():
-        return loud
+        return adapted
     forward = loud & (rows.phase == Phase.FORWARD)
     is_held = _is_miscomputed(rows, loud, usual) | _is_result_of_a_block(rows, flow)
     vanishing, is_dead = _vanishing_error(rows, flow, usual)
@@ -37,8 +38,50 @@ def cancelled(rows: Rows, flow: Dataflow) -> Bools:
     found &= ~_is_data(rows) | rewritten[rows.node] | flow.node_rewritten[rows.node]
     found |= _cancelled_weights(rows, forward, vanishing)
     found |= loud & take(found, flow.origin, False) & ~rows.is_computed & ~is_held
-    whole: Bools = found | _derived(rows, found, loud, usual)
+    found = _with_effects(rows, found, forward & ~is_held & np.isfinite(vanishing))
+    whole: Bools = found | adapted | _derived(rows, found, loud, usual)
     return whole
+
+
+def _with_effects(rows: Rows, found: Bools, vanishes: Bools) -> Bools:
+    """What is made only from differences that cancel, and ends in agreement too."""
+    for _ in range(_LONGEST_PATH):
+        inputs = vanishes & ~rows.is_output
+        is_made = rows.any_by_node(inputs & found) & ~rows.any_by_node(inputs & ~found)
+        follows = np.where(
+            rows.is_output, is_made[rows.node], take(found, rows.target.producer, False)
+        )
+        if not (follows := follows & vanishes & ~found).any():
+            break
+        found = found | follows
+    return found
+
+
+def _adapted_weights(rows: Rows) -> Bools:
+    """Of a layer that one run splits into a base and an adapter, only the result can be judged."""
+    lone = _is_weight(rows) & ~rows.paired & (rows.kind == CallKind.MODULE)
+    if not lone.any():
+        return lone
+    is_module = (rows.node_kind == CallKind.MODULE) & rows.node_paired
+    layer = np.where(is_module, np.arange(rows.nodes), _paired_parent(rows))[rows.node]
+    of_adapter = layer[lone & ~is_module[rows.node]]
+    weights = rows.is_parameter & rows.measures.differs & rows.comparable & (rows.axes > 1)
+    adapted: Bools = weights & np.isin(layer, of_adapter[of_adapter != ABSENT])
+    return adapted & np.isin(layer, layer[_is_weight(rows) & is_module[rows.node]])
+
+
+def _is_weight(rows: Rows) -> Bools:
+    held = [take(run.flow.parameter, run.slot, ABSENT) != ABSENT for run in rows.runs]
+    in_either: Bools = held[0] | held[1]
+    return in_either
+
+
+def _paired_parent(rows: Rows) -> Ints:
+    """By node. A wrapper that one run lacks, such as an adapter's, is passed over."""
+    parent = rows.node_parent.copy()
+    while (is_lone := (parent != ABSENT) & ~rows.node_paired[parent]).any():
+        parent[is_lone] = rows.node_parent[parent[is_lone]]
+    return parent
 
 
 def _is_data(rows: Rows) -> Bools:
@@ -52,8 +95,7 @@ def _is_data(rows: Rows) -> Bools:
 def _usual_error(rows: Rows) -> Floats:
     outputs = rows.is_output & rows.is_float & rows.comparable
     usual = recent_ranked(rows.error, outputs & (rows.error > 0), 64, 32)
-    floor = np.maximum.accumulate(np.where(rows.measures.differs, rows.roundoff, 0.0))
-    return np.maximum(np.maximum(usual, floor), FLOAT32_NOISE)
+    return np.maximum(np.maximum(usual, rows.precision), FLOAT32_NOISE)
 
 
 def _usual_at_start(rows: Rows, usual: Floats) -> Floats:
@@ -139,20 +181,17 @@ def _cancelled_weights(rows: Rows, loud: Bools, vanishing: Floats) -> Bools:
     ratio = _OTHERWISE if rows.has_operators else _IF_UNSEEN
     found = rows.any_by_node(loud & rows.is_output & (rows.error > ratio * vanishing))[rows.node]
     found &= rows.is_bias  # as a key's does in the softmax
-    found |= _has_companion(rows, weights)[rows.node] & (rows.error > _IF_COMPENSATED * vanishing)
+    is_made_up_for = rows.any_by_node(weights & (rows.error > _IF_COMPENSATED * vanishing))
+    found |= (_has_companion(rows, weights) & is_made_up_for)[rows.node]
     # A module and its operator both hold the weight, and either may show that it cancels.
     return weights & np.isin(rows.parameter_slot, rows.parameter_slot[found & weights])
 
 
 def _has_companion(rows: Rows, weights: Bools) -> Bools:
     """By node: whether another layer beside it has weights that differ, or that one run lacks."""
-    lone = [take(run.flow.parameter, run.slot, ABSENT) != ABSENT for run in rows.runs]
-    layers = rows.any_by_node(weights | np.logical_or(*lone) & ~rows.paired)
+    layers = rows.any_by_node(weights | _is_weight(rows) & ~rows.paired)
     layers &= (rows.node_kind == CallKind.MODULE) & (rows.node_phase == Phase.FORWARD)
-    # A wrapper that one run lacks, such as an adapter's, leaves its layers beside the others.
-    parent = rows.node_parent.copy()
-    while (is_lone := (parent != ABSENT) & ~rows.node_paired[parent]).any():
-        parent[is_lone] = rows.node_parent[parent[is_lone]]
+    parent = _paired_parent(rows)
     count = np.bincount(parent[layers] + 1, minlength=rows.nodes + 1)[1:]
     has_companion = (take(count, parent, 0) > 1) | (count > 0)
     is_operator = rows.node_kind == CallKind.OPERATOR

@@ -19,7 +19,7 @@ from probeboard.trace.arrays import ABSENT, Floats
 
 _MOST_SOURCES = 2000
 _GROWTH = 4.0  # of healthy drift in a step, at most
-_MOST_DRIFT = 0.25  # beyond this the runs are different models, however they came to be
+_MOST_DRIFT = 0.25  # in one step
 _CAST_MARGIN, _BY_BASELINE = 2.5, 3.0
 
 
@@ -119,9 +119,8 @@ def _healthy_drift(now: History, before: History) -> float:
     steps = now.step - before.step
     error = before.gradient_error if steps == 1 else max(before.gradient_error, now.precision)
     noise = step_noise(error, max(before.step_size, now.step_size))
-    return float(
-        min(_GROWTH * steps * before.drift + steps**1.5 * noise, _MOST_DRIFT + before.drift)
-    )
+    most = _MOST_DRIFT * math.sqrt(steps) + before.drift
+    return float(min(_GROWTH * steps * before.drift + steps**1.5 * noise, most))
 
 
 def _median(values: Floats) -> float:
