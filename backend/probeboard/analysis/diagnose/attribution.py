@@ -18,7 +18,9 @@ from probeboard.trace import CallKind, Phase
 from probeboard.trace.arrays import ABSENT, Bools, Floats, Ints, take
 
 # Bounds assume small errors. After a fault, a second must exceed its bound this far.
-_AFTER_FAULT, _AFTER_FAULT_UNSEEN, _AFTER_FAULT_BY_STATS = 6.0, 12.0, 30.0
+_AFTER_FAULT, _AFTER_FAULT_UNSEEN, _AFTER_FAULT_BY_STATS = 1.6, 2.5, 30.0
+_AFTER_FAULT_IF_EXACT = 1.25  # by a test that needs no model of how errors grow
+_BEYOND_DOUBT = 6.0
 _MARGIN = 2.5
 _TRIFLING = 0.01  # a first fault that leaves no more error than this
 _AFTER_FLIP = 2.5
@@ -81,7 +83,7 @@ def _is_stray(errors: Propagation, alarm: Alarm) -> bool:
         return True
     # Where drifted weights may hide errors as large as the values, statistics prove little.
     if rows.stats_only[row] and errors.drift.is_trained and UNDERSTATED * alarm.bound > ALL_ERROR:
-        return alarm.excess < _AFTER_FAULT
+        return alarm.excess < _BEYOND_DOUBT
     if not rows.stats_only[row] or not 1 < alarm.excess < _CLEARLY:
         return False
     if alarm.excess < _BARELY:
@@ -104,15 +106,15 @@ def _is_independent(errors: Propagation, alarm: Alarm, first: Alarm) -> bool:
     if rows.is_parameter[row]:
         is_written = rows.phase[row] == Phase.OPTIMIZER or not rows.learns[row]
         is_fresh = not errors.drift.is_trained and rows.phase[row] == Phase.FORWARD
-        return not is_written or (is_fresh and alarm.excess > _AFTER_FAULT)
+        return not is_written or (is_fresh and alarm.excess > _BEYOND_DOUBT)
     if rows.kind[row] == CallKind.SAVED:  # nothing says which of these was made from which
         is_beside_modules = (rows.node_kind == CallKind.MODULE).any() and not rows.is_ordered
         return bool(rows.phase[row] == Phase.FORWARD and not is_beside_modules)
-    if first.sign is Sign.GRAPH:  # gradients then lack terms that no row shows
-        return False
+    if first.sign is Sign.GRAPH and not rows.is_computed[row]:
+        return False  # a sum of gradients then lacks terms that no row shows
     if alarm.sign is Sign.UPDATE:
         return first.sign is Sign.UPDATE
-    if alarm.sign is not Sign.ERROR or not np.isfinite(alarm.error):  # NaN spreads from any fault
+    if alarm.sign is Sign.PART or not np.isfinite(alarm.error):  # NaN spreads from any fault
         return False
     if not rows.is_float[row] or rows.phase[row] == Phase.OPTIMIZER:
         return False
@@ -125,9 +127,11 @@ def _is_independent(errors: Propagation, alarm: Alarm, first: Alarm) -> bool:
     is_trifling = abs(first.error) < _TRIFLING and rows.is_float[first.row]
     if rows.stats_only[[row, *tensors]].any():
         is_seen = is_trifling and rows.is_computed[row] and rows.family[row] != Family.MOVE
-        return bool(is_seen and excess > _AFTER_FAULT_BY_STATS)
+        return bool(is_seen and alarm.sign is Sign.ERROR and excess > _AFTER_FAULT_BY_STATS)
     if rows.measures.evidence[row] not in (Evidence.SKETCH, Evidence.TENSOR):
         return False
+    if alarm.rule in ("one_sided", "stored_gradient"):
+        return alarm.excess > _AFTER_FAULT_IF_EXACT
     return bool(excess > (_AFTER_FAULT if rows.is_computed[row] else _AFTER_FAULT_UNSEEN))
 
 

@@ -149,8 +149,16 @@ def _first_tf32(trial: Trial, kind: str) -> int:
 def _with_graph_cut(rows: Rows, alarms: list[Alarm], is_ignored: Bools) -> list[Alarm]:
     """A cut in the graph shows only in backward, but its place is in forward."""
     lacking = np.flatnonzero(origins.gradients_of_one_side(rows) & ~is_ignored)[:1].tolist()
-    signs = lacking + [alarm.row for alarm in alarms if rows.is_backward[alarm.row]]
-    if not signs or (cut := origins.first_cut(rows)) == ABSENT or is_ignored[cut]:
+    signs = [alarm.row for alarm in alarms if rows.is_backward[alarm.row]]
+    if not (signs or lacking) or (cut := origins.first_cut(rows)) == ABSENT or is_ignored[cut]:
+        return alarms
+    # Backward passes the calls after the cut first, and they owe nothing to it.
+    around = [int(rows.node[cut])]
+    while around[-1] != ABSENT:
+        around.append(int(rows.node_parent[around[-1]]))
+    forward = rows.node_forward[rows.node]
+    is_upstream = (forward > around[0]) & ~np.isin(forward, around)
+    if not (signs := lacking + [row for row in signs if not is_upstream[row]]):
         return alarms
     others = (one for one in alarms if one.row != min(signs))
     return [Alarm(min(signs), Sign.GRAPH, cause=cut), *others]
