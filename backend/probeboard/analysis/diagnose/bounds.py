@@ -18,7 +18,7 @@ from probeboard.analysis.diagnose.dataflow import recent_ranked, same_value_in
 from probeboard.analysis.diagnose.drift import step_noise
 from probeboard.analysis.diagnose.patterns import fits
 from probeboard.analysis.diagnose.propagation import Propagation
-from probeboard.analysis.diagnose.rows import COMPOUND, FLOAT32_NOISE, Rows, weight_name
+from probeboard.analysis.diagnose.rows import COMPOUND, FLOAT32_NOISE, Rows, weight_names
 from probeboard.analysis.diagnose.updates import Updates, measure_updates
 from probeboard.analysis.measure import Evidence
 from probeboard.core.operators import Family, Trait, canonical_name
@@ -352,11 +352,11 @@ def drift(case: Case, so_far: Floats) -> Floats:
 
 def _gradient_magnitude(rows: Rows) -> Floats:
     """By row, for a weight that its module declares; zero elsewhere."""
-    left = np.flatnonzero((rows.kind == CallKind.GRADIENTS) & rows.paired).tolist()
-    by_name = {rows.target.weight_name(row): rows.magnitude[row] for row in left}
+    left = (rows.kind == CallKind.GRADIENTS) & rows.paired
+    by_name = dict(zip(rows.target.weight_names(left), rows.magnitude[left].tolist(), strict=True))
     trace, by_slot = rows.target.trace, np.zeros(len(rows.target.trace.slots))
-    declared = np.flatnonzero(trace.slots.role == Role.PARAMETER).tolist()
-    by_slot[declared] = [by_name.get(weight_name(trace, slot), 0.0) for slot in declared]
+    declared = np.flatnonzero(trace.slots.role == Role.PARAMETER)
+    by_slot[declared] = [by_name.get(name, 0.0) for name in weight_names(trace, declared)]
     return take(by_slot, rows.parameter_slot, 0.0)
 
 

@@ -207,10 +207,10 @@ def _derived(rows: Rows, found: Bools, loud: Bools, usual: Floats) -> Bools:
     derived &= rows.kind != CallKind.GRADIENTS
     weights = found & rows.is_parameter & (rows.kind == CallKind.MODULE)
     # A weight's gradient may be laid out as the weight is, but it may not be of another size.
-    names = {rows.target.weight_name(row) for row in np.flatnonzero(weights).tolist()}
+    names = set(rows.target.weight_names(weights))
     own = loud & np.isin(rows.kind, (CallKind.GRADIENTS, CallKind.UPDATE))
     own &= np.abs(np.divide(*rows.statistic(NORM)) - 1) < np.maximum(_SOUND * usual, 0.1)
-    own[own] = [rows.target.weight_name(row) in names for row in np.flatnonzero(own).tolist()]
+    own[own] = [name in names for name in rows.target.weight_names(own)]
     same_size: Bools = derived | own
     return same_size
 

@@ -199,9 +199,9 @@ def gradients_of_one_side(rows: Rows) -> Bools:
 
 def _behind_the_cut(rows: Rows, lacking: Bools) -> Bools:
     """Tools differ in which inputs' gradients they record, so forward must show the cut too."""
-    if not lacking.any() or (cut := first_cut(rows)) == ABSENT:
+    if not lacking.any() or not (cuts := graph_cuts(rows)):
         return np.zeros_like(lacking)
-    modules = rows.alignment.call_column("module")[rows.node]
+    cut, modules = cuts[0], rows.alignment.call_column("module")[rows.node]
     is_input_of_a_layer = not rows.is_output[cut] and rows.family[cut] == Family.CONTRACTION
     behind: Bools = lacking & (modules == modules[cut])
     return behind & (is_input_of_a_layer or bool(rows.is_backward[cut]))
@@ -212,16 +212,16 @@ def of_shared_weights(rows: Rows, lone: Bools) -> Bools:
     if not lone.any():
         return lone
     shared = np.zeros_like(lone)
-    weights = np.flatnonzero(rows.is_parameter & rows.paired & (rows.kind == CallKind.MODULE))
+    weights = rows.is_parameter & rows.paired & (rows.kind == CallKind.MODULE)
     for run in rows.runs:
-        known = set(map(run.weight_name, weights.tolist()))
+        known = set(run.weight_names(weights))
         own = lone & (run.slot != ABSENT)
-        shared[own] = [run.weight_name(row) in known for row in np.flatnonzero(own).tolist()]
+        shared[own] = [name in known for name in run.weight_names(own)]
     return shared
 
 
-def first_cut(rows: Rows) -> int:
-    """The first row that autograd tracks on one side only, or ABSENT."""
+def graph_cuts(rows: Rows) -> list[int]:
+    """The rows that autograd tracks on one side only."""
     alignment = rows.alignment
     target, golden = alignment.form_columns(lambda form: form.requires_grad, None)
     forward = (rows.phase == Phase.FORWARD) & rows.is_float & rows.comparable
@@ -231,14 +231,14 @@ def first_cut(rows: Rows) -> int:
     ).astype(bool)
     differs = forward & (target != golden) & is_known
     if not (tracked & rows.is_output).any():
-        return ABSENT  # a framework that has no such flag
+        return []  # a framework that has no such flag
     for run in rows.runs:  # checkpointing runs its first pass without autograd
         differs &= ~is_recomputed(run)[rows.node]
     # So does a custom function. Nothing is cut unless the value leaves it untracked.
     meets_tracked = ~rows.is_output & rows.any_by_node(tracked & rows.is_output)[rows.node]
     leaves = rows.is_output & (rows.kind == CallKind.MODULE)
     cuts = np.flatnonzero(differs & (meets_tracked | leaves | rows.is_parameter))
-    return int(cuts[0]) if len(cuts) else _cut_within_a_module(rows, tracked)
+    return cuts.tolist() or _cut_within_a_module(rows, tracked)
 
 
 def is_recomputed(run: Run) -> Bools:
@@ -247,12 +247,12 @@ def is_recomputed(run: Run) -> Bools:
     return take(np.isin(np.arange(len(calls)), calls.repeats), run.call, False)
 
 
-def _cut_within_a_module(rows: Rows, tracked: Bools) -> int:
+def _cut_within_a_module(rows: Rows, tracked: Bools) -> list[int]:
     """With no operators to show it: the input of a module that gives it a gradient in one run."""
     if rows.has_operators:
-        return ABSENT
+        return []
     lacking = rows.is_backward & rows.is_output & (rows.kind == CallKind.MODULE) & ~rows.paired
     lacking &= rows.node_paired[rows.node] & ~rows.node_holds[rows.node]
     takes_tracked = rows.any_by_node(tracked & ~rows.is_output & ~rows.is_parameter)
     lacking &= take(takes_tracked, rows.node_forward, False)[rows.node]
-    return int(lacking.argmax()) if lacking.any() else ABSENT
+    return [int(lacking.argmax())] if lacking.any() else []

@@ -56,6 +56,7 @@ def judge_outcomes(case: Case, bound: Floats, is_joined: bool) -> Outcomes:
     missing: list[str] = []
     groups = list(_groups(case, missing))
     has_tensors = any(rows.size[members].max() > 1 for _, members in groups)
+    is_nonfinite = _is_nonfinite_in_both(rows) & ~np.isinf(case.tolerances)
     for name, members in groups:
         share = _shares(rows, members)
         found.weight[members] = np.maximum(found.weight[members], share)
@@ -64,11 +65,11 @@ def judge_outcomes(case: Case, bound: Floats, is_joined: bool) -> Outcomes:
         # A scalar may be a difference of large terms, so tensors vouch for it where there are any.
         is_vouched = has_tensors and rows.size[members].max() == 1
         if is_allowed[members].any() or is_vouched or rows.is_discrete[members].all():
-            allowed = _combined(np.maximum(bound, tolerance)[members], share)
+            allowed = _combined(np.maximum(bound[members], tolerance[members]), share)
         elif error > allowed:
             found.runaway = int(members[np.argmax(rows.error[members] * share)])
             found.doubts.append(_excess(case, found.runaway, name, error, allowed))
-        if _is_nonfinite_in_both(rows)[members[~np.isinf(case.tolerances[members])]].any():
+        if is_nonfinite[members].any():
             found.doubts.append(Statement.of(Doubt.NONFINITE_IN_BOTH, name=name))
         trace = rows.target.trace
         outcome = Outcome(name, json_number(error), json_number(allowed), trace.step, trace.rank)
@@ -116,11 +117,10 @@ def _groups(case: Case, missing: list[str]) -> Iterator[tuple[str, Ints]]:
     yield from _group("gradients", gradients & tensors & rows.is_float)
     yield from _group("updated weights", is_update & rows.is_output & tensors)
 
-    if (left & rows.paired).any():
-        lone = left & rows.is_tensor & (rows.target.slot == ABSENT) & ~is_ignored
-        paired = {golden.weight_name(row) for row in np.flatnonzero(left & rows.paired).tolist()}
-        for row in np.flatnonzero(of_shared_weights(rows, lone)).tolist():
-            if (weight := golden.weight_name(row)) not in paired:
+    lone = left & rows.is_tensor & (rows.target.slot == ABSENT) & ~is_ignored
+    if lone.any() and (paired := set(golden.weight_names(left & rows.paired))):
+        for weight in golden.weight_names(of_shared_weights(rows, lone)):
+            if weight not in paired:
                 missing.append("{}.{}.grad".format(*weight).lstrip("."))
 
 

@@ -67,11 +67,21 @@ class Run:
     def weight_name(self, row: int) -> tuple[str | None, str]:
         return weight_name(self.trace, int(self.slot[row]))
 
+    def weight_names(self, rows: Bools) -> list[tuple[str | None, str]]:
+        return weight_names(self.trace, self.slot[rows])
+
 
 def weight_name(trace: Trace, slot: int) -> tuple[str | None, str]:
-    """The same for a weight, its gradient and its update."""
+    """A module and a key: the same for a weight, its gradient and its update."""
     key = trace.slots.form_of(slot).key.removesuffix(".grad")
     return trace.calls.module[trace.slots.call[slot]], key
+
+
+def weight_names(trace: Trace, chosen: Ints) -> list[tuple[str | None, str]]:
+    slots, modules = trace.slots, trace.calls.module
+    keys = [form.key.removesuffix(".grad") for form in slots.forms]
+    places = zip(slots.call[chosen].tolist(), slots.form[chosen].tolist(), strict=True)
+    return [(modules[call], keys[form]) for call, form in places]
 
 
 def _says_how(form: SlotForm) -> bool:

@@ -150,10 +150,10 @@ def _with_graph_cut(rows: Rows, alarms: list[Alarm], is_ignored: Bools) -> list[
     """A cut in the graph shows only in backward, but its place is in forward."""
     lacking = np.flatnonzero(origins.gradients_of_one_side(rows) & ~is_ignored)[:1].tolist()
     signs = [alarm.row for alarm in alarms if rows.is_backward[alarm.row]]
-    if not (signs or lacking) or (cut := origins.first_cut(rows)) == ABSENT or is_ignored[cut]:
+    if not (signs or lacking) or not (cuts := origins.graph_cuts(rows)) or is_ignored[cuts[0]]:
         return alarms
-    # Backward passes the calls after the cut first, and they owe nothing to it.
-    around = [int(rows.node[cut])]
+    # Backward passes the calls after the last cut first, and they owe nothing to it.
+    around = [int(rows.node[cuts[-1]])]
     while around[-1] != ABSENT:
         around.append(int(rows.node_parent[around[-1]]))
     forward = rows.node_forward[rows.node]
@@ -161,7 +161,7 @@ def _with_graph_cut(rows: Rows, alarms: list[Alarm], is_ignored: Bools) -> list[
     if not (signs := lacking + [row for row in signs if not is_upstream[row]]):
         return alarms
     others = (one for one in alarms if one.row != min(signs))
-    return [Alarm(min(signs), Sign.GRAPH, cause=cut), *others]
+    return [Alarm(min(signs), Sign.GRAPH, cause=cuts[0]), *others]
 
 
 def _harmless(whole: Trial, idle: Bools) -> list[Suspect]:
