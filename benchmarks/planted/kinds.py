@@ -40,6 +40,10 @@ _activation = _named("Activation", "GELU", "ReLU", "SiLU", "Tanh", "ReLU6", "ELU
 _embedding = _has("num_embeddings", _named("Embedding"))
 
 
+def _lookup(one: Candidate) -> bool:
+    return _embedding(one) and isinstance(one.first_input, Tensor)
+
+
 def _contraction(one: Candidate) -> bool:
     return _linear(one) or _conv(one)
 
@@ -254,7 +258,7 @@ HELD_OUT_KINDS = [
     Kind("elu_for_activation", _activation, f.forward(lambda _, x: F.elu(x))),
     Kind("activation_skipped", _activation, f.forward(lambda _, x: x.clone())),
     Kind("activation_squared", _activation, f.output(torch.square)),
-    Kind("embedding_ids_halved", _embedding, _around(lambda table, ids: table(ids // 2))),
+    Kind("embedding_ids_halved", _lookup, _around(lambda table, ids: table(ids // 2))),
     Kind("embedding_centred", _embedding, f.output(lambda x: x - x.mean(-2, keepdim=True))),
     Kind("attention_scaled_twice", _attention, _rescaled(0.125)),
     Kind("block_input_doubled", _block, _around(lambda block, x: block(2 * x))),
