@@ -7,6 +7,7 @@ import psutil
 import pytest
 import yaml
 
+from probeboard.jobs.cluster import Cluster, SchedulerLostError
 from tests.support import compose
 from tests.support.cli import error_of, result_of
 from tests.support.faults import FATAL_STEP, STEPS, write_steps
@@ -86,3 +87,18 @@ def test_jobs_wait_for_a_scheduler_that_was_killed(deployed, team, faults, tmp_p
     deployed.start("scheduler")
     deployed.start("worker")
     assert team.settled(f"/runs/{run['id']}")["values"] == 2 * len(STEPS)
+
+
+def test_a_scheduler_that_dies_with_a_result_on_its_way_is_lost_and_no_bug(deployed, monkeypatch):
+    from distributed import Client
+    from distributed.comm import CommClosedError
+
+    def gather(*_, **__):
+        raise CommClosedError("Stream is closed")
+
+    with Cluster(deployed.scheduler) as cluster:
+        with pytest.raises(FileNotFoundError):  # a task's own error stays what it is
+            cluster.submit(open, "/no/such/file").result()
+        monkeypatch.setattr(Client, "_gather", gather)
+        with pytest.raises(SchedulerLostError):
+            cluster.submit(abs, -1).result()

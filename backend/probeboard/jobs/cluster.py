@@ -1,8 +1,8 @@
 """Workers of a Dask cluster, behind the interface of a process pool."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -47,17 +47,14 @@ class Cluster(Executor):
     @property
     def size(self) -> int:
         """How many tasks its workers can run at once. They may come and go."""
-        self._require_connection()
-        try:
+        with self._connection():
             return int(sum(self._client.nthreads().values()))
-        except OSError:
-            raise SchedulerLostError(self._scheduler) from None
 
     def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> Future[_T]:
-        self._require_connection()
         # Dask would look inside the arguments, and takes some tuples and lists for its own.
         task = partial(_as_worker, owns_process(), partial(fn, *args, **kwargs))
-        remote = self._client.submit(task, pure=False)
+        with self._connection():
+            remote = self._client.submit(task, pure=False)
         future: Future[_T] = Future()
         future.add_done_callback(lambda _: remote.release())
         remote.add_done_callback(partial(self._relay, future))
@@ -67,9 +64,17 @@ class Cluster(Executor):
         with suppress(OSError):
             self._client.close()
 
-    def _require_connection(self) -> None:
+    @contextmanager
+    def _connection(self) -> Iterator[None]:
+        """The scheduler may go at any moment, and Dask then raises errors of many types."""
         if self._client.status != "running":
             raise SchedulerLostError(self._scheduler)
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, OSError | CancelledError) or self._client.status != "running":
+                raise SchedulerLostError(self._scheduler) from None
+            raise
 
     def _relay(self, future: Future[Any], remote: Any) -> None:
         from distributed import KilledWorker
@@ -77,7 +82,10 @@ class Cluster(Executor):
         if not future.set_running_or_notify_cancel():
             return
         try:
-            future.set_result(remote.result())
+            # A task's own error has come already. Its result has yet to be fetched.
+            with nullcontext() if remote.status == "error" else self._connection():
+                result = remote.result()
+            future.set_result(result)
         except KilledWorker:
             future.set_exception(WorkerDiedError("A Dask worker died. It may be out of memory."))
         except CancelledError:
