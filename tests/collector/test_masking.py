@@ -1,5 +1,7 @@
 """No credential and no user's text is written, or shown of files that hold them."""
 
+import filecmp
+import io
 import json
 import shutil
 import sqlite3
@@ -15,6 +17,7 @@ from hypothesis import strategies as st
 from probeboard.core.capture import read_chunks
 from probeboard.core.masking import MASKED, mask_message, mask_source, mask_value
 from probeboard.readers import find_dump
+from probeboard.readers.masked_copies import write_masked_copy
 from tests.support import dumps
 from tests.support.captures import trace_of
 from tests.support.cli import result_of, run
@@ -107,15 +110,97 @@ def test_what_an_earlier_release_stored_is_masked_as_it_is_served(own_server, tm
     assert all(part in served for part in ("config.hub_token", "config.password", "f(token="))
 
 
-def test_msprobes_dumps_are_masked_in_every_report(tmp_path):
+def test_a_reason_that_the_first_release_stored_is_masked(own_server, tmp_path):
+    data, _ = thaw("0001", tmp_path)
+    quoted = {"name": "question", "target": "Is canary1 ill?", "golden": "Is canary2 ill?"}
+    text = "argument {name} is {target} in the target and {golden} in the golden run".format(
+        **quoted
+    )
+    with closing(sqlite3.connect(data / "probeboard.db")) as database, database:
+        result = json.loads(database.execute("SELECT result FROM analyses").fetchone()[0])
+        result["suspects"][0] |= {
+            "reason": f"{text}; {text}",
+            "reason_code": "argument_changed",
+            "reason_parameters": quoted,
+            "details": [{"code": "given_otherwise", "parameters": quoted, "text": text}],
+        }
+        database.execute("UPDATE analyses SET result = ? WHERE id = 1", (json.dumps(result),))
+    http = own_server(data).http
+    for path in (
+        "analyses",
+        "comparisons/1",
+        "comparisons/1?language=zh",
+        "comparisons/1/report.html",
+    ):
+        served = http.get(f"/api/v1/{path}").text
+        assert ("canary" in served, "text: 15 characters" in served) == (False, True)
+
+
+def exported(server, folder, copy):
+    server.client.export_run(server.client.upload(folder), copy.with_suffix(".tar"))
+    shutil.unpack_archive(copy.with_suffix(".tar"), copy)
+    return copy
+
+
+@pytest.mark.parametrize("kind", ["capture", "monitor", "checks", "msprobe", "cut off"])
+def test_an_export_is_masked_and_reads_as_its_run_does(server, new, old, tmp_path, kind):
+    folder = old / kind
+    if kind in ("msprobe", "cut off"):
+        folder = write_msprobe_dumps(tmp_path) / "target"
+    if kind == "cut off":
+        record = folder / "step0/rank0/dump.json"
+        record.write_text(record.read_text().removesuffix("}}") + ', "Next": {"token": "canary')
+    copy = exported(server, folder, tmp_path / "copy")
+    assert "canary" in written(folder)
+    assert "canary" not in written(copy)
+    assert shown(copy) == shown(folder)
+    others = {"capture": new / kind, "monitor": new / kind, "checks": folder}
+    theirs = others.get(kind, tmp_path / "golden")
+    before, after = (result_of("compare", ours, theirs) for ours in (folder, copy))
+    assert {**after, "warnings": 0, "coded_warnings": 0} == {
+        **before,
+        "warnings": 0,
+        "coded_warnings": 0,
+    }
+
+
+def test_an_export_leaves_a_masked_runs_files_as_they_are(server, new, tmp_path):
+    copy = exported(server, new / "capture", tmp_path / "copy")
+    names = [file.relative_to(copy) for file in copy.rglob("*.*")]
+    assert filecmp.cmpfiles(copy, new / "capture", names, shallow=False) == (names, [], [])
+    assert Path("step0/rank0/calls.probe") in names
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("dump.pkl", '["Torch_ask_0_forward_stack_info", [["a.py", 3, "f", "f(token=\'{}\')"]]]\n'),
+        ("ms_output_trace_code_graph_0.ir", "  # In file a.py:3/  f(token='{}')/\n"),
+        ("dump_error_info.log", "Traceback:\n    set_password('{0}')\n401 for token={0}\n"),
+        ("accuracy_checking_result_1.csv", 'API name,Message\r\nask,"no, token={}"\r\n'),
+    ],
+)
+def test_msprobes_other_files_lose_only_their_credentials(tmp_path, name, text):
+    (tmp_path / name).write_bytes(text.format("canary").encode())
+    assert write_masked_copy(tmp_path / name, copy := io.BytesIO())
+    assert copy.getvalue().decode() == text.format(MASKED)
+
+
+def write_msprobe_dumps(tmp_path):
     for side, prompt in (("target", "Is canary1 ill?"), ("golden", "Is canary2 ill?")):
         strings = map(dumps.number, (prompt, "mean"))
         inputs, token = [dumps.tensor([1, 2]), *strings], dumps.number("canary3")
-        call = dumps.call(inputs, dumps.tensor([1, ord(side[0])]), token=token)
+        cache = {"what did canary4 say today": dumps.number(1)}
+        call = dumps.call(inputs, dumps.tensor([1, ord(side[0])]), token=token, cache=cache)
         dumps.write_dump(tmp_path / side, {"Torch.ask.0.forward": call})
         frame = 'File train.py, line 3, in main, \n ask(x, token="canary3")'
         stack = json.dumps({"Torch.ask.0.forward": [frame]})
         (tmp_path / side / "step0" / "rank0" / "stack.json").write_text(stack)
+    return tmp_path
+
+
+def test_msprobes_dumps_are_masked_in_every_report(tmp_path):
+    write_msprobe_dumps(tmp_path)
     table = tmp_path / "rows.csv"
     outcome = run("compare", tmp_path / "target", tmp_path / "golden", "--json", "--csv", table)
     assert outcome.exit_code == 1

@@ -18,6 +18,7 @@ from probeboard.store.jobs import JobKind
 from probeboard.store.paging import Page, Window, fetch_page
 from probeboard.store.pairings import delete_pairings
 from probeboard.store.schema import analyses
+from probeboard.store.unmasked_results import masked_result
 
 COMPARISON = "comparison"  # each kind is a name in `ANALYSES`
 
@@ -193,7 +194,7 @@ def _view(row: Any) -> Any:
 
 def _fields(row: Any) -> dict[str, Any]:
     kind = ANALYSES[row.kind].result
-    result = row.result and _adapter(kind).validate_python(row.result)
+    result = row.result and _adapter(kind).validate_python(masked_result(row.result))
     headline = result and Statement.of(result.headline)
     return {**jobs.JobState.fields_of(row), "id": row.id, "headline": headline, "result": result}
 
@@ -212,7 +213,7 @@ def _comparison(row: Any) -> Comparison:
 
 
 def _brief(row: Any) -> AnalysisBrief:
-    whole = row.result
+    whole = row.result and masked_result(row.result)
     first = whole and {"verdict": whole["verdict"], "suspects": whole["suspects"][:1]}
     collection = ANALYSES[row.kind].collection
     return AnalysisBrief(

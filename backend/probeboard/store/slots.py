@@ -12,7 +12,7 @@ from sqlalchemy import Connection, select
 
 from probeboard.analysis.results import JsonNumber, json_number
 from probeboard.analysis.views.names import label
-from probeboard.core.masking import mask_source, mask_value
+from probeboard.core.masking import mask_key, mask_source, mask_value
 from probeboard.store import chunks
 from probeboard.store.paging import Page, Window
 from probeboard.store.schema import forms, snapshots, stacks
@@ -150,13 +150,13 @@ def _statistics(record: np.void) -> dict[str, JsonNumber | None]:
 
 
 def _slot_view(index: int, slot: chunks.StoredSlot, call: str, form: Any) -> SlotView:
-    is_text = form.dtype == "str"
+    is_text, key = form.dtype == "str", mask_key(form.key)
     return SlotView(
         index=index,
         call=int(slot.record["call"]),
-        name=call + form.suffix,
+        name=call + form.suffix.replace(form.key, key),
         role=label(Role(form.role)),
-        key=form.key,
+        key=key,
         kind=label(ValueKind(form.kind)),
         dtype=form.dtype,
         shape=json.loads(form.shape),

@@ -15,6 +15,7 @@ from functools import lru_cache
 MASKED = "<masked>"
 
 _HEAD_CHARS = 200  # all that the first release's captures kept of a string
+_CUT = f"<text: {_HEAD_CHARS}+ characters, "
 _MAX_OPTION_CHARS = 96  # room for a model's name on a hub, or a path
 _MIN_RANDOM_CHARS = 16
 
@@ -68,7 +69,7 @@ _BINDS_STRING = re.compile(r" *\]? *[:=,] *[bfru]{0,2}[\"']")  # after `"HF_TOKE
 @lru_cache(maxsize=4096)
 def mask_value(name: str, text: str) -> str:
     """A string that was passed, set or configured under this dotted name."""
-    if text in ("", "None", "True", "False") or _PLACEHOLDER.fullmatch(text):
+    if text in ("", "None", "True", "False") or is_placeholder(text):
         return text
     if _names_credential(name, text) or (" " not in text and _CREDENTIAL.search(text)):
         return MASKED
@@ -81,14 +82,20 @@ def mask_value(name: str, text: str) -> str:
 def mask_stored_value(name: str, text: str) -> str:
     """The same for a string in a capture, which the first release may have cut short."""
     masked = mask_value(name, text)
+    if masked.startswith(_CUT):  # in an exported copy
+        return _CutText(masked)
     if len(text) == _HEAD_CHARS and masked != MASKED:
-        return _CutText(f"<text: {_HEAD_CHARS}+ characters, {_digest(text)}>")
+        return _CutText(f"{_CUT}{_digest(text)}>")
     return masked
+
+
+def is_placeholder(text: str) -> bool:
+    return _PLACEHOLDER.fullmatch(text) is not None
 
 
 def mask_key(key: str) -> str:
     """The dotted key of a value in a container. A short label such as `eval loss` stays."""
-    if _PLACEHOLDER.fullmatch(key) or not (key.count(" ") > 2 or _CREDENTIAL.search(key)):
+    if is_placeholder(key) or not (key.count(" ") > 2 or _CREDENTIAL.search(key)):
         return key
     return _reduced(key)
 

@@ -19,7 +19,7 @@ from probeboard.trace import Frame, Stack
 _PARAMETER = re.compile(r"(%para\d+_([^\s:]+)): .*IsWeight: true")
 _NODE = re.compile(r"\s+(%\d+)\(.*?\) = (\w+)\((.*)")
 _FULL_NAME = re.compile(r"\s+# Fullname with scope: \((.*)\)")
-_FRAME = re.compile(r"\s+# In file (.*):(\d{1,9})(~\d+)?(?:, \d+~\d+)?/(.*?)/(?:<~~.*)?$")
+FRAME = re.compile(r"\s+# In file (.*):(\d{1,9})(~\d+)?(?:, \d+~\d+)?/(.*?)/(?:<~~.*)?$")
 _FUNCTION = re.compile(r"def (\w+)")
 _BRACKETED = re.compile(r"\([^()]*\)|\[[^\[\]]*\]")
 _DEBUG_MODE = re.compile(r'"op_debug_mode"\s*:\s*([1-4])')
@@ -64,7 +64,7 @@ def _read_code(lines: Iterable[str], graph: Graph) -> None:
     kernel = function = ""
     seen = Counter[str]()
     for line in lines:
-        if found := _FRAME.match(line):
+        if found := FRAME.match(line):
             file, number, is_definition, code = found.groups()
             if is_definition and (named := _FUNCTION.search(code)):
                 function = named[1]

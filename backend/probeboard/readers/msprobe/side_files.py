@@ -15,7 +15,7 @@ from probeboard.readers.text import are_printable, printable
 from probeboard.trace import Frame, Stack
 from probeboard.trace.arrays import ABSENT
 
-_FRAME = re.compile(r"File (.*?), line (\d{1,9}), in (.*?),(?: *\n(.*))?", re.DOTALL)
+FRAME = re.compile(r"File (.*?), line (\d{1,9}), in (.*?),(?: *\n(.*))?", re.DOTALL)
 _MAX_MICRO_STEP = 1 << 30
 
 
@@ -90,7 +90,7 @@ def _runs(place: Place, warnings: list[str]) -> Iterator[dict[str, Any]]:
 
 @lru_cache(maxsize=1 << 14)
 def _frame(text: str) -> Frame:
-    if found := _FRAME.fullmatch(text):
+    if found := FRAME.fullmatch(text):
         file, line, function, code = found.groups("")
         code = mask_source(code.strip())
         return Frame(printable(file), int(line), printable(function), printable(code))

@@ -50,7 +50,7 @@ class _Site(dict[_Key, "_Site"]):
         return ".".join(map(str, (self.infix, *self.path)))
 
     def form(self, kind: ValueKind, dtype: str, spelling: str) -> SlotForm:
-        key = printable(mask_key(".".join(map(str, self.path))))
+        key = printable(".".join(mask_key(str(part)) for part in self.path))
         suffix = f"{self.infix}.{key}" if self.path else self.infix
         return SlotForm(_ROLES[self.infix], key, suffix, kind, dtype, spelling)
 
