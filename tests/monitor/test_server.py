@@ -1,5 +1,7 @@
 """Monitored runs through the API and the pages of a real server."""
 
+import shutil
+
 import pytest
 from playwright.sync_api import expect
 
@@ -96,3 +98,17 @@ def test_msprobes_runs_show(server, corpus, page, tmp_path):  # noqa: F811
     assert exported.content == (tmp_path / "signs.csv").read_bytes()
     page.goto(server.url + path)
     expect(page.get_by_role("img", name="Gradient signs that differ")).to_be_visible()
+
+
+def test_a_comparison_says_that_its_curves_have_changed(server, page, tmp_path):  # noqa: F811
+    for side in ("target", "golden"):
+        train(tmp_path / side, steps=8)
+    runs = {side: server.client.register(tmp_path / side)["id"] for side in ("target", "golden")}
+    path = f"/comparisons/{start(server, 'comparisons', **runs)['id']}"
+    assert server.client.get(f"{path}/freshness") == {"has_changed": False}
+    assert "only a CSV" in server.http.get(f"/api/v1{path}/report.html").json()["detail"]
+    shutil.rmtree(tmp_path / "target")
+    train(tmp_path / "target", steps=8, plant=at(4, lambda model: model.head.bias.data.add_(1)))
+    assert server.http.get(f"/api/v1{path}/export.csv").status_code == 409
+    page.goto(server.url + path)
+    expect(page.get_by_text("A run has changed since this verdict.")).to_be_visible()

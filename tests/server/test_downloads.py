@@ -1,11 +1,19 @@
 """A download shows the stored result, or says that the run has changed."""
 
+import csv
 import shutil
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
+from probeboard.analysis.views.rows import ComparedRows
 from probeboard.client import LiveUpload
+from probeboard.store.blocks import pack, unpack
 from tests.support.faults import write_steps
+from tests.support.frozen import REVISIONS, thaw
 
 FILES = ("export.csv", "export.xlsx", "report.html")
 
@@ -56,3 +64,35 @@ def test_a_report_reads_only_the_steps_that_it_shows(server, tmp_path):
     comparison = compared_in_place(server, tmp_path, wrong_at=302)
     (tmp_path / "target/step304/rank0/dump.json").write_text("unreadable")
     assert "Torch.relu.0" in download(server, comparison, "report.html").raise_for_status().text
+
+
+def measure_otherwise(database):
+    """As a release with another metric would have."""
+    with closing(sqlite3.connect(database)) as stored, stored:
+        query = "SELECT id, data FROM blocks WHERE part = 'rows' AND pairing_id IS NOT NULL"
+        for id, data in stored.execute(query).fetchall():
+            rows = unpack(ComparedRows, data)
+            doubled = pack(replace(rows, error=2 * rows.error + 1e-3))
+            stored.execute("UPDATE blocks SET data = ? WHERE id = ?", (doubled, id))
+
+
+@pytest.mark.parametrize("revision", REVISIONS)
+@pytest.mark.parametrize("is_measured_otherwise", [False, True])
+def test_an_earlier_releases_comparison_downloads_as_it_was_stored(
+    own_server, tmp_path, revision, is_measured_otherwise
+):
+    data, answers = thaw(revision, tmp_path)
+    if is_measured_otherwise:
+        measure_otherwise(data / "probeboard.db")
+    server, comparison = own_server(data, "--workers", 1), answers["/api/v1/comparisons/1"]
+    table, _, report = (download(server, comparison, name).raise_for_status() for name in FILES)
+    rows = [row for row in csv.DictReader(table.text.splitlines()) if row["Step"] == "0"]
+    stored = server.client.get("/comparisons/1/rows", limit=2000)["items"]
+    assert [row["Status"] for row in rows] == [row["status"] for row in stored]
+    for column in ("Error", "Tolerance"):
+        pairs = [(row[column], one[column.lower()]) for row, one in zip(rows, stored, strict=True)]
+        ours, theirs = np.array([pair for pair in pairs if pair[1] is not None], float).T
+        assert ours == pytest.approx(theirs, nan_ok=True)
+    suspect = comparison["result"]["suspects"][0]
+    assert suspect["reason"].partition(";")[0] in report.text
+    assert suspect["slot"].rpartition(".")[2] in report.text

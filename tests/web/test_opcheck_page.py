@@ -1,6 +1,7 @@
 """An operator check, from its live upload to its page."""
 
 import re
+import shutil
 
 import pytest
 import torch
@@ -72,3 +73,19 @@ def test_from_the_operator_to_the_wrong_element(server, check, page, new_page, a
     chinese.goto(address)
     expect(chinese.locator(".judged")).to_contain_text("超出界限")
     audit(chinese)
+
+
+def test_a_table_is_refused_once_its_run_has_changed(server, check, tmp_path):
+    folder = shutil.copytree(check[0], tmp_path / "in place")
+    request = {"run": server.client.register(folder)["id"]}
+    path = (
+        f"/operator-checks/{server.http.post('/api/v1/operator-checks', json=request).json()['id']}"
+    )
+    server.settled(path)
+    shutil.copytree(folder / "step1", folder / "step2")
+    tables = [f"/api/v1/operator-checks/{check[2]['id']}/result.csv", f"/api/v1{path}/result.csv"]
+    assert len({server.http.get(table).raise_for_status().text for table in tables}) == 1
+    shutil.rmtree(folder)
+    checked(folder, training(dtype=torch.bfloat16, steps=2))
+    refusal = server.http.get(f"/api/v1{path}/details.csv")
+    assert (refusal.status_code, "The run has changed" in refusal.text) == (409, True)

@@ -179,7 +179,7 @@ class _Columns:
         compared = measures.evidence != Evidence.NONE
         yield STATUS_HEADING, objects(status.name.lower() for status in Status)[diagnosis.status]
         yield "Error", Numbers(measures.error, compared)
-        yield "Tolerance", Numbers(diagnosis.bound, compared)
+        yield "Tolerance", Numbers(diagnosis.bound, compared & ~np.isnan(diagnosis.bound))
         yield "Evidence", objects(evidence.name.lower() for evidence in Evidence)[measures.evidence]
         modules = objects(module or "" for module in self._alignment.call_column("module"))
         yield "Module", modules[self._alignment.node]

@@ -12,6 +12,7 @@ import numpy as np
 import orjson
 from sqlalchemy import Connection, LargeBinary, func, select
 
+from probeboard.core.masking import is_placeholder
 from probeboard.store.schema import call_chunks, slot_chunks
 from probeboard.trace import Count, Slots, Trace
 
@@ -102,6 +103,28 @@ def read_slots(
         if chunk in chunks and place < len(chunks[chunk][0]):
             found[slot] = StoredSlot(*(column[place] for column in chunks[chunk]))
     return found
+
+
+def hold(connection: Connection, snapshot: int, slots: Slots) -> bool:
+    """Whether it has these statistics, checksums and values. It must have as many slots."""
+    query = select(slot_chunks).filter_by(snapshot_id=snapshot).order_by(slot_chunks.c.chunk)
+    for row, chunk in zip(connection.execute(query).all(), _chunks(len(slots)), strict=True):
+        statistics = np.frombuffer(row.records, _RECORD)["statistics"]
+        checksums, values = orjson.loads(row.texts)
+        if not (
+            np.array_equal(statistics, slots.statistics[chunk], equal_nan=True)
+            and checksums == slots.checksum[chunk].tolist()
+            and all(map(_is_same_value, values, slots.value[chunk]))
+        ):
+            return False
+    return True
+
+
+def _is_same_value(stored: str | None, value: object) -> bool:
+    """The first release stored strings unmasked."""
+    if stored is None or is_placeholder(stored):
+        return stored == value
+    return stored == str(value) or is_placeholder(str(value))
 
 
 def read_across(

@@ -17,7 +17,7 @@ from probeboard.analysis.views.heatmaps import Heatmap, ModuleCells, heatmap
 from probeboard.analysis.views.languages import translated
 from probeboard.analysis.views.names import label
 from probeboard.analysis.views.nodes import NodeFilter
-from probeboard.analysis.views.outline import outline_of_comparison
+from probeboard.analysis.views.outline import Outline, outline_of_comparison
 from probeboard.analysis.views.profile import Point, profile
 from probeboard.trace import Role, Stack, Trace, ValueKind
 from probeboard.trace.arrays import ABSENT
@@ -68,9 +68,9 @@ class HtmlReport:
         self._digests: dict[tuple[int, int], _Digest] = {}
 
     @staticmethod
-    def digest(comparison: TraceComparison) -> _Digest:
-        outline, target = outline_of_comparison(comparison), comparison.alignment.target
-        findings = comparison.diagnosis.findings
+    def digest(comparison: TraceComparison, stored: Outline | None = None) -> _Digest:
+        outline = outline_of_comparison(comparison) if stored is None else stored
+        target, findings = comparison.alignment.target, comparison.diagnosis.findings
         return _Digest(
             step=target.step,
             rank=target.rank,

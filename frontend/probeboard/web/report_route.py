@@ -19,8 +19,8 @@ def export_report(app: App, connection: Reader, id: Id, language: Language = "en
     stored = StoredComparison(app.store, connection, id)
     comparison, result = stored.view, stored.result
     report = HtmlReport(comparison.target_name, comparison.golden_name)
-    for part in stored.parts({stored.first_step, *(one.step for one in result.suspects)}):
-        report.collect(report.digest(part))  # it draws no other steps
+    for part, outline in stored.parts({stored.first_step, *(one.step for one in result.suspects)}):
+        report.collect(report.digest(part, outline))  # it draws no other steps
     remarks = notes.page(connection, comparison.target, Window(MAX_PAGE)).items
     text = report.text(result, language, remarks)
     return HTMLResponse(text, headers=attachment(f"comparison-{id}.html"))

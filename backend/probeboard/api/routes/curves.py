@@ -16,6 +16,7 @@ from probeboard.analysis.registry import HEALTH, Runs
 from probeboard.analysis.results import Statement
 from probeboard.analysis.views.languages import translated
 from probeboard.api.dependencies import App, Id, Index, Reader, Services, Text
+from probeboard.api.downloads import StoredComparison
 from probeboard.api.routing import api_router
 from probeboard.core.history import Quantity
 from probeboard.jobs.plans.analyses import open_runs
@@ -32,6 +33,11 @@ Width = Annotated[int, Query(ge=2, le=4000)]
 class CurrentHealth:
     headline: Statement
     result: health.HealthResult
+
+
+@dataclass(frozen=True)
+class Freshness:
+    has_changed: bool
 
 
 @router.get("/runs/{id}/health")
@@ -119,6 +125,13 @@ def get_agreement(
     partners = dict(pair_logs(*open_runs(app.store, inputs).dumps))
     ours = _log_of(list(partners), rank)
     return overview.lowest_over_steps(_agreement(ours, partners[ours]), first, last, columns)
+
+
+@router.get("/comparisons/{id}/freshness")
+def get_freshness(app: App, connection: Reader, id: Id) -> Freshness:
+    """Whether the curves of two monitored runs are still those that were compared."""
+    _open(app, analyses.finished_comparison(connection, id).target)
+    return Freshness(not StoredComparison(app.store, connection, id).has_same_curves())
 
 
 def _open(app: Services, run: int) -> MonitoredDump:

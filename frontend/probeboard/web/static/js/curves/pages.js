@@ -27,7 +27,7 @@ export async function healthContent(id, result, getRun = () => get(`/runs/${id}`
       const began = performance.now();
       const run = await getRun();
       if (!isFirst) await view.refresh();
-      if (!isFirst || view.catalogue.steps > result.steps)
+      if (!isFirst || view.catalogue.steps !== result.steps)
         ({ suspects: view.suspects } = result = await judge());
       showVerdict(run.live);
       if (!run.live && !isActive(run)) return;
@@ -58,6 +58,10 @@ export async function comparisonContent({ target, golden, result }) {
   const view = await new View({ target, golden }, result.suspects).open();
   const verdict = verdictCard(result, {
     onSelect: (suspect) => view.goTo(suspect, { push: true }),
+  });
+  get(`${context.path}/freshness`).then(({ has_changed }) => {
+    const notice = t("A run has changed since this verdict. The curves show it as it is now.");
+    if (has_changed) verdict.append(h("p.hint", { role: "status" }, notice));
   });
   return [verdict, ...curves(view), agreementCard(view, context.path)];
 }

@@ -4,7 +4,7 @@ import { scrollToCalls } from "../explorer/suspects.js";
 import { attachInspector } from "../inspector/inspector.js";
 import { operatorsCard } from "../opcheck/operators.js";
 import { verdictOfCall } from "../opcheck/call.js";
-import { analysisPage, download } from "../shared/analysis-page.js";
+import { analysisPage, checkedDownload } from "../shared/analysis-page.js";
 import { context, t } from "../shared/context.js";
 import { button, h, icon, muted } from "../shared/dom.js";
 import { count } from "../shared/format.js";
@@ -15,8 +15,8 @@ const callOf = (suspect) => ({ ...suspect, call: suspect.slot?.split(".output.")
 
 analysisPage({
   downloads: () => [
-    download(t("Results (CSV)"), `${context.path}/result.csv`),
-    download(t("Details (CSV)"), `${context.path}/details.csv`),
+    checkedDownload(t("Results (CSV)"), `${context.path}/result.csv`),
+    checkedDownload(t("Details (CSV)"), `${context.path}/details.csv`),
   ],
   async draw({ run, result }) {
     const calls = result.operators.flatMap((group) => group.worst);
