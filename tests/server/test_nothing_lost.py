@@ -16,7 +16,7 @@ import pytest
 from probeboard.client import LiveUpload, ServerError, upload
 from probeboard.store import Store, housekeeping
 from probeboard.store.backup import copy_tables
-from probeboard.store.files import BACKUP_LOCK
+from probeboard.store.files import BACKUP_LOCK, size_of
 from tests.support.cli import error_of, run
 from tests.support.faults import STEPS, write_steps
 from tests.support.programs import small_disk
@@ -82,6 +82,27 @@ def test_the_quota_counts_what_is_arriving_and_not_what_was_given_up(
     with pytest.raises(KeyboardInterrupt):
         server.client.upload(first, progress=interrupt)
     assert post_archive(server, second / "x.npy").status_code == 201
+
+
+def test_an_archive_arrives_and_unpacks_within_the_quota(own_server, tmp_path):
+    server = own_server(tmp_path / "data", "--quota", "8MiB")
+    part = b'--b\r\nContent-Disposition: form-data; name="archive"; filename="x.npy"\r\n\r\n'
+    with socket.create_connection(("127.0.0.1", httpx.URL(server.url).port)) as slow:
+        slow.sendall(
+            b"POST /api/v1/runs HTTP/1.1\r\nHost: localhost\r\nContent-Length: 4000000\r\n"
+            b"Content-Type: multipart/form-data; boundary=b\r\n\r\n" + part + bytes(3 << 20)
+        )
+        wait_for(lambda: size_of(server.data / "scratch") > 2 << 20, 20)
+    wait_for(lambda: not any((server.data / "uploads").iterdir()))
+    assert size_of(server.data / "scratch") == 0
+
+    def packed(megabytes):
+        folder = large_folder(tmp_path / f"{megabytes} MB", megabytes)
+        return post_archive(server, Path(shutil.make_archive(folder, "zip", folder)))
+
+    assert packed(5).json()["name"] == "5 MB"
+    assert "that the server's quota leaves" in packed(4).json()["detail"]
+    assert len(server.client.runs()) == 1
 
 
 def test_runs_that_an_older_database_lacks_are_offered_again(new_database, tmp_path):

@@ -18,6 +18,7 @@ from probeboard.core.packs import Piece
 from tests.support.cli import run
 from tests.support.corpus import BUNDLED
 from tests.support.faults import write_steps
+from tests.support.frozen import thaw
 from tests.support.uploads import begin, send, stored
 
 SECRET = "hf_0123456789"
@@ -216,3 +217,27 @@ def test_nothing_that_the_collector_writes_is_left_out(tmp_path):
         model(torch.ones(2))
     for listing in map(list_dump, (tmp_path / "both", tmp_path / "check")):
         assert listing.files and not listing.left_out
+
+
+def test_a_run_that_the_first_release_stored_is_known_by_its_files(own_server, tmp_path):
+    data, answers = thaw("0001", tmp_path)
+    old = answers["/api/v1/runs/3"]
+    dump = shutil.copytree(data / "runs/3/received", tmp_path / old["name"])
+    (data / "runs/3/received/.env").write_text("The first release took it too.")
+    client = own_server(data, "--workers", 1).client
+    for again in map(client.upload, (dump, dump)):
+        assert (again["id"], again["values"]) == (old["id"], old["values"])
+    record = dump / "step0/rank0/dump.json"
+    record.write_text(record.read_text().replace('"Max": 1', '"Max": 2'))
+    assert client.upload(dump)["id"] != old["id"]
+    (data / "runs/2/received").rename(unpacked := data / "runs/2/unpacked")
+    archive = shutil.make_archive(tmp_path / answers["/api/v1/runs/2"]["name"], "zip", unpacked)
+    assert client.upload(archive)["id"] == 2
+
+
+def test_the_order_of_its_files_is_no_part_of_a_run(server, tmp_path, monkeypatch):
+    first = server.client.upload(dump := write_steps(tmp_path / "listed"))
+    listing = list_dump(dump)
+    backwards = listing._replace(files=listing.files[::-1])
+    monkeypatch.setattr("probeboard.client.files.list_dump", lambda _: backwards)
+    assert server.client.upload(dump)["id"] == first["id"]

@@ -10,7 +10,6 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from probeboard.api import problems
 from probeboard.core.packs import MAX_PACK_BYTES
-from probeboard.store.errors import NoRoomError
 from probeboard.store.intake import Intake
 
 MAX_JSON_BYTES = 1 << 20
@@ -29,11 +28,7 @@ class Reservation:
     async def cover(self, received: int, declared: int) -> None:
         if received >= self._renew_at or not declared:
             self._renew_at = received + _RENEWAL_BYTES
-            try:
-                await run_in_threadpool(self._intake.reserve, self._id, max(received, declared))
-            except (NoRoomError, OSError) as error:  # FastAPI lets only its own kind out of a form
-                problem = problems.describe(error)
-                raise HTTPException(problem.status, problem.detail) from None
+            await run_in_threadpool(self._intake.reserve, self._id, max(received, declared))
 
     def release(self) -> None:
         self._intake.uploads.remove(self._id)

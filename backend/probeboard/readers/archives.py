@@ -62,13 +62,16 @@ def stem(name: str) -> str:
     return _SUFFIX.sub("", name) or name
 
 
-def unpack(archive: Path, destination: Path, label: str) -> None:
-    """The kind of archive is told from its content. Messages call it `label`."""
+def unpack(archive: Path, destination: Path, label: str, quota: int | None = None) -> None:
+    """The kind of archive is told from its content. Messages call it `label`.
+
+    `quota` is what a server's quota leaves for the unpacked files.
+    """
     try:
         with archive.open("rb") as file:
             is_zip = file.read(2) == _ZIP_MAGIC
         members = _zip_members(archive, label) if is_zip else _tar_members(archive, label)
-        for member in _within_limits(members, archive.stat().st_size, label):
+        for member in _within_limits(members, archive.stat().st_size, label, quota):
             _write(member, destination, label)
     except (*_DAMAGE, RuntimeError) as error:  # zipfile raises the last for a password
         cause = str(error).partition("\n")[0].rstrip(":")
@@ -77,7 +80,9 @@ def unpack(archive: Path, destination: Path, label: str) -> None:
         raise InputError(label, f"it cannot be unpacked ({error.strerror or error})") from None
 
 
-def _within_limits(members: Iterator[_Member], packed: int, label: str) -> Iterator[_Member]:
+def _within_limits(
+    members: Iterator[_Member], packed: int, label: str, quota: int | None
+) -> Iterator[_Member]:
     room = max(limits.EXPANSION_ALLOWANCE, packed * limits.MAX_EXPANSION)
     room = min(room, limits.MAX_UNPACKED_BYTES)
     unpacked = 0
@@ -90,6 +95,12 @@ def _within_limits(members: Iterator[_Member], packed: int, label: str) -> Itera
                 label,
                 f"it unpacks to more than {room >> 20:,} MiB, the limit for an archive of its "
                 "size. If it is a real dump, unpack it and give the folder",
+            )
+        if quota is not None and unpacked > quota:
+            raise InputError(
+                label,
+                f"it unpacks to more than the {quota:,} bytes that the server's quota leaves. "
+                "Delete runs that are no longer needed",
             )
         yield member
 

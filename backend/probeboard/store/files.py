@@ -20,6 +20,7 @@ import logging
 import os
 import shutil
 import uuid
+from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -115,8 +116,8 @@ class DataFolder:
         durable.write_text(place / "run.json", json.dumps(arrival._asdict()))
         durable.sync(self._runs)
 
-    def dump_path(self, run: int, label: str) -> Path:
-        """Where the run's dump lies. An archive is unpacked on the first call."""
+    def dump_path(self, run: int, label: str, room: Callable[[], int | None]) -> Path:
+        """Where the run's dump lies. An archive is unpacked on the first call, if there is room."""
         growing, unpacked, received = (self.folder_of(run) / name for name in DUMP_FOLDERS)
         with self.lock_run(run):
             for folder in (growing, unpacked):
@@ -127,7 +128,9 @@ class DataFolder:
             if lone is None or not archives.is_archive(lone):
                 return lone or received
             with self.scratch() as folder:
-                _unpack_dump(lone, folder, label)
+                spare = room()
+                quota = None if spare is None else spare + lone.stat().st_size
+                _unpack_dump(lone, folder, label, quota)
                 self.note_size(run, size_of(folder))
                 folder.rename(unpacked)
             durable.sync(unpacked.parent)
@@ -150,6 +153,22 @@ class DataFolder:
             if mended:
                 self.note_size(run, size_of(held))
         return mended
+
+    def is_unhashed_copy(self, run: int, staged: Path, label: str) -> bool:
+        """Whether the first release, which took no hashes, stored these very files for the run."""
+        place = self.folder_of(run)
+        is_archive = (lone := _lone_file(staged)) is not None and archives.is_archive(lone)
+        held = place / ("unpacked" if is_archive else "received")
+        if not held.is_dir() or (place / "run.json").exists():
+            return False
+        with self.scratch() as folder, suppress(OSError, InputError):
+            if lone and is_archive:
+                _unpack_dump(lone, folder, label)
+                staged = folder
+            names = _dump_files(staged)
+            same = filecmp.cmpfiles(staged, held, names, shallow=False)[0]
+            return bool(names) and same == names == _dump_files(held)
+        return False
 
     def size(self, run: int) -> int:
         return noted_size(self.folder_of(run))
@@ -220,8 +239,13 @@ def _lone_file(folder: Path) -> Path | None:
     return files[0] if len(files) == 1 and files[0].is_file() else None
 
 
-def _unpack_dump(archive: Path, folder: Path, label: str) -> None:
-    archives.unpack(archive, folder, label)
+def _dump_files(folder: Path) -> list[str]:
+    lone = _lone_file(folder)
+    return [lone.name] if lone else list_dump(folder).files
+
+
+def _unpack_dump(archive: Path, folder: Path, label: str, quota: int | None = None) -> None:
+    archives.unpack(archive, folder, label, quota)
     for stray in (folder / name for name in list_dump(folder).left_out):
         shutil.rmtree(stray) if stray.is_dir() else stray.unlink()
     durable.sync_tree(folder)

@@ -72,6 +72,10 @@ class Intake:
     def used_bytes(self) -> int:
         return self._files.stored_bytes() + self.uploads.reserved_bytes()
 
+    def room(self) -> int | None:
+        """What the quota leaves beside the stored runs."""
+        return None if self._quota is None else max(self._quota - self._files.stored_bytes(), 0)
+
     def reserve(self, upload: str, size: int) -> None:
         """Hold that much of the quota for an upload. Idle uploads give way to it."""
         if self._quota is None:
@@ -106,13 +110,27 @@ class Intake:
         return replace(manifest, starts=durable.map_files(start, manifest.files))
 
     def _take(self, manifest: Manifest, staged: Path, live: bool) -> Receipt:
-        if (run := self._run_of(manifest.owner)) is None:
+        run = self._run_of(manifest.owner) or self._unhashed_run_of(manifest, staged)
+        if run is None:
             with self._files.lock("new-run"):
                 if (run := self._run_of(manifest.owner)) is None:  # else another client came first
                     return Receipt(self._create(manifest, staged, live))
         if manifest.key:
             return self._append(run, manifest, staged, live)
         return Receipt(run, True, self._files.mend(run, staged, manifest.label))
+
+    def _unhashed_run_of(self, manifest: Manifest, staged: Path) -> int | None:
+        """A run of the first release is found by its files, and from then on by their hashes."""
+        if manifest.key or any(manifest.starts):
+            return None
+        with self._database.reading() as connection:
+            namesakes = runs.uploaded_as(connection, manifest.name, manifest.project)
+        for run in namesakes:
+            if self._files.is_unhashed_copy(run, staged, manifest.label):
+                with self._database.writing() as connection:
+                    runs.set_upload(connection, run, manifest.owner)
+                return run
+        return None
 
     def _create(self, manifest: Manifest, staged: Path, live: bool) -> int:
         if any(manifest.starts):

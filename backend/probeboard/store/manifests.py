@@ -51,7 +51,10 @@ class Manifest:
     @property
     def owner(self) -> str:
         """What its run is found by. Without a key, only once every file is hashed."""
-        return f"key {self.key}" if self.key else replace(self, starts=()).id
+        if self.key:
+            return f"key {self.key}"
+        in_order = sorted(self.files, key=lambda file: file.path)  # clients list them as they like
+        return replace(self, files=in_order, starts=()).id
 
     @property
     def size(self) -> int:

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, delete, exists, func, insert, select, update
 
 from probeboard.analysis.registry import RUN_ANALYSES
 from probeboard.core import messages
-from probeboard.core.masking import mask_environment
+from probeboard.core.masking import mask_environment, mask_message
 from probeboard.core.warnings import Warn
 from probeboard.store import jobs
 from probeboard.store.database import insert_row
@@ -151,6 +151,17 @@ def of_upload(connection: Connection, upload: str) -> int | None:
     return run
 
 
+def uploaded_as(connection: Connection, name: str, project: str | None) -> list[int]:
+    """Those that do not grow, newest first."""
+    query = select(runs.c.id).filter_by(name=name, project=project or DEFAULT_PROJECT)
+    query = query.join(jobs_table).where(runs.c.path.is_(None), jobs_table.c.grown_at.is_(None))
+    return list(connection.scalars(query.order_by(runs.c.id.desc())))
+
+
+def set_upload(connection: Connection, run: int, upload: str) -> None:
+    connection.execute(update(runs).where(runs.c.id == run).values(upload_id=upload))
+
+
 def with_files(connection: Connection) -> set[int]:
     """The runs that should have files in the data folder."""
     has_data = jobs_table.c.status.in_((*jobs.ACTIVE, jobs.JobStatus.DONE.value))
@@ -196,6 +207,11 @@ def _row(connection: Connection, run: int) -> Any:
     return row
 
 
+def _warning(stored: Any) -> str:
+    """The first release stored only the text, unmasked."""
+    return mask_message(stored) if isinstance(stored, str) else messages.from_json(stored)
+
+
 def _view(row: Any) -> Run:
     return Run(
         **jobs.JobState.fields_of(row),
@@ -215,5 +231,5 @@ def _view(row: Any) -> Run:
         disk_bytes=row.disk_bytes,
         environment=mask_environment(row.environment),
         analyses=[name for name, one in RUN_ANALYSES.items() if one.suits(row.format, row.ranks)],
-        warnings=[*map(messages.from_json, row.warnings)],
+        warnings=[*map(_warning, row.warnings)],
     )

@@ -88,7 +88,7 @@ class Store:
             origin = runs.origin(connection, run)
         if origin.path:
             return find_dump(origin.path, origin.label, confined=True)
-        path = self.files.dump_path(run, origin.label)
+        path = self.files.dump_path(run, origin.label, self.intake.room)
         with self.files.lock_run(run):  # so that no step is listed while it is half appended
             dump = find_dump(path, origin.label)
         return dump.excusing(lambda gap: gap.may_be_running and origin.is_live)

@@ -98,7 +98,8 @@ def _takes(operation: dict[str, Any], schemas: dict[str, Any]) -> dict[str, list
     query = [one["name"] for one in operation.get("parameters", []) if one["in"] == "query"]
     takes = {"query": query}
     for media_type, body in operation.get("requestBody", {}).get("content", {}).items():
-        schema = schemas.get(body.get("schema", {}).get("$ref", "").rpartition("/")[2], {})
+        schema = body.get("schema", {})
+        schema = schemas.get(schema.get("$ref", "").rpartition("/")[2], schema)
         takes["JSON" if "json" in media_type else "form"] = list(schema.get("properties", ()))
     return takes
 

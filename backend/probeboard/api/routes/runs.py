@@ -1,19 +1,18 @@
 import json
-import shutil
 import time
-from pathlib import Path, PurePosixPath
-from typing import Annotated
+from pathlib import Path
 
-from fastapi import Form, HTTPException, Request, Response, UploadFile
+from fastapi import HTTPException, Request, Response
 from pydantic import BaseModel, Field
+from starlette.concurrency import run_in_threadpool
 
 from probeboard.analysis.reasons import Language
 from probeboard.analysis.views.languages import translated
 from probeboard.api.dependencies import App, At, Id, Name, Paged, Reader, Services, Text
+from probeboard.api.forms import ARCHIVE_BODY, receive_archive
 from probeboard.api.routing import api_router
 from probeboard.core.errors import ProbeboardError
-from probeboard.readers import archives, name_to_keep
-from probeboard.readers.text import printable
+from probeboard.readers import archives
 from probeboard.store import jobs, projects, runs, sheets, slots
 from probeboard.store.errors import ConflictError
 from probeboard.store.paging import Page
@@ -60,29 +59,20 @@ def list_runs(
     return translated(runs.page(connection, window, RunFilter(search, project, tag)), language)
 
 
-@router.post("", status_code=201, responses={202: {"model": Run}})
-def import_archive(
-    app: App,
-    request: Request,
-    response: Response,
-    archive: UploadFile,
-    name: Annotated[Name | None, Form()] = None,
-    project: Annotated[Name | None, Form()] = None,
-) -> Run:
+@router.post("", status_code=201, responses={202: {"model": Run}}, openapi_extra=ARCHIVE_BODY)
+async def import_archive(app: App, request: Request, response: Response) -> Run:
     """Import a zip or tar archive of a dump in one request.
 
     A dump that cannot be read is refused, and leaves no run. An import that takes more than 20
     seconds goes on in the background, and the answer is then 202.
     """
-    label = printable(PurePosixPath((archive.filename or "").replace("\\", "/")).name)[:200]
     with app.store.files.scratch() as folder:
-        kept_as = name_to_keep(label)
-        with (folder / kept_as).open("wb") as file:
-            shutil.copyfileobj(archive.file, file, 1 << 20)
-        label = label or "archive"
-        run = app.store.add_files(name or archives.stem(label), label, folder, project)
+        form = await receive_archive(request, folder)
+        label = form.archive or "archive"
+        name = form.name or archives.stem(label)
+        run = await run_in_threadpool(app.store.add_files, name, label, folder, form.project)
     request.state.reservation.release()
-    return _await_import(app, run, response)
+    return await run_in_threadpool(_await_import, app, run, response)
 
 
 @router.post("/in-place", status_code=201, responses={202: {"model": Run}})

@@ -1,7 +1,9 @@
 import logging
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
 from urllib.parse import quote
 
 from fastapi.responses import StreamingResponse
@@ -14,12 +16,14 @@ from probeboard.client.files import means_folder, root_above
 from probeboard.core.dump_files import list_dump
 from probeboard.core.errors import InputError
 from probeboard.core.packs import read_span
+from probeboard.readers.masked_copies import write_masked_copy
 from probeboard.store import jobs, runs
 from probeboard.store.errors import ConflictError, GoneError, NotFoundError
 
 router = api_router("/runs", "runs")
 
 _TAR = "application/x-tar"
+_COPY_IN_MEMORY_BYTES = 64 << 20
 _log = logging.getLogger(__name__)
 
 
@@ -45,11 +49,11 @@ def set_live(app: App, id: Id, request: Liveness) -> None:
     "/{id}/export.tar", response_class=StreamingResponse, responses={200: {"content": {_TAR: {}}}}
 )
 def export_run(app: App, id: Id) -> StreamingResponse:
-    """The files of the run's dump, as an archive that any Probeboard imports."""
+    """The files of the run's dump, masked, as an archive that any Probeboard imports."""
     with app.store.database.reading() as connection:
         name, origin = runs.get(connection, id).name, runs.origin(connection, id)
     try:
-        path = origin.path or app.store.files.dump_path(id, origin.label)
+        path = origin.path or app.store.files.dump_path(id, origin.label, app.store.intake.room)
         with app.store.files.lock_run(id):
             members = _members(path, is_in_place=origin.path is not None)
     except (FileNotFoundError, InputError):  # it is being deleted
@@ -57,7 +61,9 @@ def export_run(app: App, id: Id) -> StreamingResponse:
     if not members:
         raise ConflictError(f"The files of run {id} are missing or unreadable.")
     disposition = f"attachment; filename*=utf-8''{quote(name, safe='')}.tar"
-    return _Export(_tar(members), 200, {"Content-Disposition": disposition}, _TAR)
+    return _Export(
+        _tar(members, app.store.files.root), 200, {"Content-Disposition": disposition}, _TAR
+    )
 
 
 class _Export(StreamingResponse):
@@ -90,14 +96,19 @@ def _members(path: Path, *, is_in_place: bool) -> dict[Path, tarfile.TarInfo]:
     return members
 
 
-def _tar(members: dict[Path, tarfile.TarInfo]) -> Iterator[bytes]:
+def _tar(members: dict[Path, tarfile.TarInfo], spool: Path) -> Iterator[bytes]:
     """`tarfile` writes to a file, where a response has to be handed its chunks."""
     for path, member in members.items():
-        yield member.tobuf()
-        sent = 0
-        for chunk in read_span(path, 0, member.size) if member.size else ():
-            sent += len(chunk)
-            yield chunk
+        with SpooledTemporaryFile(_COPY_IN_MEMORY_BYTES, dir=str(spool)) as copy:
+            chunks: Iterable[bytes] = read_span(path, 0, member.size) if member.size else ()
+            if member.size and write_masked_copy(path, copy):
+                member.size, chunks = copy.tell(), iter(partial(copy.read, 1 << 20), b"")
+                copy.seek(0)
+            yield member.tobuf()
+            sent = 0
+            for chunk in chunks:
+                sent += len(chunk)
+                yield chunk
         if sent != member.size:
             raise OSError(f"{member.name} has shrunk")
         yield bytes(-member.size % tarfile.BLOCKSIZE)
