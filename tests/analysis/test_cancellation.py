@@ -170,3 +170,17 @@ def test_a_fault_that_a_large_residual_drowns_is_still_a_suspect(tmp_path):
     result = result_of("compare", target, record(tmp_path / "g", quieten))
     assert result["outcomes"][0]["error"] < 0.01
     assert "0.v" in modules(result["suspects"])
+
+
+@pytest.mark.parametrize("golden_dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("scale", [0.02, 0.5])
+def test_an_adapter_of_any_size_may_be_merged_in_16_bits(tmp_path, golden_dtype, scale):
+    def adapt(model):
+        model[0].v = Adapted(model[0].v, scale)
+
+    def merge(model):
+        model[0].v = model[0].v.merged(scale)
+
+    target = record(tmp_path / "target", adapt, dtype=torch.bfloat16)
+    golden = record(tmp_path / "golden", adapt, merge, dtype=golden_dtype)
+    assert result_of("compare", target, golden)["verdict"] == "noise"

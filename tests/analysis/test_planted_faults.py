@@ -115,6 +115,22 @@ def test_a_detached_input_shows_with_only_modules_recorded(tmp_path, module):
     assert (first.module, first.reason_code) == (module, "gradient_only_in_golden")
 
 
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (("kernel_in_fp8", "0.mlp.up_proj"), ("weight_gradient_averaged", "1.mlp.down_proj")),
+        (("input_detached", "0.self_attn.o_proj"), ("gradient_negated", "2.mlp.down_proj")),
+    ],
+)
+def test_a_second_fault_is_listed_behind_the_first(tmp_path, first, second):
+    one, other = (planted("llama", kind, f"model.layers.{at}") for kind, at in (first, second))
+    run = replace(one, second_fault=other.fault)
+    for side in (run, run.golden):
+        capture(side, tmp_path / side.name)
+    result = compare_dumps(*(find_dump(tmp_path / side.name) for side in (run, run.golden)))
+    assert {suspect.module for suspect in result.suspects} == {one.module for one in run.faults}
+
+
 def test_held_out_cases_share_no_architecture_and_no_kind_of_fault():
     held_out, tuning = (
         {run.fault.label for name in names for run in drawn.faults_in(name)}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probeboard.analysis.diagnose.bounds import ALL_ERROR, Bounds, Case
+from probeboard.analysis.diagnose.bounds import ALL_ERROR, UNBOUNDED, Bounds, Case
 from probeboard.analysis.diagnose.dataflow import recent_largest
 from probeboard.analysis.diagnose.origins import of_shared_weights
 from probeboard.analysis.diagnose.patterns import load_pair
@@ -112,6 +112,7 @@ def bias_alarms(errors: Propagation, bounds: Bounds) -> Iterator[Alarm]:
 
     tested = usable & rows.is_output & ~errors.is_repeat & ~errors.choices.after_flip
     tested &= (rows.family != Family.MOVE) & (rows.phase != Phase.OPTIMIZER)
+    tested &= bounds.value < UNBOUNDED
     # A bias may have arrived with a gradient that has no counterpart.
     unmatched = rows.is_backward & rows.is_tensor & ~rows.is_output & ~rows.paired
     tested &= ~rows.any_by_node(unmatched)[rows.node]

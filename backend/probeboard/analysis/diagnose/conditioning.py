@@ -9,7 +9,7 @@ import numpy as np
 
 from probeboard.analysis.diagnose.rows import Rows
 from probeboard.core.operators import Family, Trait
-from probeboard.trace import CallKind, SlotForm, dtypes
+from probeboard.trace import MAX, CallKind, SlotForm, dtypes
 from probeboard.trace.arrays import Bools, Floats, Ints, take
 
 _CHANNEL_GAIN = 4.0  # each channel has a mean and a spread of its own, which no statistic shows
@@ -138,6 +138,7 @@ class Conditioning:
         family, largest = rows.node_family, self._node_input
         data: Bools = self._inputs & ~rows.is_parameter & (rows.size > 1)
         by_channel = _CHANNEL_GAIN * rows.node_has(Trait.PER_CHANNEL)
+        peak = rows.most_by_node(rows.statistic(MAX)[1], self._outputs)
         gain = np.select(
             [
                 family == Family.PERIODIC,
@@ -150,7 +151,7 @@ class Conditioning:
             ],
             [
                 largest,
-                largest / 2,
+                np.fmax(largest, np.log(peak)) / 2,  # the largest exponent decides the result
                 largest**2 / 3,
                 largest / np.sqrt(self._node_output),
                 np.maximum(rows.most_by_node(rows.flatness, data & (rows.axes > 1)), by_channel),
