@@ -346,3 +346,12 @@ def test_a_browser_keeps_a_script_only_under_the_address_of_its_content(server):
     assert server.http.get("/static/js/older/pages/runs.js").headers["cache-control"] == "no-cache"
     for absent in ("absent.js", "js/older/absent.js", "js/older/%2e%2e/icon.svg"):
         assert server.http.get(f"/static/{absent}").status_code == 404
+
+
+def test_a_page_names_every_module_that_it_starts_with(page, server):
+    page.goto(server.url)
+    expect(page.get_by_role("heading", name="Runs").first).to_be_visible()
+    kinds = "performance.getEntriesByType('resource').map((one) => new URL(one.name).pathname)"
+    loaded = {path for path in page.evaluate(kinds) if "/static/js/" in path}
+    named = re.findall(r'"(/static/js/.*?)"', server.http.get("/").text)
+    assert (sorted(loaded), len(loaded) > 10) == (sorted(named), True)

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import FastAPI, Header, Request, Response
 from starlette.middleware.gzip import GZipMiddleware
+from starlette.routing import Route
 
 from probeboard.api.app import create_api
 from probeboard.api.routing import add_routes
@@ -18,7 +19,7 @@ def create_app(settings: Settings, store: Store, workers: Workers | None = None)
     app = create_api(settings, store, workers)
     app.add_middleware(GZipMiddleware, compresslevel=1)
     app.add_api_route("/static/{name}", get_asset, include_in_schema=False)
-    app.add_api_route("/static/js/{version}/{name:path}", get_module, include_in_schema=False)
+    app.router.routes.insert(0, Route("/static/js/{version}/{name:path}", get_module))
     add_routes(app, report_route.router, pages.router)
     for absence in (404, NotFoundError):
         app.add_exception_handler(absence, pages.missing_page)
@@ -34,7 +35,7 @@ def get_asset(name: str, v: str = "", accept_encoding: Annotated[str, Header()] 
 
 
 async def get_module(request: Request) -> Response:
-    """A page asks for forty at once, so this takes no thread and has no parameters to validate."""
+    """A page needs dozens, so this is the first route, takes no thread and validates nothing."""
     version, name = request.path_params["version"], request.path_params["name"]
     if name not in assets.modules():
         raise NotFoundError(f"There is no file {name}.")

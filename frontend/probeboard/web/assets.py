@@ -1,6 +1,8 @@
 """Static files, under addresses that let a browser keep them for good."""
 
 import gzip
+import posixpath
+import re
 from dataclasses import dataclass
 from functools import cache, cached_property
 from hashlib import sha256
@@ -9,6 +11,7 @@ from probeboard.web import plotly_bundle
 from probeboard.web.rendering import STATIC
 
 _STYLESHEETS = ("tokens", "base", "controls", "explorer")
+_IMPORT = re.compile(r'^import (?:[^;"]* from )?"(.+)";', re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -62,5 +65,23 @@ def modules_version() -> str:
 
 def scripts(page: str) -> list[str]:
     """The addresses of the modules that a page starts from."""
-    names = (name for name in ("shared/shell.js", f"pages/{page}.js") if name in modules())
-    return [f"/static/js/{modules_version()}/{name}" for name in names]
+    return [*map(_module_address, _entries(page))]
+
+
+@cache
+def imported(page: str) -> list[str]:
+    """Those of all that they import. A browser would find them a level, and a round trip, apart."""
+    names = _entries(page)
+    for name in names:  # which grows
+        for path in _IMPORT.findall(modules()[name].content.decode()):
+            if (other := posixpath.normpath(f"{name}/../{path}")) not in names:
+                names.append(other)
+    return [*map(_module_address, names[len(_entries(page)) :])]
+
+
+def _entries(page: str) -> list[str]:
+    return [name for name in ("shared/shell.js", f"pages/{page}.js") if name in modules()]
+
+
+def _module_address(name: str) -> str:
+    return f"/static/js/{modules_version()}/{name}"

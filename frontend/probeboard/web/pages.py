@@ -176,6 +176,7 @@ def _page(
         "root": root,
         "asset": lambda name: root + assets.address(name),
         "scripts": [root + address for address in assets.scripts(page)],
+        "imported": [root + address for address in assets.imported(page)],
         "theme": theme if theme in ("light", "dark") else None,
         "unwanted_styles": map_style_ids(),
         "context": context,

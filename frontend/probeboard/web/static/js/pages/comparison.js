@@ -1,4 +1,3 @@
-import { comparisonContent } from "../curves/pages.js";
 import { explorer } from "../explorer/explorer.js";
 import { handPairing } from "../explorer/pairing.js";
 import { profileCard } from "../explorer/profile.js";
@@ -7,7 +6,6 @@ import { linkedVerdict, scrollToCalls } from "../explorer/suspects.js";
 import { attachInspector } from "../inspector/inspector.js";
 import { analysisPage, checkedDownload, runLink } from "../shared/analysis-page.js";
 import { get } from "../shared/api.js";
-import { openCompareForm } from "../shared/compare-form.js";
 import { context, t } from "../shared/context.js";
 import { button, card, h, muted } from "../shared/dom.js";
 import { count } from "../shared/format.js";
@@ -25,9 +23,10 @@ analysisPage({
       chip(`${label("baseline")} `, runLink(comparison.baseline, comparison.baseline_name)),
   ],
   actions: (comparison) =>
-    button(t("Run again…"), async () =>
-      openCompareForm({ ...comparison, ...(await get(`${path}/options`)) }),
-    ),
+    button(t("Run again…"), async () => {
+      const { openCompareForm } = await import("../shared/compare-form.js");
+      return openCompareForm({ ...comparison, ...(await get(`${path}/options`)) });
+    }),
   downloads: ({ monitored }) =>
     monitored
       ? checkedDownload("CSV", `${path}/export.csv`)
@@ -38,7 +37,10 @@ analysisPage({
           checkedDownload(t("Mapping file"), `${path}/mapping.yaml`),
         ],
   async draw({ target, golden, monitored, result }) {
-    if (monitored) return comparisonContent({ target, golden, result });
+    if (monitored) {
+      const { comparisonContent } = await import("../curves/pages.js");
+      return comparisonContent({ target, golden, result });
+    }
     const source = await new Source(path, { target, golden }, result.suspects).open();
     source.isJoined = result.layout.length > 0;
     const pairing = handPairing(source);
