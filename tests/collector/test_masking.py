@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from probeboard.core.capture import read_chunks
-from probeboard.core.masking import MASKED, mask_message, mask_source, mask_value
+from probeboard.core.masking import MASKED, mask_environment, mask_message, mask_source, mask_value
 from probeboard.readers import find_dump
 from probeboard.readers.masked_copies import write_masked_copy
 from tests.support import dumps
@@ -247,7 +247,15 @@ def test_a_credential_is_known_by_its_name(name):
     assert mask_value(name, "hunter2") == MASKED
 
 
-@pytest.mark.parametrize("name", ["pad_token", "tokenizer", "token_type", "key", "author"])
+def test_a_key_of_the_config_may_be_text_too():
+    masked = mask_environment({"config.Is canary ill today?": "yes", "config.git.pat": "canary"})
+    assert "canary" not in str(masked)
+    assert (mask_environment(masked), [*masked.values()]) == (masked, ["yes", MASKED])
+
+
+@pytest.mark.parametrize(
+    "name", ["pad_token", "forward_pass", "tokenizer", "token_type", "key", "author"]
+)
 def test_a_name_that_only_resembles_a_credentials_is_none(name):
     assert mask_value(name, "first") == "first"
 

@@ -23,7 +23,7 @@ _PLACEHOLDER = re.compile(r"<masked>|<text: \d+\+? characters, (?P<head>\w{8})(?
 
 # Names are matched in snake case, one dotted part at a time.
 _CREDENTIAL_NAME = re.compile(
-    r"passw(or)?d|passphrase|(db|user|admin)_pass$"
+    r"passw(or)?d|passphrase|(^|(db|user|admin)_)pass$|(^|_)pat$"
     r"|(^|_)(pwd|secrets?|credentials?|creds|auth|authorization|bearer|cookies?|dsn|webhook)(_|$)"
     r"|(^|_)(api|access|account|encryption|license|private|secret|signing|ssh)_?keys?(_|$)"
     r"|(^|_)(api|access|hf|hub|refresh|session)_?tokens?(_|$)"
@@ -102,12 +102,14 @@ def mask_key(key: str) -> str:
 
 def mask_environment(facts: Mapping[str, str]) -> dict[str, str]:
     """Only `config` and `optimizer` can hold whatever a user likes."""
-    return {
-        name: mask_value(name, text)
-        if name.startswith(("config.", "optimizer."))
-        else mask_message(text)
-        for name, text in facts.items()
-    }
+    masked = {}
+    for name, text in facts.items():
+        group, _, key = name.partition(".")
+        if key and group in ("config", "optimizer"):
+            masked[f"{group}.{mask_key(key)}"] = mask_value(name, text)
+        else:
+            masked[name] = mask_message(text)
+    return masked
 
 
 def mask_message(text: str) -> str:

@@ -37,9 +37,11 @@ class Setting:
     error: float | None = None  # of a tensor, relative, where it could be measured
 
     def __post_init__(self) -> None:
+        given = self.name
         for side in ("target", "golden"):  # a stored result may be unmasked
             if (text := getattr(self, side)) is not None:
-                object.__setattr__(self, side, mask_environment({self.name: text})[self.name])
+                [(name, masked)] = mask_environment({given: text}).items()
+                vars(self).update({"name": name, side: masked})
 
     @classmethod
     def of(
