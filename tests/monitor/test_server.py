@@ -112,3 +112,13 @@ def test_a_comparison_says_that_its_curves_have_changed(server, page, tmp_path):
     assert server.http.get(f"/api/v1{path}/export.csv").status_code == 409
     page.goto(server.url + path)
     expect(page.get_by_text("A run has changed since this verdict.")).to_be_visible()
+
+
+def test_a_live_monitored_run_is_compared_with_the_pinned_one(server, tmp_path, monkeypatch):
+    train(tmp_path / "golden", steps=8)
+    golden = upload(server, tmp_path / "golden")
+    server.http.patch(f"/api/v1/runs/{golden}", json={"project": "curves", "pinned": True})
+    monkeypatch.setenv("PROBEBOARD_PROJECT", "curves")
+    train(tmp_path / "live", steps=8, server=server.url)
+    [comparison] = wait_for(lambda: server.client.get("/comparisons", run=golden)["items"])
+    assert server.settled(f"/comparisons/{comparison['id']}")["result"]["verdict"] == "identical"

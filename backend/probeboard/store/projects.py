@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, case, func, select, update
 
+from probeboard.analysis.registry import RunKind
 from probeboard.store import analyses, runs, schema
 from probeboard.store.jobs import JobStatus
 
@@ -48,7 +49,7 @@ def compare_with_pinned(connection: Connection, run: int) -> None:
         return  # the last round of its import comes here again
     pinned = select(schema.runs.c.id).filter_by(project=newcomer.project, pinned=True)
     golden = connection.scalar(pinned)
-    if golden in (None, run) or not (newcomer.steps and runs.get(connection, golden).steps):
+    if golden in (None, run) or not _are_comparable(newcomer, runs.get(connection, golden)):
         return
     job = schema.jobs.c
     grown_at = connection.scalar(select(job.grown_at).filter_by(id=runs.job_of(connection, run)))
@@ -67,3 +68,9 @@ def compare_with_pinned(connection: Connection, run: int) -> None:
     else:
         connection.execute(update(schema.jobs).filter_by(id=ours).values(created_at=time.time()))
         analyses.restart(connection, ours)
+
+
+def _are_comparable(*pair: runs.Run) -> bool:
+    """A monitored run has curves, and no steps of calls."""
+    are_monitored = all(RunKind.of(run.format) is RunKind.MONITORED for run in pair)
+    return are_monitored or all(run.steps for run in pair)
