@@ -63,7 +63,7 @@ def judge_outcomes(case: Case, bound: Floats, is_joined: bool) -> Outcomes:
         error = _combined(rows.measures.error[members], share)
         allowed = min(_combined(tolerance[members], share), float(ceiling[members].max()))
         # A scalar may be a difference of large terms, so tensors vouch for it where there are any.
-        is_vouched = has_tensors and rows.size[members].max() == 1
+        is_vouched = error > allowed and has_tensors and rows.size[members].max() == 1
         if is_allowed[members].any() or is_vouched or rows.is_discrete[members].all():
             allowed = _combined(np.maximum(bound[members], tolerance[members]), share)
         elif error > allowed:

@@ -61,8 +61,8 @@ export const badge = (code, text = label(code)) => h(`span.badge.${code}`, text)
 export const chip = (...content) => h("span.chip", ...content);
 
 /** Of a suspect or a node. What runs in the root module goes by its own name. */
-export const moduleName = ({ module, call, name, kind }) =>
-  module || (kind === "module" ? t("(root)") : (call ?? name));
+export const moduleName = ({ heading, module, call, name, kind }) =>
+  heading || module || (kind === "module" ? t("(root)") : (call ?? name));
 
 export function place({ step, rank, micro_step: micro }) {
   const text = t("step {step}, rank {rank}", { step, rank });

@@ -59,7 +59,7 @@ function harmlessList(harmless, onSelect) {
   const item = (one) =>
     h(
       "li",
-      button(one.heading || moduleName(one), () => onSelect(one), "link.name"),
+      button(moduleName(one), () => onSelect(one), "link.name"),
       " ",
       one.reason,
     );
@@ -78,7 +78,7 @@ export function warningList(warnings, open = false) {
 
 function suspectItem(suspect, rank, onSelect, actions) {
   const { source, next_step: next, consequences } = suspect;
-  const name = suspect.heading || moduleName(suspect);
+  const name = moduleName(suspect);
   const confidence = {
     high: t("high confidence"),
     medium: t("medium confidence"),
