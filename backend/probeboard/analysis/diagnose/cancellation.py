@@ -59,7 +59,7 @@ def _with_effects(rows: Rows, found: Bools, vanishes: Bools) -> Bools:
 
 def _adapted_weights(rows: Rows) -> Bools:
     """Of a layer that one run splits into a base and an adapter, only the result can be judged."""
-    lone = _is_weight(rows) & ~rows.paired & (rows.kind == CallKind.MODULE)
+    lone: Bools = _is_weight(rows) & ~rows.paired & (rows.kind == CallKind.MODULE)
     if not lone.any():
         return lone
     is_module = (rows.node_kind == CallKind.MODULE) & rows.node_paired
