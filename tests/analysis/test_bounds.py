@@ -145,6 +145,16 @@ def a_lost_gradient_in_a_dump_of_statistics(folder):
     return Expected("diverged")
 
 
+@case("seed")
+def a_loss_that_is_a_little_too_large(folder):
+    for side, dtype in (("target", torch.bfloat16), ("golden", torch.float32)):
+        model = linear().to(dtype)
+        with Probe(model, folder / side) as probe, probe.step():
+            loss = nn.functional.cross_entropy(8 * model(X.to(dtype)).float(), torch.arange(16))
+            (loss * 1.03 if side == "target" else loss).backward()
+    return Expected("diverged", "")
+
+
 @case("optimizer")
 def weights_updated_in_another_order(folder):
     sgd_dump(folder / "target", dict.fromkeys(reversed(NAMES), 0.1))

@@ -184,3 +184,23 @@ def test_an_adapter_of_any_size_may_be_merged_in_16_bits(tmp_path, golden_dtype,
     target = record(tmp_path / "target", adapt, dtype=torch.bfloat16)
     golden = record(tmp_path / "golden", adapt, merge, dtype=golden_dtype)
     assert result_of("compare", target, golden)["verdict"] == "noise"
+
+
+@pytest.mark.parametrize("level", ["op", "module"])
+@pytest.mark.parametrize("is_narrowed", [False, True])
+def test_channels_that_are_permuted_alike_stay_harmless_in_training(tmp_path, level, is_narrowed):
+    for side in ("target", "golden"):
+        torch.manual_seed(0)
+        model = nn.Sequential(
+            nn.Linear(WIDTH, 16, bias=False), nn.LayerNorm(16), nn.Tanh(), nn.Linear(16, 8)
+        )
+        if side == "target":
+            model[0].weight.data = model[0].weight.flip(0)
+            model[3].weight.data = model[3].weight.flip(1)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        with Probe(model, tmp_path / side, level=level) as probe, probe.step():
+            with torch.autocast("cpu", enabled=is_narrowed and side == "target"):
+                loss = model(X).float().square().mean()
+            loss.backward()
+            optimizer.step()
+    assert result_of("compare", tmp_path / "target", tmp_path / "golden")["verdict"] == "noise"

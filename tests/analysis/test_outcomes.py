@@ -384,3 +384,19 @@ def test_the_most_harmful_of_several_faults_comes_first(tmp_path):
     assert suspects[0].module == "blocks.1.act"
     assert {one.module for one in suspects[1:]} == {"blocks.0.norm", "blocks.0.down"}
     assert "hides" not in suspects[0].reason
+
+
+@pytest.mark.parametrize("is_swapped", [False, True])
+def test_a_small_factor_that_only_one_run_applies_shows_in_16_bits(tmp_path, is_swapped):
+    class Tempered(nn.Sequential):
+        def forward(self, x):
+            logits = super().forward(x)
+            return logits / 1.03 if x.dtype is torch.bfloat16 else logits
+
+    for dtype in (torch.bfloat16, torch.float32):
+        torch.manual_seed(0)
+        model = Tempered(*(nn.Linear(8, 8, bias=False) for _ in range(6))).to(dtype)
+        with Probe(model, tmp_path / str(dtype)) as probe, probe.step():
+            model(torch.randn(8, 8).to(dtype))
+    first = result_of("compare", *sorted(tmp_path.iterdir(), reverse=is_swapped))["suspects"][0]
+    assert (first["module"], first["rule"]) == ("", "one_sided")

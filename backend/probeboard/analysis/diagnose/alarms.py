@@ -13,6 +13,7 @@ from probeboard.analysis.diagnose.origins import of_shared_weights
 from probeboard.analysis.diagnose.patterns import load_pair
 from probeboard.analysis.diagnose.propagation import Propagation
 from probeboard.analysis.diagnose.rows import FLOAT32_NOISE, SETTING_PREFIX, TF32_ROUNDOFF, Rows
+from probeboard.analysis.measure import Evidence
 from probeboard.analysis.measure.parts import worst_parts
 from probeboard.analysis.measure.statistics import summation_error
 from probeboard.core.operators import Family, Trait, plain_name
@@ -124,6 +125,29 @@ def bias_alarms(errors: Propagation, bounds: Bounds) -> Iterator[Alarm]:
     ):
         for row in np.flatnonzero(tested & (np.abs(change) > bound)).tolist():
             yield Alarm(row, sign, float(change[row]), float(bound[row]), "one_sided")
+
+
+def handover_alarms(errors: Propagation) -> Iterator[Alarm]:
+    """Values that one run hands on untouched, and the other makes larger or smaller on the way.
+
+    Both places then hold one value, so whatever error it had cannot excuse the change.
+    """
+    rows = errors.rows
+    usable = errors.judged & rows.is_float & (rows.measures.evidence >= Evidence.SKETCH)
+    usable &= (rows.phase == Phase.FORWARD) & ~rows.is_parameter & ~errors.choices.after_flip
+    usable &= ~rows.alignment.slot_column("masked")
+    apart = np.flatnonzero(
+        usable & ~rows.is_computed & np.not_equal(*(r.producer for r in rows.runs))
+    )
+    norms = rows.statistic(NORM)
+    growth = np.divide(*norms) - 1
+    for run, norm in zip(rows.runs, norms, strict=True):
+        made = run.producer[apart]
+        is_untouched = take(usable, made, False) & (norm[made] == norm[apart])
+        bounds = np.abs(growth[made]) + errors.error[made] + 2 * errors.rounding[apart]
+        beyond = is_untouched & (np.abs(growth[apart]) > bounds)
+        for row, bound in zip(apart[beyond].tolist(), bounds[beyond].tolist(), strict=True):
+            yield Alarm(row, Sign.GROWTH, float(growth[row]), bound, "one_sided")
 
 
 def _bias_by_chance(errors: Propagation, off_centre: Floats) -> tuple[Floats, Floats]:

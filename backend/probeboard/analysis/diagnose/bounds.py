@@ -212,6 +212,20 @@ def all_zero(case: Case, _: Floats) -> Floats:
     return _only(is_zero & (errors.local < _SIGNIFICANT) & ~errors.choices.after_flip, 0.25)
 
 
+_SEED_MARGIN = 4.0
+
+
+@_rule(Effect.LOWERS)
+def seed(case: Case, _: Floats) -> Floats:
+    """Backward starts from a scalar that only the losses decide, and scales every gradient."""
+    rows, errors = case.rows, case.errors
+    is_scalar = errors.judged & rows.is_float & (rows.size == 1)
+    has_spread = np.logical_or.accumulate(rows.is_backward & (rows.size > 1))
+    of_losses = np.maximum.accumulate(errors.error * (is_scalar & ~rows.is_backward))
+    is_seed = is_scalar & rows.is_backward & ~rows.is_output & ~has_spread
+    return _only(is_seed, _SEED_MARGIN * (of_losses + errors.rounding))
+
+
 @_rule(Effect.RAISES)
 def optimizer(case: Case, _: Floats) -> Floats:
     """Its state comes from unrecorded steps, and it divides rounding by rounding."""

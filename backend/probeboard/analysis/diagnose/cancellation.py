@@ -95,7 +95,9 @@ def _is_data(rows: Rows) -> Bools:
 def _usual_error(rows: Rows) -> Floats:
     outputs = rows.is_output & rows.is_float & rows.comparable
     usual = recent_ranked(rows.error, outputs & (rows.error > 0), 64, 32)
-    return np.maximum(np.maximum(usual, rows.precision), FLOAT32_NOISE)
+    # Under autocast all is float32 until the first layer, whose rounding is usual even so.
+    of_layers = rows.roundoff[rows.is_computed & (rows.family == Family.CONTRACTION)][:1]
+    return np.maximum(np.maximum(usual, rows.precision), of_layers.max(initial=FLOAT32_NOISE))
 
 
 def _usual_at_start(rows: Rows, usual: Floats) -> Floats:
@@ -200,12 +202,13 @@ def _has_companion(rows: Rows, weights: Bools) -> Bools:
 
 def _derived(rows: Rows, found: Bools, loud: Bools, usual: Floats) -> Bools:
     """A call whose counterpart does something else has other arguments and gradients."""
-    unlike = rows.any_by_node(found) & ((rows.node_kind == CallKind.OPERATOR) | ~rows.node_holds)
+    is_leaf = (rows.node_kind == CallKind.OPERATOR) | ~rows.node_holds | _wraps(rows)
+    unlike = rows.any_by_node(found) & is_leaf
     unlike |= rows.any_by_node(found & rows.is_parameter)
     derived = take(unlike, rows.node_forward, False)[rows.node] & (loud | rows.is_argument)
     derived |= (unlike & (rows.node_kind == CallKind.OPERATOR))[rows.node] & rows.is_argument
     derived &= rows.kind != CallKind.GRADIENTS
-    weights = found & rows.is_parameter & (rows.kind == CallKind.MODULE)
+    weights = unlike[rows.node] & rows.is_parameter & (rows.kind == CallKind.MODULE) & rows.paired
     # A weight's gradient may be laid out as the weight is, but it may not be of another size.
     names = set(rows.target.weight_names(weights))
     own = loud & np.isin(rows.kind, (CallKind.GRADIENTS, CallKind.UPDATE))

@@ -232,6 +232,8 @@ def sensitivity(case: Case, bound: Floats) -> float | None:
     """The size of a random fault, in the median layer's result, that would have been seen."""
     rows = case.rows
     results = case.errors.judged & rows.is_float & (rows.is_computed | rows.stands_alone)
+    # Where a difference cancels, agreement was the test, and the bound says nothing.
+    results &= ~rows.any_by_node(rows.comparable & rows.is_float & ~case.errors.judged)[rows.node]
     forward = results & (rows.phase == Phase.FORWARD)
     chosen = (forward & (rows.family == Family.CONTRACTION), forward, results)
     if (layers := next((one for one in chosen if one.any()), None)) is None:

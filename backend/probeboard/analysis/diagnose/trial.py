@@ -102,6 +102,7 @@ class Judge:
         for alarm in tests.bias_alarms(case.errors, bounds):
             if self.baseline is None or not abs(alarm.error) < self.baseline[alarm.row]:
                 yield alarm
+        yield from tests.handover_alarms(case.errors)
         yield from tests.update_alarms(case)
         yield from tests.activation_alarms(rows)
         if rows.is_checkpoint and all(run.trace.complete for run in rows.runs):
