@@ -97,7 +97,8 @@ def _usual_error(rows: Rows) -> Floats:
     usual = recent_ranked(rows.error, outputs & (rows.error > 0), 64, 32)
     # Under autocast all is float32 until the first layer, whose rounding is usual even so.
     of_layers = rows.roundoff[rows.is_computed & (rows.family == Family.CONTRACTION)][:1]
-    return np.maximum(np.maximum(usual, rows.precision), of_layers.max(initial=FLOAT32_NOISE))
+    floor: Floats = np.maximum(rows.precision, of_layers.max(initial=FLOAT32_NOISE))
+    return np.maximum(usual, floor)
 
 
 def _usual_at_start(rows: Rows, usual: Floats) -> Floats:
