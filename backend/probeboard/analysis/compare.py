@@ -14,6 +14,7 @@ from probeboard.analysis.align.alignment import invert
 from probeboard.analysis.align.files import is_plain_files
 from probeboard.analysis.align.mappings import NO_MAPPINGS
 from probeboard.analysis.diagnose import Diagnosis, Finding, History, Status, diagnose, with_history
+from probeboard.analysis.diagnose.rewrites import find_rewrites
 from probeboard.analysis.measure import Evidence, Measures, measure
 from probeboard.analysis.measure.measures import discard_damaged
 from probeboard.analysis.options import NO_OPTIONS, CompareOptions
@@ -103,7 +104,7 @@ class TraceComparison:
             outcomes=_worst_outcomes(self.diagnosis.outcomes),
             sensitivity=self.diagnosis.sensitivity,
             doubts=self.diagnosis.doubts,
-            settings=starting_settings(self.alignment, self.measures),
+            settings=starting_settings(self.alignment, self.measures.without(self.diagnosis.rewrites.excused)),
             history=self.diagnosis.history,
             counts=counts,
             coverage=self._coverage(),
@@ -128,9 +129,10 @@ class TraceComparison:
         is_own_work = (alignment.call_column("repeats") == ABSENT) & ~alignment.call_column(
             "artefact"
         )
-        counted = is_own_work[alignment.node] & (
-            alignment.paired | ~alignment.bridged[alignment.node]
-        )
+        rewrites = self.diagnosis.rewrites
+        paired = alignment.paired & ~rewrites.excused
+        is_covered = rewrites.covered | alignment.layout_only
+        counted = is_own_work[alignment.node] & (paired | ~is_covered[alignment.node])
         sides = (alignment.target_slot != ABSENT, alignment.golden_slot != ABSENT)
         files = [is_plain_files(trace) for trace in (alignment.target, alignment.golden)]
         if files[0] != files[1]:  # a folder holds only a few of a dump's values
@@ -139,7 +141,7 @@ class TraceComparison:
         checked = self.diagnosis.comparable & (self.diagnosis.status != Status.UNREADABLE)
         return Coverage(
             values=max(int((counted & side).sum()) for side in sides),
-            matched=int((counted & alignment.paired).sum()),
+            matched=int((counted & paired).sum()),
             tensors=max(int((tensors & side).sum()) for side in sides),
             checked=int((tensors & checked).sum()),
             fewer_values=min(int((counted & side).sum()) for side in sides),
@@ -190,6 +192,7 @@ def _baseline_errors(alignment: Alignment, measures: Measures, baseline: Alignme
     """By row, the baseline's error against the same golden value; NaN where it has none."""
     row_of_slot = invert(baseline.golden_slot, len(alignment.golden.slots))
     rows, healthy = take(row_of_slot, alignment.golden_slot, ABSENT), measure(baseline)
+    healthy = healthy.without(find_rewrites(baseline, healthy).excused)
     # Statistics understate an error, so they set no bound for one that is measured in full.
     is_weaker = take(healthy.evidence, rows, Evidence.NONE) < Evidence.SKETCH
     is_weaker &= measures.evidence >= Evidence.SKETCH

@@ -12,7 +12,6 @@ from probeboard.analysis.align.likeness import same_order
 from probeboard.analysis.align.mappings import NO_MAPPINGS, Mappings
 from probeboard.analysis.align.outcomes import pair_outcomes
 from probeboard.analysis.align.pins import Pins, resolve
-from probeboard.analysis.align.rewrites import Rewrites
 from probeboard.analysis.align.sides import Body, Sides
 from probeboard.analysis.align.slots import pair_slots
 from probeboard.analysis.flow import Flow
@@ -32,7 +31,10 @@ class Alignment:
     target_slot: Ints
     golden_slot: Ints
     reworded: Bools  # by node: the two calls are of other classes or operators, or conventions
-    bridged: Bools  # by node: in code that the sides write differently, and whose result agrees
+    bodies: list[Body]  # of nodes; empty if both runs ran the same calls
+    pinned: Bools  # by node: the user's mapping made the pair
+    pinned_rows: Bools
+    layout_only: Bools  # by node: only its run's parallel layout needs the call
     misses: dict[str, str]  # a warning for each idle mapping line
 
     def __len__(self) -> int:
@@ -47,7 +49,10 @@ class Alignment:
     def regrouped(self) -> Bools:
         """Rows where one side has merged axes, as [B * T, H] for [B, T, H]. They compare flat."""
         ours, theirs = self.slot_columns("shape", None)
-        rewritten = (self.reworded | self.bridged) & (self.call_column("kind") != CallKind.SAVED)
+        rewritten = self.reworded.copy()
+        rewritten[[node for body in self.bodies if body.edits for node in body.target]] = True
+        rewritten |= take(rewritten, self.twin, False)
+        rewritten &= self.call_column("kind") != CallKind.SAVED
         found: Bools = self.paired & rewritten[self.node] & (ours != theirs)
         found[found] = list(map(same_order, ours[found], theirs[found]))
         return found
@@ -94,8 +99,16 @@ class Alignment:
     @cached_property
     def parent(self) -> Ints:
         """By node."""
+        return self._linked("parent")
+
+    @cached_property
+    def twin(self) -> Ints:
+        """By node, the forward call of a backward one."""
+        return self._linked("twin")
+
+    def _linked(self, column: str) -> Ints:
         ours, theirs = (
-            take(invert(calls, len(trace.calls)), take(trace.calls.parent, calls, ABSENT), ABSENT)
+            take(invert(calls, len(trace.calls)), take(getattr(trace.calls, column), calls, ABSENT), ABSENT)
             for trace, calls in ((self.target, self.target_call), (self.golden, self.golden_call))
         )
         return np.where(self.target_call != ABSENT, ours, theirs)
@@ -110,7 +123,7 @@ def invert(indices: Ints, size: int) -> Ints:
 
 @dataclass(frozen=True)
 class Pairs:
-    """Calls and slots as names and structure pair them, before rewritten code is looked into."""
+    """Calls and slots as names and structure pair them."""
 
     sides: Sides
     pins: Pins
@@ -140,9 +153,8 @@ def settle(pairs: Pairs, target: Trace, golden: Trace) -> Alignment:
             pairs.sides.ours.partner,
             pairs.sides.theirs.partner,
         )
-    rewrites = Rewrites(sides, partner, reworded, pins)
-    rewrites.settle(pairs.bodies)
-    _pin_slots(partner, pair_files(sides) | pair_outcomes(sides, partner))
+    by_role = pair_files(sides) | pair_outcomes(sides, partner)
+    _pin_slots(partner, by_role)
     _pin_slots(partner, pins.slots)
 
     target_call, golden_call = _merge(np.array(sides.ours.partner, np.int64), len(golden.calls))
@@ -152,17 +164,22 @@ def settle(pairs: Pairs, target: Trace, golden: Trace) -> Alignment:
     node = np.append(our_nodes[target.slots.call], their_nodes[golden.slots.call[golden_only]])
     role = np.append(target.slots.role, golden.slots.role[golden_only])
     order = np.argsort(node * len(Role) + role, kind="stable")
+    target_slot = np.append(np.arange(len(partner)), np.full(len(golden_only), ABSENT))[order]
+    reworded = take(reworded, target_call, False)
+    edited = set(np.flatnonzero(reworded & take(sides.ours.is_operator, target_call, False)).tolist())
     return Alignment(
         target,
         golden,
         target_call,
         golden_call,
         node=node[order],
-        target_slot=np.append(np.arange(len(partner)), np.full(len(golden_only), ABSENT))[order],
+        target_slot=target_slot,
         golden_slot=np.append(partner, golden_only)[order],
-        reworded=take(reworded, target_call, False),
-        bridged=take(_with_twins(target, rewrites.bridged[0]), target_call, False)
-        | take(_with_twins(golden, rewrites.bridged[1]), golden_call, False),
+        reworded=reworded,
+        bodies=[_in_nodes(body, our_nodes, their_nodes, edited) for body in pairs.bodies],
+        pinned=np.isin(target_call, pins.pinned_calls(target)),
+        pinned_rows=np.isin(target_slot, [*by_role, *pins.slots]),
+        layout_only=np.zeros(len(target_call), bool),
         misses=pins.misses.warnings,
     )
 
@@ -175,11 +192,15 @@ def _pin_slots(partner: Ints, pinned: dict[int, int]) -> None:
     partner[list(owners.values())] = list(owners)
 
 
-def _with_twins(trace: Trace, calls: list[int]) -> Bools:
-    chosen = np.zeros(len(trace.calls), bool)
-    chosen[calls] = True
-    chosen |= take(chosen, trace.calls.twin, False)
-    return chosen
+def _in_nodes(body: Body, target_nodes: Ints, golden_nodes: Ints, substituted: set[int]) -> Body:
+    target, golden = target_nodes[body.target].tolist(), golden_nodes[body.golden].tolist()
+    edits = substituted.intersection(target)
+    if target != golden:
+        before = dict(zip([*golden, ABSENT], [None, *golden], strict=True))
+        steps = zip([None, *target], [*target, ABSENT], strict=True)
+        edits.update(node for previous, node in steps if before.get(node, ABSENT) != previous)
+    owner = ABSENT if body.owner == ABSENT else int(target_nodes[body.owner])
+    return Body(owner, body.phase, target, golden, frozenset(edits))
 
 
 def _merge(partner: Ints, golden_count: int) -> tuple[Ints, Ints]:

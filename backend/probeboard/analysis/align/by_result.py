@@ -37,13 +37,13 @@ def _gaps(sides: Sides, body: Body) -> Iterator[tuple[list[int], list[int]]]:
     """The unpaired operators of each side that come before one pair, or after the last."""
     before: dict[int, list[int]] = {}
     gap: list[int] = []
-    for call in body.theirs:
+    for call in body.golden:
         if (partner := sides.theirs.partner[call]) == ABSENT:
             gap.append(call)
         else:
             before[partner], gap = gap, []
     before[ABSENT], gap = gap, []
-    for call in [*body.ours, ABSENT]:
+    for call in [*body.target, ABSENT]:
         if call != ABSENT and sides.ours.partner[call] == ABSENT:
             gap.append(call)
         else:

@@ -35,9 +35,9 @@ class Likeness:
         coarsest = max((dtypes.float_format(form.dtype).roundoff for form in forms), default=0.0)
         return min(max(coarsest, _FINEST_NOISE), _COARSEST_NOISE)
 
-    def tolerance(self, level: float = 0.0) -> float:
-        """The largest distance that adds nothing to an error of `level`."""
-        return _MARGIN * (level if self._noise < level < math.inf else self._noise)
+    def tolerance(self) -> float:
+        """Two values within this distance may be counterparts."""
+        return _MARGIN * self._noise
 
     def agree(self, ours: int, theirs: int) -> bool:
         return self.distance(ours, theirs) <= self.tolerance()
@@ -49,11 +49,6 @@ class Likeness:
         if (ours, theirs) not in self._distances:
             self._distances[ours, theirs] = self._measure(ours, theirs)
         return self._distances[ours, theirs]
-
-    def same_elements(self, ours: int, theirs: int) -> bool:
-        """Whether the statistics agree, as they do for the same elements in any order."""
-        sizes = self._target.slots.size[ours], self._golden.slots.size[theirs]
-        return sizes[0] == sizes[1] and self._by_statistics(ours, theirs) <= self.tolerance()
 
     def _measure(self, ours: int, theirs: int) -> float:
         left, right = self._target.slots, self._golden.slots

@@ -43,18 +43,8 @@ class Meanings:
     def _take(self, pairs: _Pairs) -> None:
         for ours, theirs in list(pairs):
             if ours in self._ours and theirs in self._theirs:
-                self._partner[ours] = ABSENT if self._is_relaid(ours, theirs) else theirs
+                self._partner[ours] = theirs
                 del self._ours[ours], self._theirs[theirs]
-
-    def _is_relaid(self, slot: int, other: int) -> bool:
-        """Whether another kind of call holds the same elements with its axes in another order."""
-        ours, theirs = self._ours[slot].shape, self._theirs[other].shape
-        return (
-            self._operators[0] != self._operators[1]
-            and sorted(ours) == sorted(theirs)
-            and not same_order(ours, theirs)
-            and self._sides.likeness.same_elements(slot, other)
-        )
 
     def _as_listed(self, listed: dict[str, dict[str, str]]) -> _Pairs:
         """An API mapping speaks of the forward call. What it leaves out of a list is unpaired."""

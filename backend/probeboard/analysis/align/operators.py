@@ -53,9 +53,9 @@ class OperatorPairing:
             for owner, phase in ours | theirs
         ]
         for body in bodies:
-            pairs = list(pair_in_order(body.ours, body.theirs, self._keys))
+            pairs = list(pair_in_order(body.target, body.golden, self._keys))
             sides.join(pairs)
-            if len(pairs) < max(len(body.ours), len(body.theirs)):
+            if len(pairs) < max(len(body.target), len(body.golden)):
                 pair_by_result(sides, body)
         return bodies
 

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from probeboard.analysis.align.mappings import (
     TOP_LAYER,
     LayerRule,
@@ -31,6 +33,11 @@ class Pins:
     @property
     def pair_calls(self) -> bool:
         return bool(self.calls or self.paths or self.saved or self.operators)
+
+    def pinned_calls(self, target: Trace) -> list[int]:
+        calls = target.calls
+        modules = np.flatnonzero(calls.kind == CallKind.MODULE).tolist() if self.paths else []
+        return [*self.calls, *self.operators, *(c for c in modules if calls.module[c] in self.paths)]
 
     def golden_path(self, path: str) -> str | None:
         outer = path

@@ -15,10 +15,13 @@ from probeboard.trace.arrays import ABSENT, Bools, Ints
 class Body(NamedTuple):
     """What a pair of modules ran: operators, and paired modules as landmarks among them."""
 
-    owner: int  # the target's call; ABSENT outside any paired module
+    owner: int  # the module; ABSENT outside any paired module
     phase: Phase
-    ours: list[int]
-    theirs: list[int]
+    target: list[int]
+    golden: list[int]
+    # The target's calls that are other operators, or follow another call, than in the golden run.
+    # ABSENT stands for the end of the body.
+    edits: frozenset[int] = frozenset()
 
 
 def indices(mask: Bools) -> list[int]:
@@ -123,10 +126,6 @@ class Sides:
         for our_call, their_call in pairs:
             if ours[our_call] == ABSENT == theirs[their_call] and our_call not in barred:
                 ours[our_call], theirs[their_call] = their_call, our_call
-
-    def part(self, our_call: int) -> None:
-        self.theirs.partner[self.ours.partner[our_call]] = ABSENT
-        self.ours.partner[our_call] = ABSENT
 
     def pair_ids(self, side: Side) -> Ints:
         """By call: the same number on both sides if it is paired, and ABSENT if not."""

@@ -24,6 +24,7 @@ from probeboard.analysis.diagnose.outcomes import (
     sensitivity,
 )
 from probeboard.analysis.diagnose.recipes import recipe_suspects
+from probeboard.analysis.diagnose.rewrites import Rewrites, find_rewrites
 from probeboard.analysis.diagnose.rows import FLOAT32_NOISE, Rows
 from probeboard.analysis.diagnose.suspects import Blamer, one_sided_suspect, skipped_phase_suspect
 from probeboard.analysis.diagnose.trial import Judge, Trial, try_rows
@@ -60,6 +61,7 @@ class Diagnosis:
     bound: Floats  # by row, the error that a healthy run may have
     rule: Objects  # by row, the name of the rule that set it
     comparable: Bools  # by row: whether there was evidence to judge
+    rewrites: Rewrites
     findings: list[Finding]  # the most harmful first
     harmless: list[Suspect]
     outcomes: list[Outcome]
@@ -81,6 +83,8 @@ def diagnose(
 ) -> Diagnosis:
     """`baseline` is a known-good run's error in each row; NaN where it has none."""
     target, golden = alignment.target, alignment.golden
+    rewrites = find_rewrites(alignment, measures)
+    measures = measures.without(rewrites.excused)
     judge = Judge(alignment, measures, user_rules, baseline, recipe_suspects(target, golden))
     trial, harmless, doubts = try_rows(judge)
     case, rows = trial.case, trial.case.rows
@@ -107,11 +111,13 @@ def diagnose(
     if seen is not None and seen >= 1 and has_layers and np.isnan(case.tolerances).all():
         doubts.append(Statement.of(Doubt.INSENSITIVE, size=seen))
     shown = _as_shown(trial, healthy, inherited)
+    shown.rule[rewrites.excused] = "rewritten"
     return Diagnosis(
         status=_statuses(trial, findings, shown, inherited),
         bound=shown.value,
         rule=shown.rule,
         comparable=rows.comparable,
+        rewrites=rewrites,
         findings=ranked(findings),
         harmless=harmless,
         outcomes=outcomes.measured,

@@ -104,10 +104,11 @@ class Rows:
         )
         self.runs = self.target, self.golden
         self.node, self.nodes = alignment.node, len(alignment.target_call)
-        self.paired, self.node_parent = alignment.paired, alignment.parent
+        self.paired, self.node_parent = alignment.paired & ~measures.set_aside, alignment.parent
         self.node_kind: Ints = alignment.call_column("kind")
         self.node_phase: Ints = alignment.call_column("phase")
         self.node_paired: Bools = np.minimum(alignment.target_call, alignment.golden_call) != ABSENT
+        self.node_paired &= self.any_by_node(self.paired) | ~self.any_by_node(measures.set_aside)
         self.node_holds = self.parents_of(self.node_kind != CallKind.GRADIENTS)  # other calls
         self.node_family: Ints = self.by_operator(family_of, np.int8)
         self.has_operators = bool((self.node_kind == CallKind.OPERATOR).any())

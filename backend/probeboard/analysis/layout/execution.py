@@ -27,7 +27,7 @@ def execute(plan: LayoutPlan) -> Alignment:
     ours, theirs = alignment.target_call, alignment.golden_call
     extra = take(layout_only_calls(plan.target), ours, False) & (theirs == ABSENT)
     extra |= take(layout_only_calls(plan.golden), theirs, False) & (ours == ABSENT)
-    return replace(alignment, bridged=alignment.bridged | extra)
+    return replace(alignment, layout_only=extra)
 
 
 def _joined_trace(plan: LayoutPlan, side: int) -> Trace:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import partial
 from importlib import import_module
@@ -51,11 +51,28 @@ class Measures:
     cosine: Floats  # from tensors, or estimated from sketches; else NaN
     scale: Floats  # the loss scale that was divided out of the target's value; mostly 1
     is_scale_guessed: bool  # nothing confirms that it is one
+    set_aside: Bools  # paired, but to be judged as if each side were alone
     metrics: dict[int, TensorMetrics] = field(default_factory=dict)
     unreadable: dict[int, str] = field(default_factory=dict)  # why, naming the file
 
     def record(self, rows: Ints | Bools | int, evidence: Evidence, error: Floats | float) -> None:
         self.evidence[rows], self.error[rows] = evidence, error
+
+    def without(self, rows: Bools) -> "Measures":
+        """As if there were no evidence in these rows."""
+        if not rows.any():
+            return self
+        return replace(
+            self,
+            evidence=np.where(rows, np.int8(Evidence.NONE), self.evidence),
+            error=np.where(rows, np.nan, self.error),
+            differs=self.differs & ~rows,
+            other_checksum=self.other_checksum & ~rows,
+            other_shape=self.other_shape & ~rows,
+            cosine=np.where(rows, np.nan, self.cosine),
+            set_aside=self.set_aside | rows,
+            metrics={row: one for row, one in self.metrics.items() if not rows[row]},
+        )
 
 
 def measure(alignment: Alignment, stated_scale: float | None = None) -> Measures:
@@ -71,6 +88,7 @@ def measure(alignment: Alignment, stated_scale: float | None = None) -> Measures
         cosine=np.full(rows, np.nan),
         scale=scale.by_row,
         is_scale_guessed=scale.is_guessed,
+        set_aside=np.zeros(rows, bool),
     )
     comparable = tensors & ~measures.other_shape
     _measure_checksums(alignment, measures, comparable)
