@@ -10,9 +10,12 @@ import torch.nn.functional as F
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 
+from probeboard.analysis.compare import compare_traces
+from probeboard.analysis.diagnose import Status
 from probeboard.collector import Probe
 from probeboard.jobs.local import export_alignment
 from probeboard.readers import find_dump
+from tests.support.captures import slot_named, trace_of
 from tests.support.cli import result_of
 
 WIDTH, HEADS, TOKENS = 16, 2, 6
@@ -223,6 +226,19 @@ def test_a_rewrite_hides_no_fault(capture, golden, rewrite, fault):
     (path,) = (path for path, module in model.named_modules() if module is faulty)
     first = result_of("compare", capture(model), golden)["suspects"][0]
     assert f"{first['module']}.".startswith(f"{path}.")
+
+
+def test_an_intermediate_of_rewritten_code_stays_paired_and_says_why_it_is_not_judged(
+    capture, golden
+):
+    target = trace_of(capture(REWRITES["scaled_query"](build())))
+    comparison = compare_traces(target, trace_of(golden))
+    alignment, diagnosis = comparison.alignment, comparison.diagnosis
+    scores = slot_named(target, "Tensor.matmul.0.forward.output.0")
+    (row,) = (alignment.target_slot == scores).nonzero()[0]
+    assert alignment.paired[row]
+    assert comparison.measures.error[row] == pytest.approx(1 - math.sqrt(HEADS / WIDTH), rel=0.2)
+    assert (diagnosis.status[row], diagnosis.rule[row]) == (Status.UNCHECKED, "rewritten")
 
 
 def test_renamed_layers_are_known_by_their_sketches_once_their_statistics_have_drifted(capture):

@@ -11,8 +11,8 @@ from probeboard.analysis import causality
 from probeboard.analysis.across_ranks import first_hand_findings, with_collectives_blamed
 from probeboard.analysis.align import Alignment, align, common_misses, renamed_weights
 from probeboard.analysis.align.alignment import invert
-from probeboard.analysis.align.files import is_plain_files
 from probeboard.analysis.align.mappings import NO_MAPPINGS
+from probeboard.analysis.align.slots import is_plain_files
 from probeboard.analysis.diagnose import Diagnosis, Finding, History, Status, diagnose, with_history
 from probeboard.analysis.diagnose.rewrites import find_rewrites
 from probeboard.analysis.measure import Evidence, Measures, measure
@@ -104,7 +104,9 @@ class TraceComparison:
             outcomes=_worst_outcomes(self.diagnosis.outcomes),
             sensitivity=self.diagnosis.sensitivity,
             doubts=self.diagnosis.doubts,
-            settings=starting_settings(self.alignment, self.measures.without(self.diagnosis.rewrites.excused)),
+            settings=starting_settings(
+                self.alignment, self.measures.without(self.diagnosis.rewrites.excused)
+            ),
             history=self.diagnosis.history,
             counts=counts,
             coverage=self._coverage(),

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from probeboard.analysis.align.names import Names, nearest_hint
+from probeboard.analysis.align.overrides import Names, nearest_hint
 from probeboard.analysis.elements import Element, Summary, element, summarise, tensor_at
 from probeboard.analysis.results import JsonNumber, json_number
 from probeboard.core.errors import InputError

@@ -231,8 +231,8 @@ def _measured_as(part: TraceComparison, sheet: Sheet, rows: ComparedRows) -> Tra
         node=rows.node.astype(int),
         target_slot=rows.target_slot.astype(int),
         golden_slot=rows.golden_slot.astype(int),
-        reworded=np.zeros(len(outline), bool),
-        bridged=np.zeros(len(outline), bool),
+        substituted=np.zeros(len(outline), bool),
+        bodies=[],
     )
     unreadable = np.flatnonzero(rows.status == Status.UNREADABLE).tolist()
     metrics = (TensorMetrics(*figures) for figures in rows.metrics.tolist())
@@ -241,6 +241,7 @@ def _measured_as(part: TraceComparison, sheet: Sheet, rows: ComparedRows) -> Tra
         evidence=rows.evidence,
         error=rows.error,
         differs=rows.error > 0,
+        set_aside=never,
         other_checksum=never,
         other_shape=alignment.paired & np.not_equal(*alignment.slot_columns("shape", None)),
         cosine=rows.cosine,

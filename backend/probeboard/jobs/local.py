@@ -8,7 +8,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar, cast
 
 from probeboard.analysis.align import align, export_mapping, mapping_text
+from probeboard.analysis.diagnose.rewrites import find_rewrites
 from probeboard.analysis.layout.pairing import WorldSnapshot
+from probeboard.analysis.measure import measure
 from probeboard.analysis.narrowing import narrowed
 from probeboard.analysis.options import NO_OPTIONS, CompareOptions
 from probeboard.analysis.pair_task import PairTask
@@ -107,7 +109,8 @@ def export_alignment(target: Dump, golden: Dump, options: CompareOptions = NO_OP
     for ours, theirs in pairs:
         if ours.step == pairs[0][0].step:
             with collection_paused():
-                lines |= export_mapping(align(ours.read(), theirs.read(), options.mappings))
+                alignment = align(ours.read(), theirs.read(), options.mappings)
+            lines |= export_mapping(alignment, find_rewrites(alignment, measure(alignment)).excused)
     # These hold what the alignment does not show: unpaired calls, and pairs within one operator.
     given = {rule.target: rule.golden for rule in options.mappings.names}
     return mapping_text({name: lines[name] for name in lines if name not in given} | given)

@@ -1,11 +1,15 @@
-"""Pairs the calls and slots of two traces."""
+"""Pairs the calls and values of two traces. It never says whether a pair agrees.
+
+`modules`, `calls`, `slots` and `outcomes` pair in that order, on the shared state in `matching`.
+`mappings` reads the user's files, which `overrides` looks up in the traces. `alignment` runs them
+all and lays the pairs out as rows.
+"""
 
 from probeboard.analysis.align.alignment import Alignment, align
 from probeboard.analysis.align.export import export_mapping, renamed_weights
-from probeboard.analysis.align.likeness import same_order
-from probeboard.analysis.align.sides import Body
 from probeboard.analysis.align.mappings import Mappings, mapping_text
-from probeboard.analysis.align.misses import common_misses
+from probeboard.analysis.align.matching import Body, same_order
+from probeboard.analysis.align.overrides import common_misses
 
 __all__ = [
     "Alignment",

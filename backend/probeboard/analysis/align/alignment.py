@@ -7,13 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from probeboard.analysis.align.calls import pair_calls
-from probeboard.analysis.align.files import pair_files
-from probeboard.analysis.align.likeness import same_order
 from probeboard.analysis.align.mappings import NO_MAPPINGS, Mappings
+from probeboard.analysis.align.matching import Body, Matching, same_order
 from probeboard.analysis.align.outcomes import pair_outcomes
-from probeboard.analysis.align.pins import Pins, resolve
-from probeboard.analysis.align.sides import Body, Sides
-from probeboard.analysis.align.slots import pair_slots
+from probeboard.analysis.align.overrides import Overrides, resolve
+from probeboard.analysis.align.slots import pair_files, pair_slots
 from probeboard.analysis.flow import Flow
 from probeboard.trace import CallKind, Role, SlotForm, Trace
 from probeboard.trace.arrays import ABSENT, Array, Bools, Ints, take
@@ -30,10 +28,10 @@ class Alignment:
     node: Ints  # by row, ascending
     target_slot: Ints
     golden_slot: Ints
-    reworded: Bools  # by node: the two calls are of other classes or operators, or conventions
+    substituted: Bools  # by node: another class, operator or signature does the same job
     bodies: list[Body]  # of nodes; empty if both runs ran the same calls
     pinned: Bools  # by node: the user's mapping made the pair
-    pinned_rows: Bools
+    pinned_rows: Bools  # paired by a mapping or by role, and not through their calls
     layout_only: Bools  # by node: only its run's parallel layout needs the call
     misses: dict[str, str]  # a warning for each idle mapping line
 
@@ -48,13 +46,13 @@ class Alignment:
     @cached_property
     def regrouped(self) -> Bools:
         """Rows where one side has merged axes, as [B * T, H] for [B, T, H]. They compare flat."""
-        ours, theirs = self.slot_columns("shape", None)
-        rewritten = self.reworded.copy()
+        target, golden = self.slot_columns("shape", None)
+        rewritten = self.substituted.copy()
         rewritten[[node for body in self.bodies if body.edits for node in body.target]] = True
         rewritten |= take(rewritten, self.twin, False)
         rewritten &= self.call_column("kind") != CallKind.SAVED
-        found: Bools = self.paired & rewritten[self.node] & (ours != theirs)
-        found[found] = list(map(same_order, ours[found], theirs[found]))
+        found: Bools = self.paired & rewritten[self.node] & (target != golden)
+        found[found] = list(map(same_order, target[found], golden[found]))
         return found
 
     @cached_property
@@ -90,10 +88,10 @@ class Alignment:
 
     def call_column(self, name: str) -> Array:
         """A column of `Calls` by node: the target's value, or failing that the golden one."""
-        ours, theirs = (getattr(trace.calls, name) for trace in (self.target, self.golden))
-        if isinstance(ours, list):
-            ours, theirs = np.array(ours, object), np.array(theirs, object)
-        both = take(ours, self.target_call, 0), take(theirs, self.golden_call, 0)
+        target, golden = (getattr(trace.calls, name) for trace in (self.target, self.golden))
+        if isinstance(target, list):
+            target, golden = np.array(target, object), np.array(golden, object)
+        both = take(target, self.target_call, 0), take(golden, self.golden_call, 0)
         return np.where(self.target_call != ABSENT, *both)
 
     @cached_property
@@ -107,11 +105,15 @@ class Alignment:
         return self._linked("twin")
 
     def _linked(self, column: str) -> Ints:
-        ours, theirs = (
-            take(invert(calls, len(trace.calls)), take(getattr(trace.calls, column), calls, ABSENT), ABSENT)
+        target, golden = (
+            take(
+                invert(calls, len(trace.calls)),
+                take(getattr(trace.calls, column), calls, ABSENT),
+                ABSENT,
+            )
             for trace, calls in ((self.target, self.target_call), (self.golden, self.golden_call))
         )
-        return np.where(self.target_call != ABSENT, ours, theirs)
+        return np.where(self.target_call != ABSENT, target, golden)
 
 
 def invert(indices: Ints, size: int) -> Ints:
@@ -125,48 +127,51 @@ def invert(indices: Ints, size: int) -> Ints:
 class Pairs:
     """Calls and slots as names and structure pair them."""
 
-    sides: Sides
-    pins: Pins
+    matching: Matching
+    overrides: Overrides
     bodies: list[Body]
     partner: Ints  # by target slot
-    reworded: Bools  # by target call
+    substituted: Bools  # by target call
 
 
 def align(target: Trace, golden: Trace, mappings: Mappings = NO_MAPPINGS) -> Alignment:
-    return settle(pair(target, golden, mappings), target, golden)
+    return assemble(pair(target, golden, mappings), target, golden)
 
 
 def pair(target: Trace, golden: Trace, mappings: Mappings) -> Pairs:
-    pins = resolve(mappings, target, golden)
-    sides = Sides(target, golden)
-    bodies = pair_calls(sides, pins)
-    partner, reworded = pair_slots(sides, pins)
-    return Pairs(sides, pins, bodies, partner, reworded)
+    overrides = resolve(mappings, target, golden)
+    matching = Matching(target, golden)
+    bodies = pair_calls(matching, overrides)
+    partner, substituted = pair_slots(matching, overrides)
+    return Pairs(matching, overrides, bodies, partner, substituted)
 
 
-def settle(pairs: Pairs, target: Trace, golden: Trace) -> Alignment:
-    """The traces have the calls and slots of those that were paired, but may hold other values."""
-    sides, pins, partner, reworded = pairs.sides, pairs.pins, pairs.partner, pairs.reworded
-    if target is not sides.ours.trace:
-        sides = Sides(target, golden)
-        sides.ours.partner, sides.theirs.partner = (
-            pairs.sides.ours.partner,
-            pairs.sides.theirs.partner,
-        )
-    by_role = pair_files(sides) | pair_outcomes(sides, partner)
+def assemble(pairs: Pairs, target: Trace, golden: Trace) -> Alignment:
+    """Lay the pairs out as rows.
+
+    The traces have the calls and slots of those that were paired, but may hold other values.
+    """
+    matching, overrides, partner = pairs.matching, pairs.overrides, pairs.partner
+    if target is not matching.target.trace:
+        matching = Matching(target, golden)
+        matching.target.partner = pairs.matching.target.partner
+        matching.golden.partner = pairs.matching.golden.partner
+    by_role = pair_files(matching) | pair_outcomes(matching, partner)
     _pin_slots(partner, by_role)
-    _pin_slots(partner, pins.slots)
+    _pin_slots(partner, overrides.slots)
 
-    target_call, golden_call = _merge(np.array(sides.ours.partner, np.int64), len(golden.calls))
-    our_nodes = invert(target_call, len(target.calls))
-    their_nodes = invert(golden_call, len(golden.calls))
+    target_call, golden_call = _merge(
+        np.array(matching.target.partner, np.int64), len(golden.calls)
+    )
+    target_nodes = invert(target_call, len(target.calls))
+    golden_nodes = invert(golden_call, len(golden.calls))
     golden_only = np.flatnonzero(invert(partner, len(golden.slots)) == ABSENT)
-    node = np.append(our_nodes[target.slots.call], their_nodes[golden.slots.call[golden_only]])
+    node = np.append(target_nodes[target.slots.call], golden_nodes[golden.slots.call[golden_only]])
     role = np.append(target.slots.role, golden.slots.role[golden_only])
     order = np.argsort(node * len(Role) + role, kind="stable")
     target_slot = np.append(np.arange(len(partner)), np.full(len(golden_only), ABSENT))[order]
-    reworded = take(reworded, target_call, False)
-    edited = set(np.flatnonzero(reworded & take(sides.ours.is_operator, target_call, False)).tolist())
+    other_operators = set(target_nodes[pairs.substituted & matching.target.is_operator].tolist())
+    bodies = [_in_nodes(one, target_nodes, golden_nodes, other_operators) for one in pairs.bodies]
     return Alignment(
         target,
         golden,
@@ -175,18 +180,18 @@ def settle(pairs: Pairs, target: Trace, golden: Trace) -> Alignment:
         node=node[order],
         target_slot=target_slot,
         golden_slot=np.append(partner, golden_only)[order],
-        reworded=reworded,
-        bodies=[_in_nodes(body, our_nodes, their_nodes, edited) for body in pairs.bodies],
-        pinned=np.isin(target_call, pins.pinned_calls(target)),
-        pinned_rows=np.isin(target_slot, [*by_role, *pins.slots]),
+        substituted=take(pairs.substituted, target_call, False),
+        bodies=bodies,
+        pinned=np.isin(target_call, overrides.pinned_calls(target)),
+        pinned_rows=np.isin(target_slot, [*by_role, *overrides.slots]),
         layout_only=np.zeros(len(target_call), bool),
-        misses=pins.misses.warnings,
+        misses=overrides.misses.warnings,
     )
 
 
 def _pin_slots(partner: Ints, pinned: dict[int, int]) -> None:
     """A golden slot has one partner, so the last line that names it has it."""
-    owners = {theirs: ours for ours, theirs in pinned.items() if theirs != ABSENT}
+    owners = {golden: target for target, golden in pinned.items() if golden != ABSENT}
     partner[np.isin(partner, list(owners))] = ABSENT
     partner[list(pinned)] = ABSENT
     partner[list(owners.values())] = list(owners)

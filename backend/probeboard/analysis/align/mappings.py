@@ -151,11 +151,11 @@ def _operator_rule(entry: Any, label: str) -> OperatorRule:
         raise InputError(label, f"{target} has the unknown key {unknown[0]}")
     slots = {}
     for name, part in _SLOT_LISTS.items():
-        ours, theirs = (_keys(entry, f"{side}_{name}", label) for side in ("ms", "pt"))
-        if len(ours) != len(theirs):
+        target_keys, golden_keys = (_keys(entry, f"{side}_{name}", label) for side in ("ms", "pt"))
+        if len(target_keys) != len(golden_keys):
             raise InputError(label, f"{target}: ms_{name} and pt_{name} differ in length")
-        if ours:
-            slots[part] = dict(zip(ours, theirs, strict=True))
+        if target_keys:
+            slots[part] = dict(zip(target_keys, golden_keys, strict=True))
     return OperatorRule(label, target, golden, slots)
 
 

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from probeboard.analysis.align.files import is_plain_files
-from probeboard.analysis.align.likeness import same_order
-from probeboard.analysis.align.sides import Sides, indices
+from probeboard.analysis.align.matching import Matching, indices, same_order
+from probeboard.analysis.align.slots import is_plain_files
 from probeboard.analysis.flow import Flow
 from probeboard.core.operators import Family, family_of
 from probeboard.trace import CallKind, Phase, Role, Trace, ValueKind
@@ -91,11 +90,11 @@ def is_scaler(trace: Trace, call: int) -> bool:
     return any(_SCALERS.search(frame.file) for frame in trace.stack_of(call)[:3])
 
 
-def pair_outcomes(sides: Sides, partner: Ints) -> dict[int, int]:
+def pair_outcomes(matching: Matching, partner: Ints) -> dict[int, int]:
     """Golden slots by target slot, for final values that names and order left apart."""
-    if (partner == np.arange(len(partner))).all() and len(partner) == len(sides.theirs.slots):
+    if (partner == np.arange(len(partner))).all() and len(partner) == len(matching.golden.slots):
         return {}
-    traces = sides.ours.trace, sides.theirs.trace
+    traces = matching.target.trace, matching.golden.trace
     flows = [Flow(trace) for trace in traces]
     finals = [final_values(trace, flow) for trace, flow in zip(traces, flows, strict=True)]
     if len(finals[0]) != len(finals[1]):
@@ -108,10 +107,10 @@ def pair_outcomes(sides: Sides, partner: Ints) -> dict[int, int]:
         if partner[ends[0]] == ends[1] or not same_order(*shapes):
             continue
         target, golden = (_chain(*one) for one in zip(traces, flows, ends, strict=True))
-        candidates = [(ours, theirs) for ours in target for theirs in golden]
-        agreeing = [pair for pair in candidates if sides.likeness.agree(*pair)]
-        if has_backward and any(partner[ours] == theirs for ours, theirs in agreeing):
+        candidates = [(slot, other) for slot in target for other in golden]
+        agreeing = [pair for pair in candidates if matching.similarity.is_near(*pair)]
+        if has_backward and any(partner[slot] == other for slot, other in agreeing):
             continue
-        ours, theirs = agreeing[0] if has_backward and agreeing else ends
-        pinned[ours] = theirs
+        slot, other = agreeing[0] if has_backward and agreeing else ends
+        pinned[slot] = other
     return pinned

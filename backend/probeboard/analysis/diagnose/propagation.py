@@ -195,7 +195,7 @@ class Choices:
     def _by_another_operator(self, chosen: Bools) -> Bools:
         """An `argmin` gives the same statistics as an `argmax`."""
         rows = self._rows
-        other = chosen & rows.alignment.reworded[rows.node]
+        other = chosen & rows.alignment.substituted[rows.node]
         other[other] = [self._differ(node, node) for node in rows.node[other]]
         return other
 

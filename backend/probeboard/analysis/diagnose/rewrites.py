@@ -37,7 +37,7 @@ class Rewrites(NamedTuple):
 
 @np.errstate(all="ignore")
 def find_rewrites(alignment: Alignment, measures: Measures) -> Rewrites:
-    if not (alignment.bodies or alignment.reworded.any()):
+    if not (alignment.bodies or alignment.substituted.any()):
         return Rewrites(np.zeros(len(alignment), bool), np.zeros(len(alignment.target_call), bool))
     return _Search(Rows(alignment, measures, frozenset())).run()
 
@@ -55,7 +55,10 @@ class _Errors:
 
     def __init__(self, rows: Rows) -> None:
         self._rows, measures = rows, rows.measures
-        self.excused_rows, self.excused_nodes = np.zeros(len(rows), bool), np.zeros(rows.nodes, bool)
+        self.excused_rows, self.excused_nodes = (
+            np.zeros(len(rows), bool),
+            np.zeros(rows.nodes, bool),
+        )
         self._first_row: list[int] = np.searchsorted(rows.node, np.arange(rows.nodes + 1)).tolist()
         self._role: list[int] = rows.alignment.slot_column("role").tolist()
         kinds = rows.alignment.slot_columns("kind", ABSENT)
@@ -146,7 +149,9 @@ class _Errors:
     def _is_weight(self, row: int) -> bool:
         """A module's parameter, or that parameter as an operator's argument."""
         rows, form = self._rows, self._rows.target.form(row)
-        is_forward_operator = rows.kind[row] == CallKind.OPERATOR and rows.phase[row] == Phase.FORWARD
+        is_forward_operator = (
+            rows.kind[row] == CallKind.OPERATOR and rows.phase[row] == Phase.FORWARD
+        )
         if form.role is Role.INPUT and is_forward_operator:
             operator = rows.target.operator(int(rows.node[row]))
             return argument_name(operator, form.key) in ("weight", "bias")
@@ -193,7 +198,7 @@ class _Search:
             if body.owner != ABSENT and self._holds_modules[0][body.owner]:
                 self._in_containers(body)
         is_forward = rows.node_phase == Phase.FORWARD
-        for node in np.flatnonzero(self._alignment.reworded & is_forward).tolist():
+        for node in np.flatnonzero(self._alignment.substituted & is_forward).tolist():
             if errors.is_paired(node):
                 self._in_arguments(node)
         for node in switched:
@@ -228,7 +233,9 @@ class _Search:
         operators: list[int] = []
 
         def close(end: int, error: float) -> _Segment:
-            return _Segment(operators, end, max(level, error) if error <= tolerance(level) else None)
+            return _Segment(
+                operators, end, max(level, error) if error <= tolerance(level) else None
+            )
 
         for node in body.target:
             if not self._is_sync_point(node):
@@ -275,7 +282,7 @@ class _Search:
         is_rewritten = (
             body.owner != ABSENT
             or not any(all(map(self._errors.is_paired, nodes)) for nodes in (target, golden))
-            or (self._alignment.reworded[target] & self._is_operator[target]).any()
+            or (self._alignment.substituted[target] & self._is_operator[target]).any()
         )
         nodes = [*target, *golden]
         self._covered[nodes] |= self._rearranges[nodes] | is_rewritten
@@ -313,7 +320,9 @@ class _Search:
         }
         is_leaf = not any(holds[node] for holds in self._holds_modules)
         weights = self._errors.rows_of(node, Role.PARAMETER)
-        return len(names) > 1 and not (is_leaf and (self._rows.target.slot[weights] != ABSENT).any())
+        return len(names) > 1 and not (
+            is_leaf and (self._rows.target.slot[weights] != ABSENT).any()
+        )
 
     def _in_arguments(self, node: int) -> None:
         """A call that gives the same result was given the same thing, however that is spelled."""
@@ -349,7 +358,10 @@ class _Search:
         for node in filter(errors.is_paired, np.flatnonzero(later)[::-1].tolist()):
             source, own = int(sources[node]), errors.rows_of(node)
             if source == ABSENT:
-                if self._transposed and rows.node_kind[node] in (CallKind.GRADIENTS, CallKind.UPDATE):
+                if self._transposed and rows.node_kind[node] in (
+                    CallKind.GRADIENTS,
+                    CallKind.UPDATE,
+                ):
                     for row in filter(rows.paired.__getitem__, own):
                         errors.excused_rows[row] |= target.weight_name(row) in self._transposed
             elif not errors.is_paired(source):
@@ -364,7 +376,8 @@ class _Search:
 def _holds_modules(run: Run) -> Bools:
     """By node."""
     calls = run.trace.calls
-    return np.isin(run.call, calls.parent[calls.kind == CallKind.MODULE]) & (run.call != ABSENT)
+    holds = np.isin(run.call, calls.parent[calls.kind == CallKind.MODULE])
+    return np.where(run.call == ABSENT, False, holds)
 
 
 def _rearranges(operator: str) -> bool:

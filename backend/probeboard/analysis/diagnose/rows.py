@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from probeboard.analysis.align import Alignment
 from probeboard.analysis.align.alignment import invert
-from probeboard.analysis.align.files import is_plain_files
+from probeboard.analysis.align.slots import is_plain_files
 from probeboard.analysis.flow import Flow
 from probeboard.analysis.measure import Evidence, Measures
 from probeboard.core.operators import Family, Trait, family_of, has_trait

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from probeboard.analysis.align import Alignment
-from probeboard.analysis.align.alignment import settle
+from probeboard.analysis.align.alignment import assemble
 from probeboard.analysis.layout import values
 from probeboard.analysis.layout.distributed_run import DistributedRun, flat_updates
 from probeboard.analysis.layout.plan import LayoutPlan
@@ -22,7 +22,7 @@ from probeboard.trace.garbage import collection_paused
 @np.errstate(all="ignore")
 def execute(plan: LayoutPlan) -> Alignment:
     with collection_paused():
-        alignment = settle(plan.pairs, _joined_trace(plan, 0), _joined_trace(plan, 1))
+        alignment = assemble(plan.pairs, _joined_trace(plan, 0), _joined_trace(plan, 1))
     # A call that only one run's layout needs is not missing from the other.
     ours, theirs = alignment.target_call, alignment.golden_call
     extra = take(layout_only_calls(plan.target), ours, False) & (theirs == ABSENT)
@@ -66,7 +66,7 @@ def _joined_trace(plan: LayoutPlan, side: int) -> Trace:
             *run.survey.warnings,
             *_absence(run),
             *run.idle_hints(),
-            *_flatness(run, (plan.pairs.sides.ours, plan.pairs.sides.theirs)[side].partner),
+            *_flatness(run, (plan.pairs.matching.target, plan.pairs.matching.golden)[side].partner),
             *(() if side else tensors.unreadable),
         ],
         statistics_roundoff=max(trace.statistics_roundoff, math.ulp(1)),  # of adding them up

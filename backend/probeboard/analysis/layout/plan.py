@@ -92,6 +92,6 @@ def _outline(run: DistributedRun) -> Trace:
 
 def _calls_alike(pairs: Pairs, of_other_kinds: Ints) -> Bools:
     """By target call: whether its partner is the same operator, and takes the same values."""
-    alike = ~pairs.reworded
-    alike[pairs.sides.ours.slots.call[of_other_kinds]] = False
+    alike = ~pairs.substituted
+    alike[pairs.matching.target.slots.call[of_other_kinds]] = False
     return alike
