@@ -24,6 +24,7 @@ SAVED = {
     "no final newline": CLEAN.strip().encode(),
     "semicolons and decimal commas": EUROPEAN.encode(),
     "tabs": EUROPEAN.replace(";", "\t").encode(),
+    "commas in a heading": EUROPEAN.replace("Max Value", "Max Value;(0, 1]").encode(),
     "quoted decimal commas": CLEAN.replace("1234.5", '"1234,5"')
     .replace("-0.125", '"-0,125"')
     .encode(),

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
 
 from probeboard.core.errors import InputError
@@ -14,7 +14,7 @@ from probeboard.readers.places import Place
 from probeboard.readers.text import printable, read_text
 
 _DELIMITERS = ",;\t|"
-_QUOTED = re.compile(r'"[^"]*"')
+_SNIFFED = 1000  # characters of a line; the sniffer's time grows with their square
 _LINES_ABOVE_HEADER = 50
 _WORDS: dict[str, float | None] = {
     **dict.fromkeys(("", "null", "none", "n/a", "#n/a", "na", "-")),
@@ -127,16 +127,28 @@ def read_rows(place: Place, width: int) -> list[list[str]]:
     text = read_text(place)
     try:
         rows = [
-            [*filter(None, map(str.strip, cells))] for _, cells in _rows(text, _delimiter(text))
+            [*filter(None, map(str.strip, cells))]
+            for _, cells in _rows(text, _delimiter(_typical_line(text)))
         ]
     except csv.Error as error:
         raise InputError(place, f"it is not a readable CSV file ({error})") from None
-    filled = ([*filter(None, map(str.strip, cells))] for cells in rows)
-    return [cells for cells in filled if len(cells) == width]
+    return [cells for cells in rows if len(cells) == width]
 
 
-def _delimiter(text: str) -> str:
-    return max(_DELIMITERS, key=_QUOTED.sub("", text).count)
+@lru_cache(256)  # a monitor's thousands of files share a few headers
+def _delimiter(line: str) -> str:
+    sniffer = csv.Sniffer()
+    sniffer.preferred = []  # or any comma would win, even one within a heading
+    try:
+        return sniffer.sniff(line[:_SNIFFED].strip("\r\n"), _DELIMITERS).delimiter
+    except csv.Error:  # it has one cell
+        return ","
+
+
+def _typical_line(text: str) -> str:
+    """Of median length, so that it is neither a title nor cut off."""
+    lines = sorted(filter(str.strip, text.splitlines()), key=len)
+    return lines[len(lines) // 2] if lines else ""
 
 
 def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -170,7 +182,7 @@ def _find_header(
             return _delimiter(source), line, [heading.strip() for heading in headings]
         fewest = min(fewest, lacking, key=len)
     if implied:
-        return _delimiter(text), 0, list(implied)
+        return _delimiter(_typical_line(text)), 0, list(implied)
     raise InputError(place, f"it has no header with the columns {', '.join(fewest)}")
 
 
