@@ -81,6 +81,7 @@ class Trait(Flag):
     APPROXIMATED = auto()  # libraries compute it by polynomials or tables
     ADDS_UP = auto()  # many elements into one, without dividing by their number
     WRITES_INTO = auto()  # some elements of its first argument
+    AT_INDICES = auto()  # it writes where indices say, and they may repeat
     PER_TOKEN = auto()  # a norm over each token's channels
     PER_CHANNEL = auto()  # a norm over each channel's tokens
     POWER = auto()
@@ -112,7 +113,8 @@ _TABLE = {
     "embedding": OpInfo(F.MOVE, T.WEIGHTED, "gather index_select getitem"),
     "expandas|repeat(interleave)?|tile|cat|stack|split|chunk|unbind|narrow|select|slice"
     "|gather|index(select)?|roll|flip|pad|where|maskedfill|tri[lu]|movedim|neg": OpInfo(F.MOVE),
-    "indexcopy|indexput|maskedscatter|scatter|setitem": OpInfo(traits=T.WRITES_INTO),
+    "indexcopy|(unsafe)?indexput(impl)?|put|scatter": OpInfo(traits=T.WRITES_INTO | T.AT_INDICES),
+    "maskedscatter|setitem": OpInfo(traits=T.WRITES_INTO),
 
     "add": OpInfo(F.SUM, T.COMMUTES),
     "biasadd": OpInfo(F.SUM, T.ADDS_UP | T.WEIGHTED),
@@ -127,7 +129,8 @@ _TABLE = {
 
     "linear": OpInfo(F.CONTRACTION, _LAYER, "add bias_add matmul addmm einsum"),
     "addmm": OpInfo(F.CONTRACTION, _LAYER, "add bias_add"),
-    "(batch)?matmul(ext)?|b?mm|baddbmm|einsum|mv|dot": OpInfo(F.CONTRACTION, T.MATMUL_TF32),
+    "(batch)?matmul(ext)?|(b|grouped)?mm|baddbmm|einsum|(add)?mv|dot":
+        OpInfo(F.CONTRACTION, T.MATMUL_TF32),
     r"conv(transpose)?\dd|convolution": OpInfo(F.CONTRACTION, _CONVOLUTION, "add bias_add"),
     "lstm|gru|rnn(tanh|relu)?": OpInfo(traits=T.CONV_TF32 | T.APPROXIMATED),  # as in cuDNN
     r"(lstm|gru|rnn\w*)cell": OpInfo(traits=T.MATMUL_TF32 | T.APPROXIMATED),
@@ -151,7 +154,8 @@ _TABLE = {
     "nantonum": OpInfo(traits=T.CLIPS),
     r"hardtanh|abs|a?(max|min)|(adaptive)?maxpool\w*|topk|sort|median|l1loss"
     "|threshold": OpInfo(F.KINKED),
-    r"sign|sgn|round|floor|ceil|trunc|floordiv|f?mod|remainder|\w*quantize\w*": OpInfo(F.STEP),
+    "sign|sgn|round|floor|ceil|trunc|frac|floordiv|f?mod|remainder": OpInfo(F.STEP),
+    r"\w*quantize\w*": OpInfo(F.STEP),
 
     "softmax": OpInfo(F.EXPONENTIAL, unfused="div"),
     "crossentropy": OpInfo(F.EXPONENTIAL, unfused="nll_loss mean div neg"),

@@ -20,10 +20,11 @@ from probeboard.collector.opcheck.operators import Arguments, Operator, map_tens
 from probeboard.collector.opcheck.references import Reference, at_own_precision, kernel_of
 from probeboard.core.opcheck.bounds import mismatch, unit_of
 from probeboard.core.opcheck.records import Excuse, Flaw, Measure, Status
+from probeboard.core.operators import Family, family_of
 
 _AMPLIFICATION = 32.0  # roundings that one rounding of the inputs may grow into, per √term
 _CALIBRATION_MARGIN = 2.0
-_STEP_FUNCTIONS = "ceil floor floor_divide fmod frac remainder round sgn sign trunc".split()  # noqa: SIM905
+
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -60,7 +61,7 @@ class Sensitivity:
         floats = [
             k for k, x in traits.compared(case, case.results).items() if x.is_floating_point()
         ]
-        if not floats or case.operator.stem in _STEP_FUNCTIONS:
+        if not floats or family_of(case.operator.stem) is Family.STEP:
             return followed
         results = {key: self._movement(case, key, moved.results[key]) for key in floats}
         is_open = any(one.measure.status is Status.UNCHECKED for one in results.values())

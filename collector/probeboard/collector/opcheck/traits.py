@@ -1,4 +1,8 @@
-"""What is known about particular operators. Any other gets the general rule."""
+"""How torch's kernels round, and which of their results are defined.
+
+What an operator does is in `core/operators.py`. These sets name kernels, since a backward kernel
+often rounds otherwise than its forward one. Any other kernel gets the general rule.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +18,7 @@ from probeboard.collector.opcheck.case import Case, Results
 from probeboard.collector.opcheck.host import values_of
 from probeboard.collector.opcheck.operators import Arguments
 from probeboard.core.opcheck.blocks import Array
+from probeboard.core.operators import Family, Trait, family_of, has_trait
 
 
 def _stems(text: str) -> frozenset[str]:
@@ -28,10 +33,8 @@ EXACT = _stems(
     scalar_tensor select_backward slice_backward sort stack topk tril triu zero zeros zeros_like
     """
 )
-_PRODUCTS = _stems("_grouped_mm addmm addmv baddbmm bmm dot mm mv")
-_CONVOLUTIONS = _stems("convolution convolution_backward")
-# Sound kernels add these up in float32, and round once or twice.
-_WIDE_SUMS = _PRODUCTS | _stems("convolution mean nansum sum")
+# Sound kernels add these up in float32, and round once or twice, as they do matrix products.
+_WIDE_SUMS = _stems("convolution mean nansum sum")
 # The one result that is defined. The others are scratch space, or vectors of either sign.
 _DEFINED_RESULT = {
     **dict.fromkeys(("_ctc_loss", "_embedding_bag", "_embedding_bag_forward_only"), "0"),
@@ -42,7 +45,6 @@ _DEFINED_RESULT = {
 _FACTORISATIONS = _stems(
     "geqrf linalg_eig linalg_ldl_factor_ex linalg_lu linalg_lu_factor_ex linalg_qr"
 )
-_WRITES_AT_INDICES = _stems("_index_put_impl _unsafe_index_put index_copy index_put put scatter")
 _OVERLAPPING = re.compile(r"upsample_|avg_pool3d|[123]d_(with_indices_)?backward")
 _TF32_UNIT = 2.0**-10
 
@@ -69,23 +71,28 @@ def defined_part(case: Case, expected: Results) -> Case:
 def is_wide_sum(case: Case) -> bool:
     tensors = (*case.inputs.values(), *case.results.values())
     dtypes = {tensor.dtype for tensor in tensors if tensor.is_floating_point()}
-    return case.operator.stem in _WIDE_SUMS and len(dtypes) == 1
+    stem = case.operator.stem
+    return (stem in _WIDE_SUMS or _is_matrix_product(stem)) and len(dtypes) == 1
 
 
 def is_sum_of_products(case: Case) -> bool:
-    return case.operator.stem in _WIDE_SUMS | _CONVOLUTIONS
+    return case.operator.stem in _WIDE_SUMS or family_of(case.operator.stem) is Family.CONTRACTION
+
+
+def _is_matrix_product(stem: str) -> bool:
+    return family_of(stem) is Family.CONTRACTION and not has_trait(stem, Trait.CONVOLVES)
 
 
 def licensed_unit(case: Case) -> float:
     """TF32 and HF32 drop bits from float32 products, with the script's consent."""
     stem = case.operator.stem
-    if case.device == "cpu" or stem not in _PRODUCTS | _CONVOLUTIONS:
+    if case.device == "cpu" or family_of(stem) is not Family.CONTRACTION:
         return 0.0
     if case.device == "cuda":
-        switches = torch.backends.cuda.matmul if stem in _PRODUCTS else torch.backends.cudnn
+        switches = torch.backends.cuda.matmul if _is_matrix_product(stem) else torch.backends.cudnn
         return _TF32_UNIT * bool(switches.allow_tf32)
     vendor = getattr(torch, case.device, None)
-    switches = getattr(vendor, "matmul" if stem in _PRODUCTS else "conv", None)  # type: ignore[assignment]
+    switches = getattr(vendor, "matmul" if _is_matrix_product(stem) else "conv", None)  # type: ignore[assignment]
     return _TF32_UNIT * bool(getattr(switches, "allow_hf32", False))
 
 
@@ -100,7 +107,7 @@ def longest_sum(case: Case, key: str) -> float:
         max(tensor.numel() / max(1, case.results[key].numel()), *tensor.shape, 1)
         for tensor in inputs
     )
-    if stem in _CONVOLUTIONS:
+    if has_trait(stem, Trait.CONVOLVES):
         terms = max(terms, inputs[0].numel() / max(1, inputs[0].shape[1]))
     if stem in ("linalg_vector_norm", "norm", "powsum"):  # serial on the CPU, so small squares drop
         terms = max(terms, (terms / 1024) ** 2)
@@ -110,7 +117,7 @@ def longest_sum(case: Case, key: str) -> float:
 def narrow_terms(case: Case, key: str, rerun: Callable[[Arguments], Results]) -> Array | None:
     """Each element's terms, if torch's own kernels add them one by one in the result's dtype."""
     stem = case.operator.stem
-    if stem in _SCATTERED_SUMS and (stem not in _WRITES_AT_INDICES or _accumulates(case)):
+    if stem in _SCATTERED_SUMS or (has_trait(stem, Trait.AT_INDICES) and _accumulates(case)):
         return values_of(rerun(_counting(case))[key].abs())
     count = _spread_terms if _OVERLAPPING.search(stem) else _NARROW_SUMS.get(stem)
     return None if count is None else np.asarray(count(case, key))
@@ -120,7 +127,7 @@ def is_undefined(case: Case, rerun: Callable[[Arguments], Results]) -> bool:
     """Whether other results are as right, as when several values are written to one place."""
     if case.operator.stem in _FACTORISATIONS:
         return case.device != "cpu"
-    if case.operator.stem not in _WRITES_AT_INDICES or _accumulates(case):
+    if not has_trait(case.operator.stem, Trait.AT_INDICES) or _accumulates(case):
         return False
     name = next((name for name in _SOURCES if name in case.arguments), None)
     if name is None:
@@ -134,9 +141,7 @@ def is_undefined(case: Case, rerun: Callable[[Arguments], Results]) -> bool:
 
 
 _SOURCES = ("grad_output", "grad", "values", "source", "src")
-_SCATTERED_SUMS = _WRITES_AT_INDICES | _stems(
-    "embedding_dense_backward index_add scatter_add col2im unfold_backward"
-)
+_SCATTERED_SUMS = _stems("embedding_dense_backward index_add scatter_add col2im unfold_backward")
 
 
 def _accumulates(case: Case) -> bool:
