@@ -1,7 +1,11 @@
 """Joined comparisons and rank checks, on a real server and in Chromium."""
 
 import csv
+import fnmatch
 import io
+import json
+import sqlite3
+from contextlib import closing
 
 import numpy as np
 from playwright.sync_api import expect
@@ -50,6 +54,35 @@ def test_a_joined_tensor_opens_whole(server, runs, page):  # noqa: F811
         tensors.append(np.load(io.BytesIO(server.http.get(link).content)))
     assert tensors[0].shape == (40, 16)
     assert np.flatnonzero((tensors[0] != tensors[1]).any(axis=1)).tolist() == [*range(24, 40)]
+
+
+def test_shards_are_gathered_by_the_stored_plan_or_by_a_new_one(own_server, runs, tmp_path):
+    server = own_server(tmp_path / "data")
+    target, golden = (upload(server, runs(name)) for name in ("by_hand_fused-2", "whole_fused-1"))
+    stored, planless, misled = (
+        finished(server, "comparisons", target=target, golden=golden)[1]["id"] for _ in range(3)
+    )
+    wrong = {"layout": {"label": "layout.yaml", "text": "target: {fused: {'*.qkv': [4, 1, 1]}}"}}
+    with closing(sqlite3.connect(server.data / "probeboard.db")) as database, database:
+        for analysis in (planless, misled):  # as the first release stored them
+            pairings = f"select id from pairings where analysis_id = {analysis}"
+            database.execute(
+                f"delete from blocks where part like '%shards' and pairing_id in ({pairings})"
+            )
+        for analysis in (stored, misled):  # only a plan that is inferred again heeds this
+            database.execute(
+                "update analyses set options = ? where id = ?", [json.dumps(wrong), analysis]
+            )
+
+    def joins_exactly(analysis):
+        rows = server.client.get(f"/comparisons/{analysis}/rows?limit=2000")["items"]
+        named = {one["target"]["name"]: one["position"] for one in rows if one["target"]}
+        row = named[fnmatch.filter(named, "*.qkv.*.parameters.weight")[0]]
+        link = f"/api/v1/comparisons/{analysis}/rows/{row}/tensor.npy?side="
+        saved = (server.http.get(link + side).raise_for_status() for side in ("target", "golden"))
+        return np.array_equal(*(np.load(io.BytesIO(one.content)) for one in saved))
+
+    assert [*map(joins_exactly, (stored, planless, misled))] == [True, True, False]
 
 
 def test_the_rank_check_jumps_to_a_peer_and_exports(server, corpus, page, audit):  # noqa: F811

@@ -26,11 +26,13 @@ def joined_ranks(analysis: int) -> tuple[int, int]:
     return -2 * analysis - 1, -2 * analysis - 2
 
 
-def prepare_pairing(analysis: int, comparison: TraceComparison) -> Callable[[Connection], None]:
+def prepare_pairing(
+    analysis: int, comparison: TraceComparison, **more_blocks: bytes
+) -> Callable[[Connection], None]:
     """Do the work now, and return the write, so that the database is not locked meanwhile."""
     target, golden = comparison.alignment.target, comparison.alignment.golden
     outline = outline_of_comparison(comparison)
-    packed = pack_sheet(outline, ComparedRows.of(comparison))
+    packed = pack_sheet(outline, ComparedRows.of(comparison)) | more_blocks
     ranks = joined_ranks(analysis) if comparison.layout else (target.rank, golden.rank)
 
     def write(connection: Connection) -> None:

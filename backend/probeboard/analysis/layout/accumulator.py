@@ -25,7 +25,9 @@ GridCoord = tuple[int, int, int]  # in the grid
 class Saved(NamedTuple):
     """The tensors of one piece. The columns are by the accumulator's slots."""
 
+    rank: int
     source: TensorSource
+    slot: Ints  # in the rank's own trace
     location: Objects
     shape: Objects
 
@@ -76,7 +78,11 @@ class ShardAccumulator:
             if trace.tensors and slots.location[own].astype(bool).any():
                 location, shape = np.full((2, len(self.count)), None, object)
                 location[at], shape[at] = slots.location[own], slots.shape[own]
-                self.saved[coord.stage, place] = Saved(trace.tensors, location, shape)
+                slot = np.full(len(self.count), ABSENT)
+                slot[at] = own
+                self.saved[coord.stage, place] = Saved(
+                    trace.rank, trace.tensors, slot, location, shape
+                )
 
     def _keep_copies(self, at: Ints, new: Array, piece: int, size: Floats) -> None:
         is_first = self.count[at] == 0

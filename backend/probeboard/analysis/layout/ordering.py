@@ -11,10 +11,9 @@ import numpy as np
 
 from probeboard.analysis.layout.accumulator import AXES, MODEL, GridCoord
 from probeboard.analysis.layout.shard_view import ShardView
-from probeboard.analysis.layout.sharded_tensor import Shard, ShardedTensor
+from probeboard.analysis.layout.sharded_tensor import Shard, ShardedTensor, ShardFile
 from probeboard.analysis.layout.splits import PLAIN, Order, Split, other_orders
 from probeboard.analysis.layout.survey import NO_DIGEST
-from probeboard.trace import TensorSource
 from probeboard.trace.arrays import ABSENT, Ints
 
 _FITS = 0.2  # the error of a piece in its place, over the spread of its values; 1.4 out of place
@@ -149,7 +148,7 @@ def gather(share: Contribution, row: int, arrangement: Arrangement) -> ShardedTe
     pieces = _saved_pieces(share, row, [along for along, _ in cut])
     is_uneven = len(cut) == 1 and len({one.shape for one in pieces}) > 1
     shards, filled = [], 0
-    for place, ordinal, source, location, saved_shape, copies in pieces:
+    for place, ordinal, file, saved_shape, copies in pieces:
         shape = (math.prod(saved_shape),) if len(split.shape) == 1 else saved_shape
         indices = [*map(np.arange, split.padded or split.shape)]
         for along, axis in cut:
@@ -163,15 +162,14 @@ def gather(share: Contribution, row: int, arrangement: Arrangement) -> ShardedTe
         kept = tuple(own[own < length] for own, length in zip(indices, split.shape, strict=True))
         if all(map(len, kept)):
             weight = round(share.weight * copies, 12)
-            shards.append(Shard(place, source, location, shape, kept, weight))
+            shards.append(Shard(place, file, shape, kept, weight))
     return ShardedTensor(split.shape, shards) if shards else None
 
 
 class _Piece(NamedTuple):
     place: GridCoord
     ordinal: list[int]  # for each axis of the grid, among the places that have a piece
-    source: TensorSource
-    location: str
+    file: ShardFile
     shape: tuple[int, ...]
     copies: int
 
@@ -194,8 +192,8 @@ def _saved_pieces(share: Contribution, row: int, cut: list[int]) -> list[_Piece]
         if saved is None or not (saved.location[slot] or 0 in (saved.shape[slot] or ())):
             return []
         ordinal = [*map(bisect_left, taken, place)]
-        location, shape = saved.location[slot], saved.shape[slot]
-        pieces.append(_Piece(place, ordinal, saved.source, location, shape, 1 + len(others)))
+        file = ShardFile(saved.rank, int(saved.slot[slot]), saved.source, saved.location[slot])
+        pieces.append(_Piece(place, ordinal, file, saved.shape[slot], 1 + len(others)))
     return pieces
 
 

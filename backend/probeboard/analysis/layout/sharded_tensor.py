@@ -1,32 +1,39 @@
-"""A tensor that is gathered from its saved shards when it is asked for."""
+"""A tensor that is gathered from its saved shards when it is asked for, and the plan to do so."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import orjson
 
 from probeboard.analysis.layout.accumulator import GridCoord
 from probeboard.core.errors import InputError
 from probeboard.core.warnings import Clause
-from probeboard.trace import TensorSource
-from probeboard.trace.arrays import Array, Floats, Ints
+from probeboard.trace import TensorSource, Trace
+from probeboard.trace.arrays import Array, Floats, Ints, Objects, objects
+
+
+class ShardFile(NamedTuple):
+    rank: int
+    slot: int  # in that rank's trace
+    source: TensorSource
+    location: str
 
 
 class Shard(NamedTuple):
     place: GridCoord
-    source: TensorSource
-    location: str
+    file: ShardFile
     shape: tuple[int, ...]  # with any padding, which is at the end of an axis
     indices: tuple[Ints, ...]  # along each axis of the whole, ascending
     weight: float
 
     def load(self) -> Array:
-        array = self.source.load(self.location)
+        array = self.file.source.load(self.file.location)
         if array.size != math.prod(self.shape):
             cause = Clause.HAS_OTHER_SHAPE(found=list(array.shape), stated=list(self.shape))
-            raise InputError(self.location, cause)
+            raise InputError(self.file.location, cause)
         unpadded: Any = (..., *(slice(len(own)) for own in self.indices))
         kept: Array = array.reshape(self.shape)[unpadded]
         return kept
@@ -78,7 +85,55 @@ class ShardedTensors:
 
     def verify(self, location: str) -> None:
         for shard in self.by_location[location].shards:
-            shard.source.verify(shard.location)
+            shard.file.source.verify(shard.file.location)
+
+
+@dataclass(frozen=True)
+class GatherPlan:
+    """The part of a layout plan that is stored with a result: where each saved shard belongs.
+
+    It names ranks and slots, not files, so it holds wherever the run is moved.
+    """
+
+    slot: Ints  # of the joined trace, ascending
+    # JSON: [shape, [[place, rank, slot, shape, ranges of indices by axis, weight], ...]]
+    shards: Objects
+
+    @classmethod
+    def of(cls, joined: Trace) -> "GatherPlan":
+        assert isinstance(joined.tensors, ShardedTensors)
+        slots = np.flatnonzero(joined.slots.location.astype(bool))
+        tensors = map(joined.tensors.by_location.__getitem__, joined.slots.location[slots])
+        return cls(slots, objects(map(_as_json, tensors)))
+
+    def gather(self, slot: int, file_of: Callable[[int, int], ShardFile]) -> Array | None:
+        """None if the tensor was not joined. `file_of` takes a rank and one of its slots."""
+        if not len(found := self.shards[self.slot == slot]):
+            return None
+        whole, listed = orjson.loads(found[0])
+        shards = [
+            Shard(tuple(place), file_of(rank, own), tuple(shape), _from_ranges(ranges), weight)
+            for place, rank, own, shape, ranges, weight in listed
+        ]
+        with np.errstate(all="ignore"):
+            return ShardedTensor(tuple(whole), shards).whole()
+
+
+def _as_json(tensor: ShardedTensor) -> str:
+    shards = [
+        (one.place, *one.file[:2], one.shape, [*map(_ranges, one.indices)], one.weight)
+        for one in tensor.shards
+    ]
+    return orjson.dumps([tensor.shape, shards], option=orjson.OPT_SERIALIZE_NUMPY).decode()
+
+
+def _ranges(indices: Ints) -> list[tuple[int, int]]:
+    runs = np.split(indices, np.flatnonzero(np.diff(indices) != 1) + 1)
+    return [(int(run[0]), int(run[-1]) + 1) for run in runs]
+
+
+def _from_ranges(axes: list[list[tuple[int, int]]]) -> tuple[Ints, ...]:
+    return tuple(np.concatenate([np.arange(*run) for run in runs]) for runs in axes)
 
 
 def _wide(array: Array) -> type[np.generic]:
