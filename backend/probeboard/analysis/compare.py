@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from itertools import groupby
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from probeboard.analysis import causality
-from probeboard.analysis.across_ranks import first_hand_findings, with_collectives_blamed
 from probeboard.analysis.align import Alignment, align, common_misses, renamed_weights
 from probeboard.analysis.align.alignment import invert
 from probeboard.analysis.align.mappings import NO_MAPPINGS
@@ -18,6 +18,7 @@ from probeboard.analysis.diagnose.rewrites import find_rewrites
 from probeboard.analysis.measure import Evidence, Measures, measure
 from probeboard.analysis.measure.measures import discard_damaged
 from probeboard.analysis.options import NO_OPTIONS, CompareOptions
+from probeboard.analysis.rank_blame import blame_ranks, first_hand_findings
 from probeboard.analysis.reasons import Detail
 from probeboard.analysis.reasons.outcomes import Doubt
 from probeboard.analysis.results import (
@@ -39,6 +40,9 @@ from probeboard.core.warnings import Warn
 from probeboard.trace import Trace, ValueKind
 from probeboard.trace.arrays import ABSENT, Floats, take
 from probeboard.trace.garbage import collection_paused
+
+if TYPE_CHECKING:
+    from probeboard.analysis.layout.shards import Shards
 
 _LEAST_SHARED = 0.1  # of the smaller side's values, in runs of one model
 _MOST_OUTCOMES = 12
@@ -161,9 +165,7 @@ def compare_traces(
     with collection_paused():
         alignment = align(target, golden, options.mappings)
         healthy = None if baseline is None else _align_baseline(baseline, golden, options)
-    comparison = judge(alignment, options, healthy)
-    findings = with_collectives_blamed(alignment, comparison.diagnosis.findings)
-    return replace(comparison, diagnosis=replace(comparison.diagnosis, findings=findings))
+    return judge(alignment, options, healthy)
 
 
 @np.errstate(all="ignore")
@@ -171,16 +173,16 @@ def judge(
     alignment: Alignment,
     options: CompareOptions,
     baseline: Alignment | None,
-    *,
-    is_joined: bool = False,
+    shards: "Shards | None" = None,
 ) -> TraceComparison:
-    """`baseline` has a known-good run beside the same golden one."""
+    """`baseline` has a known-good run beside the same golden one. Joined traces have `shards`."""
     measures = measure(alignment, options.rules.loss_scale)
     healthy = None if baseline is None else _baseline_errors(alignment, measures, baseline)
     while True:
-        diagnosis = diagnose(alignment, measures, options.rules, healthy, is_joined=is_joined)
+        diagnosis = diagnose(alignment, measures, options.rules, healthy, is_joined=bool(shards))
         if not discard_damaged(alignment, measures, (found.row for found in diagnosis.findings)):
-            return TraceComparison(alignment, measures, diagnosis)
+            findings = blame_ranks(alignment, diagnosis.findings, shards)
+            return TraceComparison(alignment, measures, replace(diagnosis, findings=findings))
 
 
 def _align_baseline(baseline: Trace, golden: Trace, options: CompareOptions) -> Alignment:

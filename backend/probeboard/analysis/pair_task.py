@@ -33,17 +33,16 @@ def _compare_joined(
     target: WorldSnapshot, golden: WorldSnapshot, options: CompareOptions, baseline: Snapshot | None
 ) -> TraceComparison:
     # Most comparisons join nothing, and should not wait for these.
-    from probeboard.analysis.joined_blame import RankBlamer
     from probeboard.analysis.layout.description import describe_layout
     from probeboard.analysis.layout.execution import execute, remarks_on
     from probeboard.analysis.layout.plan import infer_baseline_plan, infer_plan
+    from probeboard.analysis.layout.shards import Shards
 
     plan = infer_plan(target, golden, options.layout, options.mappings)
     alignment, healthy = execute(plan), None
     if isinstance(baseline, WorldSnapshot):
         healthy = execute(infer_baseline_plan(baseline, plan, options.layout, options.mappings))
-    comparison = judge(alignment, options, healthy, is_joined=True)
-    findings = RankBlamer(plan, alignment).blame(comparison.diagnosis.findings)
+    comparison = judge(alignment, options, healthy, Shards(plan, alignment.target))
     remarks = remarks_on(plan) | comparison.diagnosis.remarks
-    diagnosis = replace(comparison.diagnosis, findings=findings, remarks=remarks)
+    diagnosis = replace(comparison.diagnosis, remarks=remarks)
     return replace(comparison, diagnosis=diagnosis, layout=describe_layout(plan))

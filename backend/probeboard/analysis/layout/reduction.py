@@ -256,13 +256,13 @@ class ScaleFactors:
 
     def __init__(self, ours: GridCoord, theirs: GridCoord) -> None:
         ratios = np.array([a / b for a in _products(theirs) for b in _products(ours)])
-        self._allowed = np.unique([ratios, 1 / ratios])
+        self.allowed = np.unique([ratios, 1 / ratios])
         self._usual = theirs[DATA] / ours[DATA]  # each rank's loss is a mean over its own batch
 
     @np.errstate(all="ignore")
     def nearest(self, ratios: Floats) -> Floats:
-        apart = np.abs(np.log(np.nan_to_num(ratios, nan=1, posinf=1)[:, None] / self._allowed))
-        nearest: Floats = self._allowed[apart.argmin(axis=1)]
+        apart = np.abs(np.log(np.nan_to_num(ratios, nan=1, posinf=1)[:, None] / self.allowed))
+        nearest: Floats = self.allowed[apart.argmin(axis=1)]
         return nearest
 
     def of_backward(self, ratios: Floats) -> float:

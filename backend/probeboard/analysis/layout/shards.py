@@ -1,79 +1,60 @@
-"""Traces what was found in a joined trace to the ranks and collectives that caused it."""
+"""Answers what each rank held of a joined value, and which of those pieces is wrong."""
 
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from probeboard.analysis.across_ranks import LONGEST_CHAIN, SAME_FACTOR, scaled_gradient
-from probeboard.analysis.align import Alignment
-from probeboard.analysis.diagnose import Finding
 from probeboard.analysis.layout import values
 from probeboard.analysis.layout.accumulator import MICRO, MODEL, GridCoord, ShardAccumulator
 from probeboard.analysis.layout.distributed_run import flat_updates, gradient_norm
 from probeboard.analysis.layout.plan import LayoutPlan
 from probeboard.analysis.layout.survey import NO_DIGEST, is_embedding, parameter_name
 from probeboard.analysis.layout.wording import ranks_text
-from probeboard.analysis.reasons import Parameter, Sentence
-from probeboard.analysis.reasons.ranks import RankDetail, RankReason, RankStep
-from probeboard.analysis.results import Cause, Confidence, Site, Statement, Suspect
+from probeboard.analysis.reasons import Parameter
+from probeboard.analysis.reasons.ranks import RankDetail, RankReason
+from probeboard.analysis.results import Cause, Site, Statement, Suspect
 from probeboard.core.errors import InputError
 from probeboard.trace import MAX, MEAN, MIN, NORM, CallKind, Role, Trace, ValueKind
-from probeboard.trace.arrays import ABSENT
+from probeboard.trace.arrays import ABSENT, Floats
 
 _OF_THE_WORST = 0.1  # a piece with a smaller share of the worst piece's error only inherits
 
 
-class Restatement(NamedTuple):
-    call: int
-    reason: Sentence
-    parameters: dict[str, Parameter]
-    next_step: Sentence
-    slot: int = ABSENT  # an unchecked value that may be at fault. A collective's fault has none
+class Shards:
+    """Calls and slots are those of `trace`, the target as the plan joined it."""
 
+    def __init__(self, plan: LayoutPlan, trace: Trace) -> None:
+        self._plan, self._run, self._tensors, self._trace = plan, plan.target, plan.tensors, trace
+        self._digests = self._run.accumulator.digests.reshape(-1, len(trace.slots)).max(axis=0)
 
-class RankBlamer:
-    def __init__(self, plan: LayoutPlan, alignment: Alignment) -> None:
-        self._plan, self._run, self._tensors = plan, plan.target, plan.tensors
-        self._alignment, self._trace = alignment, alignment.target
-        self._causes = Causes(plan, alignment)
-
-    def blame(self, findings: list[Finding]) -> list[Finding]:
-        kept = [one for one in findings if not self._is_due_to_layout(one)]
-        if not any(one.spreads for one in kept):
-            kept = [*self._causes.in_flat_buffers(), *kept]
-        return [*map(self._on_ranks, kept)]
-
-    def _is_due_to_layout(self, finding: Finding) -> bool:
+    def explains(self, suspect: Suspect) -> bool:
         """An absent stage has no calls, and each stage updates its own copy of a tied weight."""
-        views = self._tensors.views
-        return finding.suspect.kind is Cause.STRUCTURE and any(
-            view.run.survey.absent or finding.suspect.module in view.run.tied_modules
-            for view in views
+        return suspect.kind is Cause.STRUCTURE and any(
+            run.survey.absent or suspect.module in run.tied_modules for run in self._plan.runs
         )
 
-    def _on_ranks(self, finding: Finding) -> Finding:
-        suspect, call = finding.suspect, int(self._alignment.target_call[finding.node])
-        slot = ABSENT if finding.row == ABSENT else int(self._alignment.target_slot[finding.row])
-        causes = self._causes
-        if slot != ABSENT and (
-            found := causes.in_unjoined_result(slot) or causes.in_communication(slot)
-        ):
-            suspect = _restated(suspect, self._trace, found, slot)
-            call, slot = found.call, found.slot
-        elif call != ABSENT:
-            named = (
-                s for s in self._trace.slots_of(call) if self._trace.slot_name(s) == suspect.slot
-            )
-            slot = next((s for s in named if self._run.accumulator.varies[s].any()), slot)
-        if call == ABSENT:
-            return finding
-        return replace(finding, suspect=self._placed(suspect, call, slot))
+    def factors(self) -> Floats:
+        """By which ranks that sum in place of averaging, or the reverse, can scale a value."""
+        return self._tensors.factors.allowed if len(self._run.mesh.coords) > 1 else np.ones(1)
 
-    def _placed(self, suspect: Suspect, call: int, slot: int) -> Suspect:
+    def flat_gradients(self) -> tuple[int, float] | None:
+        """The first update of a flat buffer, and the gradients' norm over the golden run's."""
+        if not (updates := flat_updates(self._run)):
+            return None
+        target, golden = map(gradient_norm, self._plan.runs)
+        return updates[0], float(np.divide(target, golden))
+
+    def varying_slot(self, call: int, name: str | None, otherwise: int) -> int:
+        """The call's slot of this name, if its pieces differ."""
+        named = (s for s in self._trace.slots_of(call) if self._trace.slot_name(s) == name)
+        return next((s for s in named if self._run.accumulator.varies[s].any()), otherwise)
+
+    def on_its_rank(self, suspect: Suspect, call: int, slot: int) -> Suspect:
+        """Named as the rank names it whose piece of `slot` is the likeliest to be wrong."""
         run = self._run
         ran = run.places_of(call)
-        culprits = None if slot == ABSENT else culprits_of(self._plan, slot)
+        culprits = None if slot == ABSENT else _culprits_of(self._plan, slot)
         places = [place for place in culprits.places if place in ran] if culprits else []
         rank = run.rank_at(call, (places or ran)[0])
         trace = run.read(rank)
@@ -103,84 +84,30 @@ class RankBlamer:
     def _ranks(self, call: int, places: list[GridCoord]) -> str:
         return ranks_text(self._run.rank_at(call, place) for place in places)
 
-
-def _restated(suspect: Suspect, trace: Trace, found: Restatement, slot: int) -> Suspect:
-    is_checked = found.slot == ABSENT
-    kind = Cause.COMMUNICATION if is_checked else Cause.COMPUTATION
-    slot = slot if is_checked else found.slot
-    return replace(
-        Suspect.at(trace, found.call, kind, found.reason, found.parameters, slot),
-        next_step=Statement.of(found.next_step),
-        confidence=Confidence.HIGH if is_checked else Confidence.LOW,
-        evidence=suspect.evidence,
-        consequences=suspect.consequences,
-    )
-
-
-class Causes:
-    def __init__(self, plan: LayoutPlan, alignment: Alignment) -> None:
-        self._plan, self._run, self._tensors = plan, plan.target, plan.tensors
-        self._alignment, self._trace = alignment, alignment.target
-        self._margin = max(SAME_FACTOR, 4 * plan.tensors.tolerance)
-        self._digests = self._run.accumulator.digests.reshape(-1, len(self._trace.slots)).max(
-            axis=0
-        )
-
-    def in_flat_buffers(self) -> list[Finding]:
-        if not (updates := flat_updates(self._run)):
-            return []
-        ratio = np.divide(gradient_norm(self._run), gradient_norm(self._plan.golden))
-        factor = float(self._tensors.factors.nearest(np.array([ratio]))[0])
-        if factor == 1 or not abs(ratio / factor - 1) < self._margin:
-            return []
-        call, (reason, parameters) = updates[0], scaled_gradient("the flat buffers", factor)
-        suspect = Suspect.at(self._trace, call, Cause.COMMUNICATION, reason, parameters)
-        suspect = replace(suspect, next_step=Statement.of(RankStep.CHECK_DIVISION))
-        return [Finding(suspect, int(np.argmax(self._alignment.target_call == call)), ABSENT, call)]
-
-    def in_unjoined_result(self, slot: int) -> Restatement | None:
-        """If a collective made this value from a padded result that was not checked."""
-        if (collective := self._collective_behind(slot)) == ABSENT:
-            return None
+    def unjoined_input_of(self, collective: int) -> int:
+        """A padded result that the collective took, and that could not be checked; or ABSENT."""
+        if collective == ABSENT:
+            return ABSENT
         view, taken = self._tensors.ours, self._digests[self._trace.slots_of(collective)[0]]
         unchecked = view.slots[view.is_padded & view.is_output & ~self._tensors.is_joined]
-        sources = unchecked[self._digests[unchecked] == taken].tolist()
-        if not sources:
-            return None
-        call, later = int(self._trace.slots.call[sources[0]]), self._trace.slot_name(slot)
-        return Restatement(
-            call, RankReason.UNJOINED, {"name": later}, RankStep.SAVE_TENSORS, sources[0]
-        )
+        return next(iter(unchecked[self._digests[unchecked] == taken].tolist()), ABSENT)
 
-    def in_communication(self, slot: int) -> Restatement | None:
+    def missing_reduction(self, slot: int) -> tuple[RankReason, dict[str, Parameter]] | None:
+        """If the pieces of this value are terms that no all-reduce added up."""
         view, row = self._tensors.ours, int(self._plan.row[slot])
         if row == ABSENT:
             return None
-        call = int(view.call[row])
         if view.is_unreduced[row]:
-            return Restatement(call, RankReason.NOT_REDUCED, {}, RankStep.ADD_REDUCTION)
-        collective = self._collective_behind(slot)
-        if view.kind[row] == CallKind.UPDATE and view.form(row).role is Role.INPUT:
-            return self._in_gradient(slot, collective)
-        if collective == ABSENT or self._adds_up(collective):
+            return RankReason.NOT_REDUCED, {}
+        if view.kind[row] != CallKind.UPDATE or view.form(row).role is not Role.INPUT:
             return None
-        operation = self._trace.calls.communication[collective][0].operation
-        reason = RankReason.DELIVERS_OTHERWISE
-        return Restatement(collective, reason, {"operation": operation}, RankStep.CHECK_GROUP)
-
-    def _in_gradient(self, slot: int, collective: int) -> Restatement | None:
-        """One that an optimizer takes."""
-        row, call = int(self._plan.row[slot]), int(self._trace.slots.call[slot])
-        name, step = parameter_name(self._trace, slot), RankStep.ADD_REDUCTION
-        if self._tensors.ours.overlaps[row].any() and not self._tensors.is_summed[row]:
-            return Restatement(call, RankReason.GRADIENT_NOT_REDUCED, {"name": name}, step)
-        if (tied := self._tied_with_another_gradient(call, slot)) != ABSENT:
-            other, reason = parameter_name(self._trace, tied), RankReason.TIED_NOT_REDUCED
-            return Restatement(call, reason, {"name": name, "other": other}, step)
-        if (factor := self._factor(row)) == 1:
-            return None
-        call = call if collective == ABSENT else collective
-        return Restatement(call, *scaled_gradient(name, factor), RankStep.CHECK_DIVISION)
+        name = parameter_name(self._trace, slot)
+        if view.overlaps[row].any() and not self._tensors.is_summed[row]:
+            return RankReason.GRADIENT_NOT_REDUCED, {"name": name}
+        if (tied := self._tied_with_another_gradient(int(view.call[row]), slot)) != ABSENT:
+            other = parameter_name(self._trace, tied)
+            return RankReason.TIED_NOT_REDUCED, {"name": name, "other": other}
+        return None
 
     def _tied_with_another_gradient(self, update: int, gradient: int) -> int:
         """The gradient of the same embedding on another stage, if it is not the same as this."""
@@ -198,39 +125,13 @@ class Causes:
                 return other
         return ABSENT
 
-    def _factor(self, row: int) -> float:
-        """How many times the golden value this is, if that is a number of ranks; else 1."""
-        ours, theirs = (one[row : row + 1] for one in self._tensors.values)
-        nearest = self._tensors.factors.nearest(values.ratio(ours, theirs))
-        error = values.distance(
-            values.scaled(ours, nearest), theirs, self._tensors.ours.size[[row]]
-        )
-        is_multiple = error[0] < self._margin
-        return float(1 / nearest[0]) if is_multiple and len(self._run.mesh.coords) > 1 else 1.0
-
-    def _collective_behind(self, slot: int) -> int:
-        """The collective that made this value, through calls that the golden run does not have."""
-        trace, slots = self._trace, self._trace.slots
-        paired = set(self._alignment.target_call[self._alignment.golden_call != ABSENT].tolist())
-        for _ in range(LONGEST_CHAIN):
-            if (slot := self._source(slot)) == ABSENT:
-                break
-            call = int(slots.call[slot])
-            if slots.role[slot] == Role.OUTPUT and call in trace.calls.communication:
-                return call
-            if trace.calls.kind[call] != CallKind.MODULE and slots.role[slot] == Role.OUTPUT:
-                if call in paired:
-                    break
-                slot = trace.slots_of(call)[0]
-        return ABSENT
-
-    def _source(self, slot: int) -> int:
+    def source_of(self, slot: int) -> int:
         """The latest earlier output with the same pieces. DTensors and msprobe record no edges."""
         same = self._digests[:slot] == self._digests[slot]
         same &= self._trace.slots.role[:slot] == Role.OUTPUT
         return int(np.flatnonzero(same).max(initial=ABSENT))
 
-    def _adds_up(self, call: int) -> bool:
+    def adds_up(self, call: int) -> bool:
         """Whether it is an all-reduce that gave the sum over the model's shares, as it should."""
         slots, accumulator = self._trace.slots, self._run.accumulator
         tensors = [s for s in self._trace.slots_of(call) if slots.kind[s] == ValueKind.TENSOR]
@@ -249,14 +150,14 @@ class Causes:
         return bool(is_sum and not accumulator.varies[tensors[-1], MODEL])
 
 
-class Culprits(NamedTuple):
+class _Culprits(NamedTuple):
     places: list[GridCoord]  # the likeliest first
     twin: GridCoord | None = (
         None  # a piece that should hold another shard than the first, but does not
     )
 
 
-def culprits_of(plan: LayoutPlan, slot: int) -> Culprits | None:
+def _culprits_of(plan: LayoutPlan, slot: int) -> _Culprits | None:
     """None if the evidence does not set any piece apart."""
     accumulator, row, piece = plan.target.accumulator, int(plan.row[slot]), int(plan.piece[slot])
     if piece != ABSENT:
@@ -266,15 +167,15 @@ def culprits_of(plan: LayoutPlan, slot: int) -> Culprits | None:
     places = _by_tensors(plan, row) or _by_norms(plan, row) or _by_extremes(plan, row)
     twins = _equal_shards(plan, row)
     if twins and (not places or twins[1] in places):
-        return Culprits([twins[1]], twins[0])
+        return _Culprits([twins[1]], twins[0])
     if twins and twins[0] in places:
-        return Culprits([twins[0]], twins[1])
-    return Culprits(places) if places else None
+        return _Culprits([twins[0]], twins[1])
+    return _Culprits(places) if places else None
 
 
-def _holders(accumulator: ShardAccumulator, slot: int, piece: int) -> Culprits:
+def _holders(accumulator: ShardAccumulator, slot: int, piece: int) -> _Culprits:
     digests = accumulator.digests[..., slot].ravel()
-    return Culprits(
+    return _Culprits(
         [accumulator.place_of(one) for one in np.flatnonzero(digests == digests[piece]).tolist()]
     )
 
