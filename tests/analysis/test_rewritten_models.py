@@ -277,6 +277,29 @@ def test_a_fault_in_a_second_output_is_not_taken_for_a_convention(capture):
     assert result_of("compare", target, golden)["suspects"][0]["module"] == "1.router"
 
 
+@pytest.mark.parametrize("gain", [1, 2])
+def test_another_class_may_hold_the_batch_on_another_axis(capture, gain):
+    class Squash(nn.Module):
+        def forward(self, x):
+            return x.tanh()
+
+    class TokensFirstSquash(nn.Module):
+        def forward(self, x):
+            return (gain * x).tanh()
+
+    class TokensFirst(Wrapper):
+        def forward(self, x):
+            return super().forward(x.transpose(0, 1)).transpose(0, 1)
+
+    words = nn.Embedding(20, WIDTH)
+    target, golden = (
+        capture(nn.Sequential(copy.deepcopy(words), block))
+        for block in (TokensFirst("squash", TokensFirstSquash()), Wrapper("squash", Squash()))
+    )
+    suspects = result_of("compare", target, golden)["suspects"]
+    assert [one["module"] for one in suspects[:1]] == ([] if gain == 1 else ["1.squash"])
+
+
 def test_a_capture_with_no_step_is_inconclusive(tmp_path, golden):
     with Probe(build(), tmp_path, steps=[5]) as probe, probe.step():
         pass

@@ -121,6 +121,18 @@ class _Errors:
         self.excused_rows[found] = True
         return found
 
+    def excuse_permuted_axes(self) -> None:
+        """Where another class or operator holds the same elements as [T, B, H], not [B, T, H]."""
+        rows = self._rows
+        for row in np.flatnonzero(
+            self._other_axes & rows.alignment.substituted[rows.node]
+        ).tolist():
+            target, golden = (sorted(run.form(row).shape) for run in rows.runs)
+            operators = {run.operator(int(rows.node[row])) for run in rows.runs}
+            self.excused_rows[row] = (
+                target == golden and len(operators) > 1 and self._is_reordered(row)
+            )
+
     def is_other_switch(self, row: int) -> bool:
         """Whether it is a flag, a name or a count that differs."""
         rows = self._rows
@@ -187,6 +199,7 @@ class _Search:
 
     def run(self) -> Rewrites:
         rows, errors = self._rows, self._errors
+        errors.excuse_permuted_axes()
         switched: set[int] = set()
         for body in self._alignment.bodies:
             if body.edits:
