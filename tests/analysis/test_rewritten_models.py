@@ -195,9 +195,9 @@ FAULTS = [wrong_scale, wrong_epsilon, layers_swapped, query_and_key_swapped]
 def capture(tmp_path_factory):
     folder, numbers = tmp_path_factory.mktemp("captures"), count()
 
-    def run(model):
+    def run(model, **options):
         path = folder / str(next(numbers))
-        with Probe(model, path) as probe, probe.step():
+        with Probe(model, path, **options) as probe, probe.step():
             model(torch.arange(2 * TOKENS).view(2, TOKENS)).float().square().mean().backward()
         return path
 
@@ -277,27 +277,29 @@ def test_a_fault_in_a_second_output_is_not_taken_for_a_convention(capture):
     assert result_of("compare", target, golden)["suspects"][0]["module"] == "1.router"
 
 
-@pytest.mark.parametrize("gain", [1, 2])
-def test_another_class_may_hold_the_batch_on_another_axis(capture, gain):
-    class Squash(nn.Module):
+@pytest.mark.parametrize(("gain", "modules"), [(1, []), (2, ["1.layers.0"])])
+def test_another_class_may_hold_the_batch_on_another_axis(capture, gain, modules):
+    class Dense(nn.Linear):
         def forward(self, x):
-            return x.tanh()
-
-    class TokensFirstSquash(nn.Module):
-        def forward(self, x):
-            return (gain * x).tanh()
+            return gain * super().forward(x)
 
     class TokensFirst(Wrapper):
         def forward(self, x):
             return super().forward(x.transpose(0, 1)).transpose(0, 1)
 
-    words = nn.Embedding(20, WIDTH)
-    target, golden = (
-        capture(nn.Sequential(copy.deepcopy(words), block))
-        for block in (TokensFirst("squash", TokensFirstSquash()), Wrapper("squash", Squash()))
-    )
-    suspects = result_of("compare", target, golden)["suspects"]
-    assert [one["module"] for one in suspects[:1]] == ([] if gain == 1 else ["1.squash"])
+    class Layers(nn.Sequential):
+        pass
+
+    def model(block, layers, layer):
+        torch.manual_seed(0)
+        inner = layers(layer(WIDTH, WIDTH), layer(WIDTH, WIDTH))
+        return nn.Sequential(nn.Embedding(20, WIDTH), block("layers", inner))
+
+    target = capture(model(TokensFirst, Layers, Dense), level="module")
+    golden = capture(model(Wrapper, nn.Sequential, nn.Linear), level="module")
+    assert [
+        one["module"] for one in result_of("compare", target, golden)["suspects"][:1]
+    ] == modules
 
 
 def test_a_capture_with_no_step_is_inconclusive(tmp_path, golden):
