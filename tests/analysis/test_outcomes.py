@@ -102,6 +102,13 @@ def test_a_loss_that_is_written_another_way_pairs_by_its_role(tmp_path, backward
     assert "loss" in [one["name"] for one in result["outcomes"]]
 
 
+@pytest.mark.parametrize(("count", "verdict"), [(X.numel(), "noise"), (500, "diverged")])
+def test_a_sum_that_is_then_divided_is_judged_by_its_quotient(tmp_path, count, verdict):
+    target = train(tmp_path / "t", lambda y: nn.functional.mse_loss(y, X, reduction="sum") / count)
+    golden = train(tmp_path / "g", lambda y: nn.functional.mse_loss(y, X))
+    assert result_of("compare", target, golden)["verdict"] == verdict
+
+
 def test_arithmetic_on_the_last_value_in_one_run_is_a_fault(tmp_path):
     halved = train(tmp_path / "halved", lambda y: mean_square(y) / 2, backward=False)
     whole = train(tmp_path / "whole", backward=False)

@@ -265,7 +265,10 @@ def argument_alarms(errors: Propagation, changed: Bools) -> Iterator[Alarm]:
     """
     rows = errors.rows
     passes_input_on = rows.any_by_node(rows.is_output & (errors.flow.origin != ABSENT))
-    for row in np.flatnonzero(changed).tolist():
+    # A summed loss that is then divided pairs with a mean only after that, and is judged there.
+    results = rows.is_output & rows.is_tensor & (rows.kind == CallKind.OPERATOR)
+    is_judged_later = rows.any_by_node(results) & ~rows.any_by_node(results & rows.paired)
+    for row in np.flatnonzero(changed & ~is_judged_later[rows.node]).tolist():
         node, key, values = rows.node[row], rows.key(row), [run.value(row) for run in rows.runs]
         if rows.family[row] == Family.RANDOM and passes_input_on[node]:
             continue  # a dropout that is switched off
