@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from typing import IO, TYPE_CHECKING
 
 import numpy as np
@@ -15,7 +14,7 @@ if TYPE_CHECKING:
 
 _POLARS_FROM_ROWS = 3000  # the csv module writes fewer in the time that Polars takes to import
 _CHUNK_ROWS = 1 << 13
-_FORMULA = re.compile(r"^[=+\-@\t\r]")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 class CsvWriter:
@@ -50,12 +49,14 @@ class CsvWriter:
 
 def _cells(column: Column) -> list[str]:
     if not isinstance(column, Numbers):
-        return [f"'{text}" if _FORMULA.match(text) else text for text in column]
+        return [f"'{text}" if text.startswith(_FORMULA_STARTS) else text for text in column]
     values, is_number, words = _split(column)
     cells = np.empty(len(values), object)
-    cells[is_number] = [f"{value}{'%' * column.percent}" for value in values[is_number].tolist()]
+    numbers = map(repr, values[is_number].tolist())
+    cells[is_number] = [f"{number}%" for number in numbers] if column.percent else list(numbers)
     cells[~is_number] = _cells(words)
-    return list(cells)
+    texts: list[str] = cells.tolist()
+    return texts
 
 
 def _series(column: Column) -> "pl.Series":
@@ -63,7 +64,7 @@ def _series(column: Column) -> "pl.Series":
 
     if not isinstance(column, Numbers):
         texts = pl.Series(column.tolist(), dtype=pl.String)
-        is_formula = texts.str.contains(_FORMULA.pattern)
+        is_formula = texts.str.head(1).is_in(_FORMULA_STARTS)
         return ("'" + texts).zip_with(is_formula, texts) if is_formula.any() else texts
     values, is_number, words = _split(column)
     numbers = pl.Series(values).cast(pl.String)
