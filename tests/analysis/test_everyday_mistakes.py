@@ -156,3 +156,19 @@ def test_the_advice_on_dropout_fits_seed_all(language):
 def test_swapped_arguments_of_a_probe_are_named():
     with pytest.raises(OptionError, match="path is a Net"):
         Probe("dumps/target", Net())
+
+
+def test_a_trained_table_of_which_one_row_is_looked_up_again_and_again_is_noise(tmp_path):
+    for side in ("target", "golden"):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Embedding(64, 32), nn.Linear(32, 32), nn.Tanh(), nn.Linear(32, 8))
+        optimizer = torch.optim.SGD(model.parameters(), 0.5)
+        with Probe(model, tmp_path / side) as probe:
+            for _ in range(2):
+                with probe.step():
+                    optimizer.zero_grad()
+                    with torch.autocast("cpu", enabled=side == "target"):
+                        y = model(torch.zeros(16, 16, dtype=torch.long))
+                    y.float().square().mean().backward()
+                    optimizer.step()
+    assert result_of("compare", tmp_path / "target", tmp_path / "golden")["verdict"] == "noise"

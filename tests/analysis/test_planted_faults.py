@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.planted import cases, drawn
 from benchmarks.planted.architectures import CHOSEN, DRAWN, HELD_OUT
-from benchmarks.planted.kinds import KINDS
+from benchmarks.planted.kinds import HELD_OUT_KINDS, KINDS
 from benchmarks.planted.record import capture
 from benchmarks.planted.runs import Change, Run
 from probeboard.analysis import compare
@@ -19,7 +19,7 @@ from probeboard.trace.arrays import ABSENT
 
 
 def planted(architecture, label, module, precision="bf16", **training):
-    kind = next(kind for kind in KINDS if kind.label == label)
+    kind = next(kind for kind in (*KINDS, *HELD_OUT_KINDS) if kind.label == label)
     return Run(
         architecture, precision, fault=Change(label, module, kind.plant, kind.phase), **training
     )
@@ -33,6 +33,14 @@ OTHERS = [
     planted("llama", "block_output_halved", "model.layers.2", "fp32"),  # here too
     planted("llama", "input_detached", "model.layers.0.self_attn.k_proj"),
     planted("conv", "ascends", "head", optimizer="adamw", steps=(0, 1, 2)),
+    planted(
+        "llama",
+        "state_lost",
+        "model.layers.1.mlp.up_proj",
+        "autocast",
+        optimizer="adamw",
+        steps=(0, 1),
+    ),
 ]
 RUNS = {run.name: run for run in cases.faulty() + cases.clean() + OTHERS}
 FAULTY = [

@@ -9,7 +9,7 @@ import numpy as np
 
 from probeboard.analysis.diagnose.rows import Rows
 from probeboard.core.operators import Family, Trait
-from probeboard.trace import MAX, CallKind, SlotForm, dtypes
+from probeboard.trace import MAX, MIN, CallKind, SlotForm, dtypes
 from probeboard.trace.arrays import Bools, Floats, Ints, take
 
 _CHANNEL_GAIN = 4.0  # each channel has a mean and a spread of its own, which no statistic shows
@@ -175,7 +175,11 @@ class Conditioning:
         norm = rows.norm
         ratio = rows.most_by_node(norm, self._inputs) / rows.most_by_node(norm, self._outputs)
         is_updated = rows.any_by_node(rows.is_parameter) & self._is_trained
-        return np.where(is_updated, ratio, np.sqrt(ratio))
+        # Many ids from a narrow range pick the same rows again, and their errors with them.
+        span = rows.statistic(MAX)[1] - rows.statistic(MIN)[1] + 1
+        ids = rows.is_discrete & rows.paired & ~rows.is_output
+        repeats = np.fmax(rows.most_by_node(rows.size / span, ids), 1)
+        return np.where(is_updated, ratio * np.sqrt(repeats), np.sqrt(ratio))
 
     def _underflow(self) -> Floats:
         """Below its smallest normal number, a dtype rounds to a fixed step."""

@@ -31,13 +31,16 @@ def measure_updates(rows: Rows) -> Updates:
     step = np.maximum(*(np.linalg.norm(one, axis=1) for one in (target, golden)))
     error = np.nan_to_num(np.linalg.norm(target - golden, axis=1) / step)
     usual = float(np.median(rows.error[gradient])) if len(gradient) else 0.0
-    given = np.maximum(rows.error[gradient], max(usual, FLOAT32_NOISE))
+    moments = rows.is_optimizer_state & rows.is_float & rows.comparable & (rows.size > 1)
+    of_state = rows.most_by_node(rows.error, moments)[rows.node[after]]
+    given = np.maximum(np.maximum(rows.error[gradient], of_state), max(usual, FLOAT32_NOISE))
     # All but SGD follow the sign of each element. Part of a bias's gradient can be all rounding.
-    is_sgd = ["sgd" in rows.target.operator(node).lower() for node in rows.node[after].tolist()]
+    is_sgd = rows.by_operator(lambda name: "sgd" in name.lower(), bool)[rows.node[after]]
     of_noise = np.minimum(given * rows.magnitude[gradient] / _ADAM_EPSILON, 1.0)
     by_signs = np.maximum(np.sqrt(given), of_noise * (rows.axes[after] <= 1))
-    # The weights' own error stands for the history of the optimizer's state.
-    stored = rows.roundoff[after] + SKETCH_ROUNDOFF + 2 * rows.error[before]
+    # The weight's own error stands for a state that was not recorded, or that a gradient cancels.
+    history = 2 * rows.error[before] * (is_sgd | ~rows.any_by_node(moments)[rows.node[after]])
+    stored = rows.roundoff[after] + SKETCH_ROUNDOFF + history
     bound = _MARGIN * np.where(is_sgd, given, by_signs) + rows.norm[after] * stored / step
     return Updates(before, gradient, after, step, error, np.nan_to_num(bound, posinf=0))
 
