@@ -31,9 +31,11 @@ def measure_updates(rows: Rows) -> Updates:
     step = np.maximum(*(np.linalg.norm(one, axis=1) for one in (target, golden)))
     error = np.nan_to_num(np.linalg.norm(target - golden, axis=1) / step)
     usual = float(np.median(rows.error[gradient])) if len(gradient) else 0.0
+    given = np.maximum(rows.error[gradient], max(usual, FLOAT32_NOISE))
+    # A healthy state is made of gradients like this one. One that is far worse is the fault.
     moments = rows.is_optimizer_state & rows.is_float & rows.comparable & (rows.size > 1)
     of_state = rows.most_by_node(rows.error, moments)[rows.node[after]]
-    given = np.maximum(np.maximum(rows.error[gradient], of_state), max(usual, FLOAT32_NOISE))
+    given = np.clip(of_state, given, 2 * given)
     # All but SGD follow the sign of each element. Part of a bias's gradient can be all rounding.
     is_sgd = rows.by_operator(lambda name: "sgd" in name.lower(), bool)[rows.node[after]]
     of_noise = np.minimum(given * rows.magnitude[gradient] / _ADAM_EPSILON, 1.0)
