@@ -5,7 +5,10 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from probeboard.analysis.compare import compare_traces
 from probeboard.collector import Probe
+from probeboard.readers import find_dump
+from tests.analysis.test_planted_faults import read
 from tests.support.cli import result_of, run
 
 WIDTH, HEADS = 64, 4
@@ -204,3 +207,19 @@ def test_channels_that_are_permuted_alike_stay_harmless_in_training(tmp_path, le
             loss.backward()
             optimizer.step()
     assert result_of("compare", tmp_path / "target", tmp_path / "golden")["verdict"] == "noise"
+
+
+def test_a_factor_that_a_norm_cancels_and_a_residual_keeps_is_a_fault(tmp_path):
+    class Doubling(Layer):
+        def forward(self, x):
+            return super().forward(2 * x)
+
+    def add_norm(model):
+        model.append(nn.RMSNorm(WIDTH))
+
+    def double(model):
+        model[1].__class__ = Doubling
+
+    sides = record(tmp_path / "t", add_norm, double), record(tmp_path / "g", add_norm)
+    traces = [read(find_dump(side).snapshots[0], "statistics") for side in sides]
+    assert [one.suspect.module for one in compare_traces(*traces).diagnosis.findings] == ["1"]

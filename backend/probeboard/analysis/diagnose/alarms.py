@@ -58,7 +58,8 @@ def error_alarms(errors: Propagation, bounds: Bounds) -> Iterator[Alarm]:
     # An update is judged as a step. The weight that it starts from was judged where it was used.
     is_gradient = ~rows.is_parameter & ~rows.is_output & ~rows.is_optimizer_state
     tested &= (rows.kind != CallKind.UPDATE) | is_gradient | np.isinf(error)
-    beyond = (error > bounds.value) | _with_other_bits(errors) & (bounds.rule == "cast")
+    beyond = (error > bounds.value) & ((bounds.value < UNBOUNDED) | np.isinf(error))
+    beyond |= _with_other_bits(errors) & (bounds.rule == "cast")
     beyond |= rows.measures.other_shape & rows.stands_alone & (bounds.value < np.inf)
     for row in np.flatnonzero(tested & beyond).tolist():
         yield Alarm(row, Sign.ERROR, float(error[row]), float(bounds.value[row]), bounds.rule[row])

@@ -24,7 +24,7 @@ def cancelled(rows: Rows, flow: Dataflow) -> Bools:
     """The rows of such differences, with their gradients and updates."""
     usual = _usual_error(rows)
     loud = rows.is_tensor & (rows.error > _IF_COMPENSATED * usual)
-    adapted = _adapted_weights(rows) & ~loud
+    adapted = _adapted_weights(rows)
     if not loud.any():
         return adapted
     forward = loud & (rows.phase == Phase.FORWARD)
@@ -37,9 +37,13 @@ def cancelled(rows: Rows, flow: Dataflow) -> Bools:
     # What the caller passes in is the run's data, unless the two runs make it in different ways.
     found &= ~_is_data(rows) | rewritten[rows.node] | flow.node_rewritten[rows.node]
     found |= _cancelled_weights(rows, forward, vanishing)
-    found |= loud & take(found, flow.origin, False) & ~rows.is_computed & ~is_held
+    lasts = (rows.error > _SOUND * usual) & np.isinf(vanishing)
+    found |= adapted & ~lasts
+    # One operator may cancel a value that the next hands on, as a norm and a residual do.
+    is_handed_on = forward & (rows.kind == CallKind.OPERATOR) & lasts
+    found |= loud & take(found, flow.origin, False) & ~rows.is_computed & ~is_held & ~is_handed_on
     found = _with_effects(rows, found, forward & ~is_held & np.isfinite(vanishing))
-    whole: Bools = found | adapted | _derived(rows, found, loud, usual)
+    whole: Bools = found | _derived(rows, found, loud, usual)
     return whole
 
 
