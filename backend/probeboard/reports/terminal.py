@@ -90,7 +90,7 @@ def _outcomes(result: ComparisonResult) -> Iterator[str]:
         yield line + "  !" * (one.excess > 1)
     if result.sensitivity is not None and not result.suspects:
         size = _percent(result.sensitivity)
-        yield f"A fault of {size} in a typical layer would have been seen."
+        yield f"A random fault of {size} in a typical layer would have been seen."
     for suspect in result.harmless[:_IN_FULL]:
         yield f"Harmless: {suspect.title}: {suspect.reason}."
     if (more := len(result.harmless) - _IN_FULL) > 0:

@@ -51,7 +51,7 @@ function outcomeList({ outcomes, sensitivity, suspects }) {
     ".outcomes",
     { role: "group", "aria-label": t("Outcomes") },
     outcomes.map(item),
-    size && h("p.muted", t("A fault of {size} in a typical layer would have been seen.", { size })),
+    size && h("p.muted", t("A random fault of {size} in a typical layer would have been seen.", { size })),
   );
 }
 
