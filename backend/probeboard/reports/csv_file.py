@@ -28,23 +28,30 @@ class CsvWriter:
             self._file.write(f"{','.join(table)}\n".encode())
             self._has_header = True
         self._rows += row_count(table)
-        for start in range(0, row_count(table), _CHUNK_ROWS):
-            columns = [column[start : start + _CHUNK_ROWS] for column in table.values()]
-            if self._rows < _POLARS_FROM_ROWS:
-                self._write_with_csv(columns)
-            else:
-                self._write_with_polars(columns)
+        if self._rows < _POLARS_FROM_ROWS:
+            self._write_with_csv(list(table.values()))
+        else:
+            self._write_with_polars(table)
 
     def _write_with_csv(self, columns: list[Column]) -> None:
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows(zip(*map(_cells, columns), strict=True))
         self._file.write(text.getvalue().encode())
 
-    def _write_with_polars(self, columns: list[Column]) -> None:
-        import polars as pl
+    def _write_with_polars(self, table: Table) -> None:
+        """Polars lets go of the GIL, so one chunk is written while the next is made ready."""
+        from concurrent.futures import ThreadPoolExecutor
 
-        frame = pl.DataFrame({str(at): _series(column) for at, column in enumerate(columns)})
-        frame.select(pl.all().replace("", None)).write_csv(self._file, include_header=False)
+        def write(frame: "pl.LazyFrame") -> None:
+            frame.collect().write_csv(self._file, include_header=False)
+
+        with ThreadPoolExecutor(1) as writer:
+            written = writer.submit(self._file.flush)
+            for start in range(0, row_count(table), _CHUNK_ROWS):
+                frame = _frame([column[start : start + _CHUNK_ROWS] for column in table.values()])
+                written.result()
+                written = writer.submit(write, frame)
+            written.result()
 
 
 def _cells(column: Column) -> list[str]:
@@ -59,17 +66,24 @@ def _cells(column: Column) -> list[str]:
     return texts
 
 
-def _series(column: Column) -> "pl.Series":
+def _frame(columns: list[Column]) -> "pl.LazyFrame":
     import polars as pl
 
-    if not isinstance(column, Numbers):
-        texts = pl.Series(column.tolist(), dtype=pl.String)
-        is_formula = texts.str.head(1).is_in(_FORMULA_STARTS)
-        return ("'" + texts).zip_with(is_formula, texts) if is_formula.any() else texts
-    values, is_number, words = _split(column)
-    numbers = pl.Series(values).cast(pl.String)
-    numbers = numbers + "%" if column.percent else numbers
-    return numbers.scatter(np.flatnonzero(~is_number), _series(words)) if len(words) else numbers
+    given, cells = {}, []
+    for at, column in enumerate(columns):
+        text, number = pl.col(f"text{at}"), pl.col(f"number{at}").cast(pl.String)
+        is_formula = text.str.head(1).is_in(_FORMULA_STARTS)
+        cell = pl.when(is_formula).then("'" + text).when(text != "").then(text)
+        if isinstance(column, Numbers):
+            values, is_number, words = _split(column)
+            given[f"number{at}"] = pl.Series(values)
+            texts = pl.Series(dtype=pl.String).extend_constant(None, len(values))
+            given[f"text{at}"] = texts.scatter(np.flatnonzero(~is_number), words.tolist())
+            cell = cell.when(text.is_null()).then(number + "%" if column.percent else number)
+        else:
+            given[f"text{at}"] = pl.Series(column.tolist(), dtype=pl.String)
+        cells.append(cell.alias(str(at)))
+    return pl.LazyFrame(given).select(cells)
 
 
 def _split(column: Numbers) -> tuple[Array, Array, Objects]:
