@@ -34,9 +34,8 @@ class CsvWriter:
             self._write_with_polars(table)
 
     def _write_with_csv(self, columns: list[Column]) -> None:
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(zip(*map(_cells, columns), strict=True))
-        self._file.write(text.getvalue().encode())
+        rows = zip(*map(_cells, columns), strict=True)
+        self._file.write("".join(f"{','.join(row)}\n" for row in rows).encode())
 
     def _write_with_polars(self, table: Table) -> None:
         """Polars lets go of the GIL, so one chunk is written while the next is made ready."""
@@ -56,7 +55,9 @@ class CsvWriter:
 
 def _cells(column: Column) -> list[str]:
     if not isinstance(column, Numbers):
-        return [f"'{text}" if text.startswith(_FORMULA_STARTS) else text for text in column]
+        # Most of a table's bytes are call stacks that repeat, so each text is quoted once.
+        quoted = {text: _quoted(text) for text in set(column)}
+        return [quoted[text] for text in column]
     values, is_number, words = _split(column)
     cells = np.empty(len(values), object)
     numbers = map(repr, values[is_number].tolist())
@@ -64,6 +65,12 @@ def _cells(column: Column) -> list[str]:
     cells[~is_number] = _cells(words)
     texts: list[str] = cells.tolist()
     return texts
+
+
+def _quoted(text: str) -> str:
+    line = io.StringIO()
+    csv.writer(line).writerow([f"'{text}" if text.startswith(_FORMULA_STARTS) else text])
+    return line.getvalue().removesuffix("\r\n") if text else ""
 
 
 def _frame(columns: list[Column]) -> "pl.LazyFrame":
