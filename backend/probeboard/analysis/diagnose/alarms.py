@@ -137,9 +137,7 @@ def handover_alarms(errors: Propagation) -> Iterator[Alarm]:
     usable = errors.judged & rows.is_float & (rows.measures.evidence >= Evidence.SKETCH)
     usable &= (rows.phase == Phase.FORWARD) & ~rows.is_parameter & ~errors.choices.after_flip
     usable &= ~rows.alignment.slot_column("masked")
-    apart = np.flatnonzero(
-        usable & ~rows.is_computed & np.not_equal(*(r.producer for r in rows.runs))
-    )
+    apart = np.flatnonzero(usable & ~rows.is_computed & errors.flow.is_rewired)
     norms = rows.statistic(NORM)
     growth = np.divide(*norms) - 1
     for run, norm in zip(rows.runs, norms, strict=True):

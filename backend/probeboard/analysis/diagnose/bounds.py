@@ -7,13 +7,11 @@ of and NaN for the rest, and either sets, raises or lowers what came before.
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
-from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from probeboard.analysis import rules as user
 from probeboard.analysis.diagnose.dataflow import recent_ranked, same_value_in
 from probeboard.analysis.diagnose.drift import step_noise
 from probeboard.analysis.diagnose.patterns import fits
@@ -21,8 +19,7 @@ from probeboard.analysis.diagnose.propagation import Propagation
 from probeboard.analysis.diagnose.rows import COMPOUND, FLOAT32_NOISE, Rows, weight_names
 from probeboard.analysis.diagnose.updates import Updates, measure_updates
 from probeboard.analysis.measure import Evidence
-from probeboard.core.operators import Family, Trait, canonical_name
-from probeboard.core.warnings import Warn
+from probeboard.core.operators import Family, Trait
 from probeboard.trace import MAX, MIN, CallKind, Phase, Role, dtypes
 from probeboard.trace.arrays import ABSENT, Array, Bools, Floats, Objects, objects, take
 
@@ -43,6 +40,7 @@ class Case:
     errors: Propagation
     baseline: Floats | None  # a known-good run's error in each row; NaN where it has none
     tolerances: Floats  # the user's: NaN for none, and infinite to ignore a row
+    unused_rules: dict[str, str]  # a warning for each of the user's that covers no row
 
     @cached_property
     def margin(self) -> Floats:
@@ -497,45 +495,3 @@ def baseline(case: Case, so_far: Floats) -> Floats:
 def rules_file(case: Case, _: Floats) -> Floats:
     """The user's own tolerance."""
     return case.tolerances
-
-
-def user_tolerances(rows: Rows, rules: user.Rules) -> tuple[Floats, dict[str, str]]:
-    """By row, NaN for none and infinite to ignore; and a warning for each idle rule."""
-    tolerance, misses = np.full(len(rows), np.nan), {}
-    for rule in rules.rules:
-        covered = _covered(rows, rule)
-        if not covered.any():
-            misses[f"{rules.label} {rule}"] = Warn.RULE_UNUSED.about(rules.label, rule=rule)
-        if rule.tolerance is None:
-            tolerance[covered] = np.inf
-        else:
-            tolerance[covered & rows.is_tensor] = rule.tolerance
-    return tolerance, misses
-
-
-def _covered(rows: Rows, rule: user.Rule) -> Bools:
-    nodes = np.ones(rows.nodes, bool)
-    if rule.phase:
-        nodes &= rows.node_phase == Phase[rule.phase.upper()]
-    if pattern := rule.module:
-        modules = rows.alignment.call_column("module").tolist()
-        chosen = {
-            path
-            for path in set(modules) - {None}
-            if fnmatchcase(path, pattern) or fnmatchcase(path, f"{pattern}.*")
-        }
-        nodes &= np.fromiter(map(chosen.__contains__, modules), bool)
-    if operator := rule.operator:
-        nodes &= rows.by_operator(
-            lambda name: fnmatchcase(name, operator) or fnmatchcase(canonical_name(name), operator),
-            bool,
-        )
-    covered: Bools = nodes[rows.node]
-    if pattern := rule.name:
-        names = rows.alignment.call_column("name")[rows.node[covered]]
-        suffixes = rows.alignment.form_columns(lambda form: form.suffix, "")[0][covered]
-        covered[covered] = [
-            fnmatchcase(name, pattern) or fnmatchcase(name + suffix, pattern)
-            for name, suffix in zip(names, suffixes, strict=True)
-        ]
-    return covered

@@ -13,7 +13,6 @@ from probeboard.analysis.diagnose.bounds import (
     UNBOUNDED,
     Bounds,
     Case,
-    user_tolerances,
 )
 from probeboard.analysis.diagnose.history import History, digest_of, history_of
 from probeboard.analysis.diagnose.outcomes import (
@@ -125,7 +124,7 @@ def diagnose(
         doubts=[*outcomes.doubts, *doubts],
         history=history_of(case),
         remarks=_remarks(trial),
-        misses=user_tolerances(rows, user_rules)[1],
+        misses=case.unused_rules,
     )
 
 

@@ -14,7 +14,6 @@ from probeboard.analysis.diagnose.bounds import (
     Bounds,
     Case,
     apply_rules,
-    user_tolerances,
 )
 from probeboard.analysis.diagnose.cancellation import cancelled
 from probeboard.analysis.diagnose.conditioning import Conditioning
@@ -26,6 +25,7 @@ from probeboard.analysis.diagnose.outcomes import (
 from probeboard.analysis.diagnose.propagation import Propagation
 from probeboard.analysis.diagnose.rows import TF32_ROUNDOFF, TF32_SWITCHES, Rows
 from probeboard.analysis.diagnose.suspects import Blamer
+from probeboard.analysis.diagnose.tolerances import user_tolerances
 from probeboard.analysis.measure import Measures
 from probeboard.analysis.reasons import Detail
 from probeboard.analysis.reasons.outcomes import Doubt
@@ -68,11 +68,11 @@ class Judge:
         rows = Rows(self.alignment, self.measures, tf32)
         flow, drift = Dataflow(rows), measure_drift(rows)
         conditioning = Conditioning(rows, drift.is_trained)
-        tolerances = user_tolerances(rows, self.user_rules)[0]
+        tolerances, unused = user_tolerances(rows, self.user_rules)
 
         def trial(judged: Bools) -> Trial:
             errors = Propagation(rows, flow, conditioning, drift, judged)
-            return self._try(Case(rows, errors, self.baseline, tolerances))
+            return self._try(Case(rows, errors, self.baseline, tolerances, unused))
 
         whole = trial(rows.comparable)
         if not whole.alarms or not (idle := cancelled(rows, flow)).any():
