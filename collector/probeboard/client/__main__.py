@@ -11,8 +11,7 @@ from probeboard.client import Client
 from probeboard.core.errors import ProbeboardError
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser("python -m probeboard.client", description="Upload a dump.")
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", help="a dump's folder, or an archive of it")
     server = os.environ.get("PROBEBOARD_SERVER")
     parser.add_argument("--server", default=server, required=not server, help="its address")
@@ -22,7 +21,9 @@ def main() -> int:
     )
     parser.add_argument("--no-tensors", action="store_true", help="leave saved tensors out")
     parser.add_argument("--json", action="store_true", help="print the run as JSON")
-    options = parser.parse_args(sys.argv[2:] if sys.argv[1:2] == ["upload"] else None)
+
+
+def main(options: argparse.Namespace) -> int:
     try:
         run = Client(options.server).upload(
             options.path,
@@ -47,4 +48,6 @@ def _show_progress(sent: int, total: int) -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    _parser = argparse.ArgumentParser("python -m probeboard.client", description="Upload a dump.")
+    add_arguments(_parser)
+    sys.exit(main(_parser.parse_args(sys.argv[2:] if sys.argv[1:2] == ["upload"] else None)))
