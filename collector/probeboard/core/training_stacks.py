@@ -1,0 +1,42 @@
+"""What the collector and the analysis both know of DeepSpeed and Megatron."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+FLAT_PLACEMENT = "flat"  # of a run of a weight's elements, which one rank's optimizer holds
+
+# Patterns of `file:function`.
+_PASSES_ON = re.compile(r"/(torch(_npu)?|deepspeed/(comm|accelerator|utils))/|/contextlib\.py:")
+_SCALES_LOSS = re.compile(r"/(deepspeed|megatron)/.*:scale(_if)?_loss$")
+_BOOKKEEPING = re.compile(
+    r"""
+    /deepspeed/runtime/(
+        zero/(?!linear|tiling) | fp16/ | comm/ | swap_tensor/
+        | (base_optimizer|bf16_optimizer|utils)\.py | engine\.py:(?!backward$|scale$)
+    )
+    | /megatron/(core/)?(distributed|optimizer)/
+    | /megatron/core/utils\.py:get_tensor$
+    """,
+    re.VERBOSE,
+)
+
+
+def is_bookkeeping(frames: Iterable[tuple[str, str]]) -> bool:
+    """Whether a stack made the call to fill, move or clear its buckets and scratch buffers.
+
+    Those hold padding and stale values, in a layout that any setting changes. `frames` are files
+    and functions, innermost first.
+    """
+    places = (_place(*frame) for frame in frames)
+    caller = next((place for place in places if not _PASSES_ON.search(place)), "")
+    return bool(_BOOKKEEPING.search(caller)) and not _SCALES_LOSS.search(caller)
+
+
+def scales_loss(file: str, function: str) -> bool:
+    return bool(_SCALES_LOSS.search(_place(file, function)))
+
+
+def _place(file: str, function: str) -> str:
+    return f"/{file}:{function}".replace("\\", "/")
