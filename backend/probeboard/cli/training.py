@@ -19,4 +19,5 @@ class _CollectorCommand(click.Command):
         sys.exit(command.main([str(self.name), *ctx.args]))
 
 
+run = _CollectorCommand("run")
 doctor = _CollectorCommand("doctor")

@@ -15,6 +15,7 @@ from probeboard.core.errors import ProbeboardError
 
 # Each command's module, which has `add_arguments(parser)` and `main(arguments)`, and its summary.
 COMMANDS = {
+    "run": ("probeboard.collector.launch.command", "Record a program, with no change to its code."),
     "doctor": ("probeboard.collector.doctor", "Check the collector on this machine's device."),
     "upload": ("probeboard.client.__main__", "Upload a dump to a server."),
 }

@@ -12,10 +12,11 @@ MAX_NAME_BYTES = 255
 
 _DRIVE = re.compile(r"[A-Za-z]:(/|$)")
 EARLIER_RUNS = ".earlier-runs"  # where the collector moves what it finds in a used folder
+OTHER_RUNS = ".other-runs"  # of the further processes in which one program ran models
 IDENTITY_FILE = "upload.json"  # ties every upload of a folder to one run
 
 _CLUTTER = frozenset(
-    {"__MACOSX", ".DS_Store", "Thumbs.db", ".git", ".ipynb_checkpoints", EARLIER_RUNS}
+    {"__MACOSX", ".DS_Store", "Thumbs.db", ".git", ".ipynb_checkpoints", EARLIER_RUNS, OTHER_RUNS}
 )
 
 

@@ -1,0 +1,149 @@
+"""The hooks through which `probeboard run` follows a MindSpore program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import wraps
+from typing import Any
+
+import mindspore as ms
+import numpy as np
+from mindspore.experimental import optim
+from numpy.typing import NDArray
+
+from probeboard.collector.frameworks import Adapter
+from probeboard.collector.launch.capturing import Capturing
+from probeboard.collector.launch.monitoring import Monitoring
+from probeboard.collector.launch.observer import Observer
+from probeboard.collector.launch.plan import Plan
+from probeboard.collector.mindspore.internals import executor, is_tracing
+from probeboard.collector.patches import Patches
+
+_OPTIMIZERS = (ms.nn.Optimizer, optim.Optimizer)
+_HARNESSES = (ms.nn.TrainOneStepCell, ms.nn.WithLossCell, ms.nn.WithEvalCell, *_OPTIMIZERS)
+_WITH_LOSS = "mindspore.train.amp"  # defines a harness of its own, for `Model`
+
+
+def install() -> None:
+    plan, framework, patches = Plan.of_this_process(), MindSpore(), Patches()
+    framework.observer = (Monitoring if plan.monitors else Capturing)(plan, framework)
+    framework.watch_calls(not framework.observer.is_done)
+    for kind in _OPTIMIZERS:
+        patches.wrap(kind, "__init__", framework.noting_optimizers)
+    patches.wrap(type(executor), "grad", framework.watching_passes)
+
+
+class MindSpore:
+    forward_method = "construct"
+    observer: Observer
+
+    def __init__(self) -> None:
+        self._inner_call: Callable[..., Any] = ms.nn.Cell.__call__
+        self._is_watching = False
+        self._passes = self._steps = 0  # that are running
+
+        def watch_call(cell: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if is_tracing() is not None:
+                return self._call(cell, *args, **kwargs)
+            if isinstance(cell, ms.nn.TrainOneStepCell):
+                return self._step(cell.optimizer, cell, args, kwargs)
+            if isinstance(cell, _OPTIMIZERS):
+                return self._step(cell, cell, args, kwargs)
+            return self.observer.call(self._call, cell, args, kwargs)
+
+        self._watch_call = watch_call
+
+    def _call(self, cell: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return self._inner_call(cell, *args, **kwargs)
+
+    def _step(self, optimizer: Any, cell: Any, args: Any, kwargs: Any) -> Any:
+        """A cell that trains ends its step even where it leaves the optimizer out."""
+        if not self._steps:
+            self.observer.before_update(optimizer, runs_model=cell is not optimizer)
+        self._steps += 1
+        try:
+            result = self._call(cell, *args, **kwargs)
+        finally:
+            self._steps -= 1
+        if not self._steps:
+            self.observer.after_step(optimizer)
+        return result
+
+    def noting_optimizers(self, construct: Callable[..., None]) -> Callable[..., None]:
+        @wraps(construct)
+        def constructed(optimizer: Any, *args: Any, **kwargs: Any) -> None:
+            construct(optimizer, *args, **kwargs)
+            self.observer.optimizer_made(optimizer)
+
+        return constructed
+
+    def watching_passes(self, run_backward: Callable[..., Any]) -> Callable[..., Any]:
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            self._passes += 1
+            try:
+                return run_backward(*args, **kwargs)
+            finally:
+                self._passes -= 1
+                if not self._passes:  # the program holds the gradients, so their use is not seen
+                    self.observer.after_backward(None, lambda _: lambda: True)
+
+        return watched
+
+    def adapter(self) -> Adapter:
+        from probeboard.collector import mindspore
+
+        return mindspore.Adapter()
+
+    def is_module(self, value: object) -> bool:
+        return issubclass(type(value), ms.nn.Cell) and "_cells" in vars(value)
+
+    def is_harness(self, module: Any) -> bool:
+        return isinstance(module, _HARNESSES) or type(module).__module__ == _WITH_LOSS
+
+    def is_model(self, module: Any) -> bool:
+        has_weights = any(True for cell in self.modules(module) for _ in self.own_weights(cell))
+        return has_weights and not self.is_harness(module)
+
+    def children(self, module: Any) -> Mapping[str, Any]:
+        return {name: child for name, child in module._cells.items() if child is not None}
+
+    def modules(self, model: Any) -> Iterable[Any]:
+        return (cell for _, cell in model.cells_and_names())
+
+    def own_weights(self, module: Any) -> Iterable[Any]:
+        return (one for one in module._params.values() if one is not None)
+
+    def weights_trained_by(self, optimizer: Any) -> Iterable[Any]:
+        return tuple(optimizer.parameters)
+
+    def outermost_optimizer(self, optimizer: Any) -> Any:
+        return optimizer
+
+    def is_real_call(self, inputs: Iterable[Any]) -> bool:
+        return not self._passes
+
+    def is_evaluating(self, module: Any) -> bool:
+        return not (module.training or module.requires_grad or executor.requires_grad())
+
+    def integers(self, value: Any) -> NDArray[Any] | None:
+        is_integer = isinstance(value, ms.Tensor) and value.dtype in (ms.int32, ms.int64)
+        return np.array(value.asnumpy()) if is_integer else None
+
+    def watch_calls(self, on: bool) -> None:
+        """If another wrapper lies over ours, ours stays where it is."""
+        if on and not self._is_watching:
+            self._inner_call, self._is_watching = ms.nn.Cell.__call__, True
+            ms.nn.Cell.__call__ = self._watch_call
+        elif not on and ms.nn.Cell.__call__ is self._watch_call:
+            self._is_watching = False
+            ms.nn.Cell.__call__ = self._inner_call
+
+    @contextmanager
+    def beneath_hooks(self) -> Iterator[None]:
+        was_watching = self._is_watching
+        self.watch_calls(False)
+        try:
+            yield
+        finally:
+            self.watch_calls(was_watching)
