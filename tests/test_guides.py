@@ -78,8 +78,7 @@ def folder(tmp_path_factory):
 
 @pytest.mark.parametrize("page", ["README.md", "README.zh-CN.md"])
 def test_the_readme(page, capsys):
-    exec(example(page, "Probe(", target=f"{page}.capture"), training())
-    assert run("compare", f"dumps/{page}.capture", "dumps/golden").exit_code == 0
+    assert statuses(commands(page, "probeboard run", **{"dumps/": "", "python": "true"})) == [0, 0]
     exec(example(page, "probeboard.compare("), {})
     assert f"diverged ['{FAULTY}'" in capsys.readouterr().out
     compared, scanned = commands(page, "probeboard compare", **{"probeboard serve": ""})

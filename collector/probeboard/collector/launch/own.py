@@ -37,7 +37,7 @@ def install() -> None:
         construct(capture, adapter, destination, *args, **more)
 
     if not plan.monitors:
-        Capture.__init__ = constructed  # type: ignore[method-assign]
+        Capture.__init__ = constructed  # type: ignore[method-assign, assignment]
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import signal
 import threading
@@ -24,8 +25,8 @@ class FoundProbe(Probe):
     ) -> None:
         super().__init__(models.main, folder, **options)
         self._capture.rank = rank
-        steps = options.get("steps") and Numbers("steps", options["steps"])
-        self._end_of_steps = steps and max(stop for _, stop, _ in steps.rows())
+        spans = Numbers("steps", options.get("steps", ())).rows()
+        self._end_of_steps = max((stop for _, stop, _ in spans), default=math.inf)
         self._added: set[str] = set()
         self.is_open = False
 
@@ -35,7 +36,7 @@ class FoundProbe(Probe):
 
     @property
     def has_all_steps(self) -> bool:
-        return self._end_of_steps is not None and self._capture.step >= self._end_of_steps
+        return self._capture.step >= self._end_of_steps
 
     def record(self, models: Models) -> None:
         """Begin a step, unless one is open, and add to it the models that have turned up."""

@@ -172,7 +172,7 @@ class PyTorch:
         return not (
             _is_in_backward()
             or torch.utils.data.get_worker_info() is not None
-            or torch.jit.is_tracing()
+            or torch._C._is_tracing()
             or getattr(tracers, "_is_fx_tracing_flag", False)
             or any(isinstance(one, torch.fx.Proxy) or _has_no_values(one) for one in inputs)
         )

@@ -41,7 +41,7 @@ class Request:
         starts, ends = _runs(positions)
         if id(module) in self._called:
             is_continued = (
-                self._frame in callers()
+                any(frame is self._frame for frame in callers())
                 or bool(starts & self._next_positions)
                 or any(map(_is_filled_cache, inputs.values()))
                 or (positions is None and self._goes_on(ids))
