@@ -41,11 +41,17 @@ class MonitorCallback(Monitoring, _Callback):  # type: ignore[misc]
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
         self._begin(module, trainer.optimizers[0], trainer.global_step)
+        self._losses: list[Any] = []
+        self._steps_before = trainer.global_step
 
     def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, *_: Any) -> None:
         loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
-        if loss is not None:  # Lightning has divided it
-            self._log(loss * trainer.accumulate_grad_batches)
+        if loss is not None:
+            self._losses.append(loss)
+        if trainer.global_step != self._steps_before:
+            # Lightning has divided each by the number of batches in a step.
+            self._log(sum(self._losses) if self._losses else None)
+            self._losses, self._steps_before = [], trainer.global_step
 
     def on_train_end(self, trainer: Any, module: Any) -> None:
         self._end()
