@@ -7,6 +7,7 @@ NAMES = [
     "statistics_compare",
     "tensor_compare",
     "capture",
+    "device_counts",
     "browsable_page",
     "parsed_traces",
     "scaling",

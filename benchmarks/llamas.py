@@ -23,7 +23,14 @@ Tool = Callable[[torch.nn.Module, Path], Recording]
 class Training:
     """On one thread, from the same weights and tokens each time."""
 
-    def __init__(self, hidden: int, batch: tuple[int, int], layers: int = 4) -> None:
+    def __init__(
+        self,
+        hidden: int,
+        batch: tuple[int, int],
+        layers: int = 4,
+        device: str = "cpu",
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
         torch.set_num_threads(1)
         torch.manual_seed(0)
         config = LlamaConfig(
@@ -33,8 +40,8 @@ class Training:
             num_hidden_layers=layers,
             num_attention_heads=4,
         )
-        self.model = LlamaForCausalLM(config)
-        self._tokens = torch.randint(4 * hidden, batch)
+        self.model = LlamaForCausalLM(config).to(device, dtype)
+        self._tokens = torch.randint(4 * hidden, batch).to(device)
         self.optimizer = torch.optim.AdamW(self.model.parameters())
 
     def step(self, recording: Recording = nullcontext) -> torch.Tensor:

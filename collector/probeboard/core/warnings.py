@@ -417,5 +417,5 @@ class Clause(Wording):
         "tensors inside vmap, grad or another torch.func transform",
         " vmap、grad 等 torch.func 变换内的张量",
     )
-    GRAPHED_TENSORS = "tensors inside a CUDA graph", " CUDA graph 内的张量"
+    GRAPHED_TENSORS = "tensors inside a CUDA or ACL graph", " CUDA 或 ACL graph 内的张量"
     SPARSE_TENSORS = "sparse tensors of over {count:,} elements", "超过 {count:,} 个元素的稀疏张量"

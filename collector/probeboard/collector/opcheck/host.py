@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import torch
 
+from probeboard.collector.pytorch.streams import is_capturing
 from probeboard.core.opcheck.blocks import Array, as_real
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
@@ -45,8 +46,8 @@ def obstacle(tensor: torch.Tensor) -> str | None:
         return "nested" if tensor.is_nested else "quantized"
     if tensor.layout is not torch.strided:
         return str(tensor.layout).removeprefix("torch.")
-    if tensor.device.type == "cuda" and torch.cuda.is_current_stream_capturing():
-        return "CUDA graph"
+    if is_capturing(tensor.device):
+        return "graph capture"
     return None
 
 

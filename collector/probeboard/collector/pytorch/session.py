@@ -17,6 +17,7 @@ from probeboard.collector.pytorch.context import Context, is_in_backward
 from probeboard.collector.pytorch.naming import Operator
 from probeboard.collector.pytorch.parameters import Gradients, Updates
 from probeboard.collector.pytorch.replicas import Averaging
+from probeboard.collector.pytorch.streams import GraphGuard
 from probeboard.collector.recording.recorder import Recorder
 from probeboard.collector.recording.saving import Saved
 
@@ -48,7 +49,7 @@ class Session:
         for path, module in context.modules.values():
             context.observe(self._gradients.watch, path, module)
         parts: list[Any] = [self._modules, self._collectives, Updates(context), *self._averagings]
-        for part in parts:
+        for part in (GraphGuard(), *parts):
             undo.callback(part.detach)
             part.attach()
         patches = Patches()

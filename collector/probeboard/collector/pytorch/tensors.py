@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from probeboard.collector.pytorch import shards
+from probeboard.collector.pytorch import shards, streams
 from probeboard.collector.pytorch.device import DEVICE
 from probeboard.collector.pytorch.shards import Shard
 from probeboard.collector.recording.values import Constant, Traits, UnreadableError
@@ -31,7 +31,7 @@ _NUMPY_TYPES: dict[str, np.dtype[Any]] = {
     },
 }
 _MAX_DENSE_ELEMENTS = 1 << 27  # of a sparse tensor that is filled in to be read
-_NPU_PLAIN_FORMATS = (0, 2)  # NCHW and ND
+_NPU_BASE_FORMATS = (0, 1, 2, 30)  # NCHW, NHWC, ND and NCDHW
 _Memory = ctypes.c_char * (1 << 46)  # one type for every size, as ctypes keeps each for ever
 _is_transformed = torch._C._functorch.is_functorch_wrapped_tensor
 
@@ -147,15 +147,20 @@ def _in_bytes(
     return tuple(step * size for step in strides), extent * size
 
 
+def _is_wrapper(tensor: torch.Tensor) -> bool:
+    """Of a subclass that keeps its values elsewhere, or has none."""
+    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
 def _unwrapped(tensor: torch.Tensor) -> torch.Tensor:
     if _is_transformed(tensor) or torch._C._functorch.peek_interpreter_stack() is not None:
         raise UnreadableError(Clause.TRANSFORMED_TENSORS())
     if tensor.is_nested and tensor.layout is not torch.strided:
         return vars(tensor)["_values"]  # type: ignore[no-any-return]
     tensor = shards.arrived(tensor)
-    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+    if _is_wrapper(tensor):
         raise UnreadableError(Clause.TENSORS_OF_CLASS(name=type(tensor).__name__))
-    if tensor.device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+    if streams.is_capturing(tensor.device):
         raise UnreadableError(Clause.GRAPHED_TENSORS())
     return tensor
 
@@ -172,7 +177,7 @@ def _dense(tensor: torch.Tensor, traits: Traits) -> torch.Tensor:
         tensor = tensor.to_dense()
     elif tensor.is_quantized:
         return tensor.dequantize()
-    elif traits.layout is None:
+    else:
         _checked_place(tensor, traits, tensor.element_size())
     if traits.dtype.startswith("float8"):
         return tensor.float()
@@ -184,6 +189,9 @@ def _dense(tensor: torch.Tensor, traits: Traits) -> torch.Tensor:
 
 
 def _npu_format(tensor: torch.Tensor) -> str | None:
-    """A copy to the host would lose it."""
-    number = int(sys.modules["torch_npu"].get_npu_format(tensor))
-    return None if number in _NPU_PLAIN_FORMATS else f"npu_format_{number}"
+    """A copy to the host would lose it. torch_npu reads out of bounds if asked about a wrapper."""
+    vendor = sys.modules.get("torch_npu")
+    if vendor is None or _is_transformed(tensor) or _is_wrapper(tensor):
+        return None
+    number = int(vendor.get_npu_format(tensor))
+    return None if number in _NPU_BASE_FORMATS else f"npu_format_{number}"

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections import defaultdict
+from collections import defaultdict, deque
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,12 @@ import numpy as np
 from probeboard.collector.files import ChunkFile
 from probeboard.collector.notices import Notices
 from probeboard.collector.summaries import Summaries
+from probeboard.collector.summaries.queue import Batch
 from probeboard.core import capture
 from probeboard.core.capture import Chunk, Tables
 
 _FLUSH_SECONDS = 1.0
+_POLL_SECONDS = 0.1  # while a chunk waits for a device
 
 
 class StepFile:
@@ -30,6 +33,7 @@ class StepFile:
         self._lengths: dict[str, int] = defaultdict(int)
         self._slots: list[int] = []
         self._slot_count = 0
+        self._unwritten: deque[tuple[dict[str, list[Any]], list[int], Batch]] = deque()
         self._is_broken = False
         self._wake = threading.Event()
         self._flusher: threading.Thread | None = None
@@ -61,31 +65,45 @@ class StepFile:
         if flusher is not None and flusher.is_alive():
             self._wake.set()
             flusher.join()
-        self._flush()
+        self._cut()
+        self._write(wait=True)
         if not self._is_broken:
             self.file.write(Chunk(capture.END, {}))
         self.file.close()
 
     def _keep_flushing(self) -> None:
+        cut_at = monotonic()
         while True:
-            self._wake.wait(_FLUSH_SECONDS)
+            is_woken = self._wake.wait(_POLL_SECONDS if self._unwritten else _FLUSH_SECONDS)
             self._wake.clear()
             if self._flusher is not threading.current_thread():
                 return
-            self._flush()
+            if is_woken or monotonic() - cut_at >= _FLUSH_SECONDS:
+                cut_at = monotonic()
+                self._cut()
+            self._write(wait=False)
 
-    def _flush(self) -> None:
+    def _cut(self) -> None:
         with self.lock:
             lists, self._lists = self._lists, defaultdict(list)
             slots, self._slots = self._slots, []
             batch = self.summaries.take()
             if warnings := self.file.new_warnings():
                 lists["warnings"] = warnings
-        if self._is_broken or not (lists or slots):
-            return
+        if not self._is_broken and (lists or slots):
+            self._unwritten.append((lists, slots, batch))
+
+    def _write(self, *, wait: bool) -> None:
+        """The writer thread must not wait for a device, so it leaves what has not arrived."""
         try:
-            rows = np.array(slots, np.int32).reshape(-1, len(capture.SLOT_COLUMNS))
-            self.file.write(Tables(rows, *batch.finish()).chunk(lists))
+            while self._unwritten and (wait or self._unwritten[0][2].poll()):
+                lists, slots, batch = self._unwritten.popleft()
+                rows = np.array(slots, np.int32).reshape(-1, len(capture.SLOT_COLUMNS))
+                tables = Tables(rows, *batch.finish())
+                if fingerprints := batch.fingerprints():
+                    lists["fingerprints"] = fingerprints
+                self.file.write(tables.chunk(lists))
         except Exception as error:  # noqa: BLE001
+            self._unwritten.clear()
             self._is_broken = True  # later rows would refer to the lost ones
             self._notices.failed(error)

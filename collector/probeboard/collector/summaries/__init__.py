@@ -2,6 +2,6 @@
 
 from probeboard.collector.summaries.host import HOST
 from probeboard.collector.summaries.queue import Summaries
-from probeboard.collector.summaries.sums import Backend, Elements
+from probeboard.collector.summaries.sums import Backend, Elements, Pending
 
-__all__ = ["HOST", "Backend", "Elements", "Summaries"]
+__all__ = ["HOST", "Backend", "Elements", "Pending", "Summaries"]

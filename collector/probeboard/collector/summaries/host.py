@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +32,16 @@ def widen(raw: NDArray[Any], dtype: str) -> NDArray[Any]:
     return raw.astype(np.float32 if is_narrow else np.float64, copy=False)
 
 
+class _Arrived(NamedTuple):
+    values: NDArray[Any]
+
+    def poll(self) -> bool:
+        return True
+
+    def result(self) -> NDArray[Any]:
+        return self.values
+
+
 class _Host:
     def reduce(self, array: NDArray[Any], dtype: str, start: int) -> list[NDArray[np.float64]]:
         flat, kernels = array.ravel(), fused.kernels_for(array.size)
@@ -40,8 +50,8 @@ class _Host:
             for span in sketch.spans(start, flat.size)
         ]
 
-    def fetch(self, sums: Sequence[NDArray[np.float64]]) -> NDArray[np.float64]:
-        return np.array(sums)
+    def fetch(self, array: NDArray[Any]) -> _Arrived:
+        return _Arrived(array.copy())
 
     def zeros(self, like: NDArray[Any], shape: Sequence[int]) -> NDArray[Any]:
         return np.zeros(shape, like.dtype)
@@ -63,7 +73,8 @@ def _tame_range(dtype: str) -> tuple[float, float]:
     return max(mask_at, -below), below
 
 
-def _is_tame(highest: Any, lowest: Any, dtype: str) -> Any:
+def is_tame(highest: Any, lowest: Any, dtype: str) -> Any:
+    """Whether values within these extremes need no scaling, and none of the rare counts."""
     above, below = _tame_range(dtype)
     is_bounded = (highest < below) & (lowest > above)
     is_zero = (highest == 0) & (lowest == 0)
@@ -77,7 +88,7 @@ def _reduce_span(
         result = np.zeros(sums.SUMS)
         kernels.reduce(values, span, result)
         highest, lowest, _, total = result[: sums.SQUARES].tolist()
-        if _is_tame(highest, lowest, dtype) and not math.isnan(total):  # its extremes skip a NaN
+        if is_tame(highest, lowest, dtype) and not math.isnan(total):  # its extremes skip a NaN
             return result
     with np.errstate(all="ignore"):
         return _reduce_in_passes(values, dtype, span)
@@ -87,7 +98,7 @@ def _reduce_in_passes(values: NDArray[Any], dtype: str, span: sketch.Span) -> ND
     """All passes over the values come before those over their signed copy, for the cache."""
     result = np.zeros(sums.SUMS)
     highest, lowest = float(np.maximum.reduce(values)), float(np.minimum.reduce(values))
-    if _is_tame(highest, lowest, dtype):
+    if is_tame(highest, lowest, dtype):
         result[sums.ZERO] = np.count_nonzero(values == 0) if lowest <= 0 <= highest else 0
         total = _total(values)
         grid = _signed_grid(values, span)
@@ -131,7 +142,7 @@ def summarise_small(
     norm = np.sqrt(np.einsum("ij,ij->i", values, values))
     table[:, :5] = np.transpose([highest, lowest, values.mean(axis=1), norm, norm])
     table[:, SUMMARY_COLUMNS.index("zero")] = (values == 0).sum(axis=1)
-    for row in np.flatnonzero(~_is_tame(highest, lowest, dtype)):
+    for row in np.flatnonzero(~is_tame(highest, lowest, dtype)):
         moments, values[row] = sums.guarded_moments(values[row], dtype, np, np.count_nonzero)
         table[row] = sums.summarise(np.array([moments]), size, dtype)
     span = next(sketch.spans(0, size))

@@ -8,7 +8,7 @@ from typing import Any
 
 from probeboard.collector.summaries.sums import Backend
 
-MAX_ELEMENTS = 1 << 23  # few enough for float32 to count them exactly
+MAX_ELEMENTS = 1 << 24  # a 4,096-square weight; smaller pieces leave a GPU waiting for launches
 
 
 def runs(array: Any, start: int = 0) -> Iterator[tuple[Any, int]]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+import zlib
+from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from probeboard.collector.summaries import host, pieces, sums
 from probeboard.collector.summaries.host import HOST
-from probeboard.collector.summaries.sums import Backend, Elements
+from probeboard.collector.summaries.sums import Backend, Elements, Pending
 from probeboard.core.capture import SUMMARY_COLUMNS
 from probeboard.core.sketch import SKETCH_SIZE, WIDTH, project
 
@@ -21,52 +22,76 @@ _MAX_HELD_BYTES = 32 << 20
 _REAL_PART = {"complex32": "float32", "complex64": "float32", "complex128": "float64"}
 
 
-class _Reduced(NamedTuple):
+class _Entry(NamedTuple):
     row: int
     size: int
     dtype: str
-    backend: Backend
     blocks: list[Any]
     sketch_blocks: list[Any]  # where the sketch is of other elements than the statistics
 
 
 class Batch:
-    """Summaries that have been begun. `finish` may run on another thread, and waits for devices."""
+    """Summaries that have been begun. Another thread may `finish` them, once `poll` allows it."""
 
-    def __init__(self) -> None:
+    def __init__(self, first: int) -> None:
+        self.first = first  # the number of its first summary
         self.count = 0
         self.held_bytes = 0
         self.small: dict[tuple[str, Any, int], list[tuple[int, bytes]]] = defaultdict(list)
-        self.reduced: list[_Reduced] = []
+        self.small_on_device: list[tuple[int, str, Pending]] = []
+        self.on_host: list[_Entry] = []
+        self.on_device: list[_Entry] = []
+        self.awaited: deque[Pending] = deque()
+
+    def poll(self) -> bool:
+        """Whether the devices have delivered everything."""
+        while self.awaited and self.awaited[0].poll():
+            self.awaited.popleft()
+        return not self.awaited
 
     def finish(self) -> tuple[NDArray[np.float64], NDArray[np.float32]]:
-        """Rows of `SUMMARY_COLUMNS`, and sketches."""
+        """Rows of `SUMMARY_COLUMNS`, and sketches. It waits for what has not been delivered."""
         table = np.empty((self.count, len(SUMMARY_COLUMNS)))
         sketches = np.empty((self.count, SKETCH_SIZE), np.float32)
+        for row, dtype, pending in self.small_on_device:
+            array = pending.result()
+            self.small[dtype, array.dtype, array.size].append((row, array.tobytes()))
         with np.errstate(all="ignore"):
             for (dtype, stored, size), members in self.small.items():
                 rows, contents = map(list, zip(*members))
                 raw = np.frombuffer(b"".join(contents), stored).reshape(-1, size)
                 table[rows], sketches[rows] = host.summarise_small(raw, dtype)
-            for backend in {entry.backend for entry in self.reduced}:
-                entries = [entry for entry in self.reduced if entry.backend is backend]
-                rows = [entry.row for entry in entries]
-                table[rows], sketches[rows] = _finish_reduced(backend, entries)
+            if self.on_host:
+                rows = [entry.row for entry in self.on_host]
+                table[rows], sketches[rows] = _finish_on_host(self.on_host)
+            for entry in self.on_device:
+                table[entry.row], sketches[entry.row] = _finish_on_device(entry)
         return table, sketches
 
+    def fingerprints(self) -> list[tuple[int, int]]:
+        """By the summary's number. Equal tensors have equal ones, though their sums may differ."""
+        found = []
+        for entry in self.on_device:
+            parts = [block.result().fingerprint for block in entry.blocks]
+            if None not in parts:
+                found.append((self.first + entry.row, zlib.crc32(np.array(parts, "<i8").data)))
+        return found
 
-def _finish_reduced(
-    backend: Backend, entries: list[_Reduced]
-) -> tuple[list[list[float]], NDArray[np.float64]]:
-    fetched = backend.fetch([one for e in entries for one in (*e.blocks, *e.sketch_blocks)])
-    table, folds, at = [], np.empty((len(entries), 2 * WIDTH)), 0
+
+def _finish_on_host(entries: list[_Entry]) -> tuple[list[list[float]], NDArray[np.float64]]:
+    table, folds = [], np.empty((len(entries), 2 * WIDTH))
     for entry, fold in zip(entries, folds):
-        middle = at + len(entry.blocks)
-        end = middle + len(entry.sketch_blocks)
-        table.append(sums.summarise(fetched[at:middle], entry.size, entry.dtype))
-        fold[:] = fetched[middle if entry.sketch_blocks else at : end, sums.MOMENTS :].sum(axis=0)
-        at = end
+        blocks = np.array(entry.blocks)
+        table.append(sums.summarise(blocks, entry.size, entry.dtype))
+        sketched = np.array(entry.sketch_blocks) if entry.sketch_blocks else blocks
+        fold[:] = sketched[:, sums.MOMENTS :].sum(axis=0)
     return table, project(folds[:, :WIDTH], folds[:, WIDTH:])
+
+
+def _finish_on_device(entry: _Entry) -> tuple[list[float], Any]:
+    moments = np.concatenate([block.result().moments for block in entry.blocks])
+    sketch = sum(block.result().sketch for block in entry.sketch_blocks or entry.blocks)
+    return sums.summarise(moments, entry.size, entry.dtype), sketch
 
 
 class Summaries:
@@ -77,8 +102,7 @@ class Summaries:
     """
 
     def __init__(self) -> None:
-        self._batch = Batch()
-        self._taken = 0
+        self._batch = Batch(0)
         self._known: dict[Hashable, int] = {}
 
     @property
@@ -88,8 +112,14 @@ class Summaries:
     def add(self, elements: Elements) -> int:
         """The number of the summary of a tensor that is not empty."""
         array, dtype, backend, within = elements
-        if backend is not HOST or within is not None or dtype in _REAL_PART:
+        if within is not None or dtype in _REAL_PART:
             return self._reduce(elements)
+        if backend is not HOST:
+            if math.prod(array.shape) > _SMALL_ELEMENTS:
+                return self._reduce(elements)
+            pending = self.fetch(backend, array)
+            self._batch.small_on_device.append((self._batch.count, dtype, pending))
+            return self._number(array.nbytes)
         if array.size <= _SMALL_ELEMENTS:
             content = array.tobytes()
             number = self._known.get((dtype, content))
@@ -108,9 +138,14 @@ class Summaries:
             self._known[key] = self._reduce(Elements(array, dtype, HOST))
         return self._known[key]
 
+    def fetch(self, backend: Backend, array: Any) -> Pending:
+        """The values that a small array has now. The batch is not ready until they arrive."""
+        pending = backend.fetch(array)
+        self._batch.awaited.append(pending)
+        return pending
+
     def take(self) -> Batch:
-        batch, self._batch = self._batch, Batch()
-        self._taken += batch.count
+        batch, self._batch = self._batch, Batch(self._batch.first + self._batch.count)
         self._known = {}  # it holds the contents of small tensors
         return batch
 
@@ -130,13 +165,16 @@ class Summaries:
             sketch_blocks = reduce(pieces.runs_of_shard(shard, *within, backend))
         elif sketched is not None:
             sketch_blocks = reduce(pieces.runs(sketched))
-        size = math.prod(array.shape)
-        self._batch.reduced.append(
-            _Reduced(self._batch.count, size, dtype, backend, blocks, sketch_blocks)
-        )
-        return self._number(8 * sums.SUMS * (len(blocks) + len(sketch_blocks)))
+        batch = self._batch
+        entry = _Entry(batch.count, math.prod(array.shape), dtype, blocks, sketch_blocks)
+        if backend is HOST:
+            batch.on_host.append(entry)
+            return self._number(8 * sums.SUMS * (len(blocks) + len(sketch_blocks)))
+        batch.on_device.append(entry)
+        batch.awaited += blocks + sketch_blocks
+        return self._number(0)
 
     def _number(self, held_bytes: int) -> int:
         self._batch.count += 1
         self._batch.held_bytes += held_bytes
-        return self._taken + self._batch.count - 1
+        return self._batch.first + self._batch.count - 1

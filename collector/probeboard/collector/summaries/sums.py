@@ -23,14 +23,35 @@ SUMS = ROWS.stop
 _TINY = 2.0**-120  # a normal number in float32, so devices that flush subnormals can divide by it
 
 
+class Reduced(NamedTuple):
+    """What a device makes of a run of elements."""
+
+    moments: NDArray[np.float64]  # a row for each block
+    sketch: NDArray[np.float64]
+    fingerprint: int | None  # exact, in whatever order the device adds
+
+
+class Pending(Protocol):
+    """A result that a device may not have delivered yet."""
+
+    def poll(self) -> bool:
+        """Whether it has arrived. This never waits, and is only for the writer thread."""
+
+    def result(self) -> Any:
+        """Waits for it, if need be."""
+
+
 class Backend(Protocol):
-    """Arithmetic on one kind of array. Only `fetch` and `to_host` may wait for a device."""
+    """Arithmetic on one kind of array. Only `to_host` waits for a device to catch up."""
 
     def reduce(self, array: Any, dtype: str, start: int) -> list[Any]:
-        """The sums of each block of a real array whose first element has the index `start`."""
+        """Of a real array whose first element has the index `start`.
 
-    def fetch(self, sums: Sequence[Any]) -> NDArray[np.float64]:
-        """Many results of `reduce`, as the rows of one table."""
+        The host gives the sums of each block, and a device a `Pending` of each `Reduced`.
+        """
+
+    def fetch(self, array: Any) -> Pending:
+        """The values that a small array has now. bfloat16 comes as uint16."""
 
     def zeros(self, like: Any, shape: Sequence[int]) -> Any: ...
 
