@@ -28,9 +28,7 @@ CASES = (
 def main() -> None:
     npu.install()
     headings = ("Dtype", "Hidden size", "Tokens", "Tensors recorded", "Kernels for each")
-    print_table(
-        (*headings, "Traffic, of their bytes", "Waits"), (_row(*case) for case in CASES)
-    )
+    print_table((*headings, "Traffic, of their bytes", "Waits"), (_row(*case) for case in CASES))
 
 
 def _row(dtype: torch.dtype, hidden: int, batch: tuple[int, int]) -> tuple[object, ...]:

@@ -6,7 +6,6 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from probeboard.collector import Probe
 from probeboard.collector.pytorch.device import DEVICE
@@ -164,38 +163,3 @@ def test_the_sketch_is_what_the_format_defines():
             for k in range(64)
         ]
         assert sketch(np.ones(1), index).tolist() == pytest.approx(expected)
-
-
-# Views, copies and element-wise arithmetic, and the reductions that every Ascend card lists.
-ON_EVERY_CARD = {
-    *("view", "_unsafe_view", "clone", "slice", "select", "detach", "cat", "stack", "copy_"),
-    *("constant_pad_nd", "_to_copy", "zeros_like", "new_zeros", "lift_fresh"),
-    *("add", "mul", "div", "eq", "ne", "gt", "le", "bitwise_and", "where", "abs", "isnan"),
-    *("max", "min", "sum"),
-}
-
-
-class Audit(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.seen = set()
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        result = func(*args, **(kwargs or {}))
-        name = func.overloadpacket.__name__
-        assert result.dtype != torch.float64, name
-        if name in ("max", "min", "sum"):
-            assert args[0].dtype == torch.float32 and not (kwargs or {}).get("dtype"), name
-        self.seen.add(name)
-        return result
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int32, torch.bool])
-def test_a_device_gets_only_what_an_npu_can_do_and_is_never_waited_for(dtype):
-    """A meta tensor has no values, so any wait for one would raise."""
-    tensor = torch.empty(600, 500, dtype=dtype, device="meta").t()
-    name, summaries = dtypes.normalise(str(dtype)), Summaries()
-    with Audit() as audit:
-        summaries.add(Elements(tensor, name, DEVICE))
-        summaries.add(Elements(tensor, name, DEVICE, ((500, 1200), (0, 600))))
-    assert {"max", "sum"} <= audit.seen <= ON_EVERY_CARD

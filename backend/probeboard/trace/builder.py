@@ -82,6 +82,7 @@ class TraceBuilder:
             counts=np.broadcast_to(np.int64(ABSENT), (len(owner), len(Count))),
             plain_norm=np.broadcast_to(np.nan, len(owner)),
             digest=absent,
+            fingerprint=absent,
             sketch=absent,
             sketches=np.empty((0, SKETCH_SIZE), np.float32),
             producer=absent,

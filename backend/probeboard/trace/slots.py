@@ -93,6 +93,7 @@ class Slots:
     counts: Ints  # by `Count`; ABSENT where not recorded
     plain_norm: Floats  # of what the sketch holds: no NaN, Inf or mask. NaN where not recorded
     digest: Ints  # of integers, whatever their dtype; ABSENT where not recorded
+    fingerprint: Ints  # of a device's large tensors, whose sums need not repeat; or ABSENT
     sketch: Ints  # a row of `sketches`, or ABSENT. Slots that share a row hold the same values
     sketches: Array  # float32, `SKETCH_SIZE` wide
     producer: Ints  # the latest output that gave or wrote this very tensor, or ABSENT

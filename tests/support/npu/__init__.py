@@ -9,13 +9,14 @@ import functools
 import importlib
 import multiprocessing
 import sys
+import traceback
 import types
 from concurrent.futures import ProcessPoolExecutor
 
 import torch
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-from tests.support.npu import kernels, runtime
+from tests.support.npu import hccl, kernels, runtime
 from tests.support.npu.runtime import CARD
 
 
@@ -25,6 +26,7 @@ def install():
     kernels.register()
     vendor = sys.modules["torch_npu"] = types.ModuleType("torch_npu")
     vendor.__version__, vendor.npu, vendor.get_npu_format = "stand-in", runtime, kernels.format_of
+    vendor._C = types.SimpleNamespace(_distributed_c10d=hccl)
 
 
 def on_npu(test):
@@ -44,5 +46,9 @@ def _process():
 
 def _run(module, name, arguments):
     CARD.reset()
-    getattr(importlib.import_module(module), name).__wrapped__(**arguments)
+    try:
+        getattr(importlib.import_module(module), name).__wrapped__(**arguments)
+    except AssertionError as error:  # pytest does not explain the assertions of this process
+        frame, _ = list(traceback.walk_tb(error.__traceback__))[-1]
+        raise AssertionError(str(frame.f_locals)) from error
     assert not CARD.offences, CARD.offences

@@ -38,7 +38,14 @@ def register():
     }
     names = torch._C._dispatch_get_registrations_for_dispatch_key("CPU")
     for name in {*special, *(one[6:] for one in names if one.startswith("aten::"))}:
-        _library.impl(name, special.get(name) or partial(_run, name), "PrivateUse1")
+        kernel = special.get(name) or partial(_run, name)
+        _library.impl(name, partial(_unseen, kernel), "PrivateUse1")
+
+
+def _unseen(kernel, *args, **kwargs):
+    """No mode sees into a real kernel."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        return kernel(*args, **kwargs)
 
 
 def format_of(tensor):
@@ -101,7 +108,9 @@ def _resize(tensor, shape, memory_format=None):
 
 
 def _launch(name, read, written):
-    read, written = ([one for one in side if _is_ours(one) and one.numel()] for side in (read, written))
+    read, written = (
+        [one for one in side if _is_ours(one) and one.numel()] for side in (read, written)
+    )
     storages = ([one.untyped_storage() for one in side] for side in (read, written))
     current_stream().launch(name, *storages)
     CARD.kernels[name] += 1

@@ -74,9 +74,6 @@ class SlotRows:
         has_sketch = take(np.asarray(np.isfinite(sketches).all(axis=1)), summary, False)
         counts = np.nan_to_num(table[:, _COUNTS], nan=ABSENT).clip(ABSENT, MAX_TENSOR_ELEMENTS)
         producer, parameter = self._edges(order)
-        digests = np.full(len(summaries) + 1, ABSENT)
-        for number, digest, *_ in self._records.lists["digests"]:
-            digests[number] = digest
         return Slots(
             forms=self._forms,
             form=self._form[order].astype(np.int32),
@@ -90,12 +87,20 @@ class SlotRows:
             )[order],
             counts=counts.astype(np.int64),
             plain_norm=table[:, _PLAIN_NORM],
-            digest=digests[summary],
+            digest=self._by_summary("digests")[summary],
+            fingerprint=self._by_summary("fingerprints")[summary],
             sketch=np.where(has_sketch, summary, ABSENT),
             sketches=sketches,
             producer=producer,
             parameter=parameter,
         )
+
+    def _by_summary(self, name: str) -> Ints:
+        """With one more entry, for ABSENT to index."""
+        column = np.full(len(self._records.tables.summaries) + 1, ABSENT)
+        for number, value, *_ in self._records.lists[name]:
+            column[number] = value
+        return column
 
     def _edges(self, order: Ints) -> tuple[Ints, Ints]:
         source = self._source[order]

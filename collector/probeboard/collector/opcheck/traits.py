@@ -17,6 +17,7 @@ import torch
 from probeboard.collector.opcheck.case import Case, Results
 from probeboard.collector.opcheck.host import values_of
 from probeboard.collector.opcheck.operators import Arguments
+from probeboard.collector.pytorch.precision import allows_tf32
 from probeboard.core.opcheck.blocks import Array
 from probeboard.core.operators import Family, Trait, family_of, has_trait
 
@@ -88,11 +89,10 @@ def licensed_unit(case: Case) -> float:
     stem = case.operator.stem
     if case.device == "cpu" or family_of(stem) is not Family.CONTRACTION:
         return 0.0
+    kind = "matmul" if _is_matrix_product(stem) else "conv"
     if case.device == "cuda":
-        switches = torch.backends.cuda.matmul if _is_matrix_product(stem) else torch.backends.cudnn
-        return _TF32_UNIT * bool(switches.allow_tf32)
-    vendor = getattr(torch, case.device, None)
-    switches = getattr(vendor, "matmul" if _is_matrix_product(stem) else "conv", None)  # type: ignore[assignment]
+        return _TF32_UNIT * allows_tf32(kind)
+    switches = getattr(getattr(torch, case.device, None), kind, None)
     return _TF32_UNIT * bool(getattr(switches, "allow_hf32", False))
 
 

@@ -4,36 +4,39 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
-from functools import reduce
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any, Union
 
 import torch
 import torch.distributed as dist
 
+from probeboard.collector.pytorch import precision
 from probeboard.collector.pytorch.session import Session
 from probeboard.collector.pytorch.tensors import TorchReader
 from probeboard.collector.recording.recorder import Recorder
 from probeboard.collector.run import Process
 
-# By the name that is recorded: a path from `torch`, which is called if it is a function.
-_FACTS = {
+_Fact = Union[str, Callable[[], object]]  # a function, or a path from `torch` to one or to a value
+
+# By the name that is recorded.
+_FACTS: dict[str, _Fact] = {
     "seed.torch": "initial_seed",
     "precision.default_dtype": "get_default_dtype",
-    "precision.float32_matmul": "get_float32_matmul_precision",
+    "precision.float32_matmul": precision.float32_matmul_precision,
     "determinism.algorithms": "are_deterministic_algorithms_enabled",
     "system.threads": "get_num_threads",
     "device.cpu": "backends.cpu.get_cpu_capability",
 }
-_DEVICE_FACTS = {
+_DEVICE_FACTS: dict[str, dict[str, _Fact]] = {
     "cuda": {
         "device.name": "cuda.get_device_name",
         "version.cuda": "version.cuda",
         "version.cudnn": "backends.cudnn.version",
         "determinism.cudnn": "backends.cudnn.deterministic",
         "determinism.cudnn_benchmark": "backends.cudnn.benchmark",
-        "precision.conv_tf32": "backends.cudnn.allow_tf32",
-        "precision.matmul_tf32": "backends.cuda.matmul.allow_tf32",
+        "precision.conv_tf32": partial(precision.allows_tf32, "conv"),
+        "precision.matmul_tf32": partial(precision.allows_tf32, "matmul"),
         "precision.fp16_reduction": "backends.cuda.matmul.allow_fp16_reduced_precision_reduction",
         "precision.bf16_reduction": "backends.cuda.matmul.allow_bf16_reduced_precision_reduction",
     },
@@ -86,9 +89,9 @@ def _agree(key: str, proposal: str) -> str:
     return store.compare_set(f"{key}/{restart}", "", proposal).decode()
 
 
-def _fact(root: object, path: str) -> Any:
+def _fact(root: object, path: _Fact) -> Any:
     try:
-        found = reduce(getattr, path.split("."), root)
+        found = path if callable(path) else reduce(getattr, path.split("."), root)
         return found() if callable(found) else found
     except (AttributeError, AssertionError, RuntimeError):  # not in this release or this build
         return None

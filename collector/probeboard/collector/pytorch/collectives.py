@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
+from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import torch
@@ -60,6 +63,7 @@ _METHODS = {
 _SYMMETRIC = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all")
 
 _Results = list[tuple[int, Any]]
+_Begun = tuple[Call, _Results]
 
 
 class Collectives:
@@ -69,54 +73,104 @@ class Collectives:
         self._context = context
         self._recorder = context.recorder
         self._patches = Patches()
-        self._pending: dict[int, tuple[object, Call, _Results]] = {}  # by the id of the work
+        self._pending: dict[int, tuple[object, list[_Begun]]] = {}  # by the id of the work
+        self._coalescing: dict[object, list[_Begun]] = {}  # by group
+        self._unknown: list[_Begun] = []  # those that no work stands for
+        self._watched: set[type] = set()  # classes of work
 
     def attach(self) -> None:
         if not (dist.is_available() and dist.is_initialized()):
             return
+        wrap = self._patches.wrap
         for method, collective in _METHODS.items():
-            self._patches.wrap(dist.ProcessGroup, method, self._recording(collective))
-        self._patches.wrap(dist.Work, "wait", self._recording_wait)
+            wrap(dist.ProcessGroup, method, self._recording(partial(self._begin_one, collective)))
+        self._watch(dist.Work)
+        wrap(dist.ProcessGroup, "_start_coalescing", self._starting_batch)
+        wrap(dist.ProcessGroup, "_end_coalescing", self._ending_batch)
+        if (hccl := _hccl_backend()) is not None:  # torch_npu calls these past the process group
+            wrap(hccl, "batch_isend_irecv", self._recording(self._begin_batch))
+            for method in ("gather", "allgather"):
+                wrap(hccl, method, self._recording(partial(self._begin_one, _METHODS[method])))
 
     def finish(self) -> None:
-        for _, call, results in self._pending.values():
+        batches = [begun for _, begun in self._pending.values()]
+        for call, results in chain(*batches, *self._coalescing.values(), self._unknown):
             if results:
                 self._recorder.notices.warn(Notice.WORK_NOT_AWAITED(operator=call.operator))
             self._recorder.end(call)
-        self._pending.clear()
+        self._pending, self._coalescing, self._unknown = {}, {}, []
 
     def detach(self) -> None:
         self._patches.restore()
+        self._watched.clear()
 
-    def _recording(self, collective: _Collective) -> Callable[[Any], Any]:
+    def _recording(self, begin: Callable[..., list[_Begun]]) -> Callable[[Any], Any]:
         def wrap(method: Callable[..., Any]) -> Callable[..., Any]:
             def recorded(group: Any, *args: Any, **kwargs: Any) -> Any:
                 if compiler.is_tracing():
                     return method(group, *args, **kwargs)
-                begun = self._context.observe(self._begin, collective, group, args)
+                begun = self._context.observe(begin, group, args)
                 work = method(group, *args, **kwargs)
-                if begun is not None:
-                    self._pending[id(work)] = (work, *begun)
-                    if work is None:  # it ran on the current stream
-                        self._context.observe(self._complete, work)
+                if begun:
+                    self._context.observe(self._issued, group, work, begun)
                 return work
 
             return recorded
 
         return wrap
 
+    def _starting_batch(self, start: Callable[..., Any]) -> Callable[..., Any]:
+        def started(group: Any, *args: Any, **kwargs: Any) -> Any:
+            self._coalescing.setdefault(group, [])
+            return start(group, *args, **kwargs)
+
+        return started
+
+    def _ending_batch(self, end: Callable[..., Any]) -> Callable[..., Any]:
+        def ended(group: Any, *args: Any, **kwargs: Any) -> Any:
+            work = end(group, *args, **kwargs)
+            if begun := self._coalescing.pop(group, None):
+                self._context.observe(self._issued, group, work, begun)
+            return work
+
+        return ended
+
     def _recording_wait(self, wait: Callable[..., Any]) -> Callable[..., Any]:
         def recorded(work: Any, *args: Any, **kwargs: Any) -> Any:
             result = wait(work, *args, **kwargs)
-            if id(work) in self._pending:
-                self._context.observe(self._complete, work)
+            if (pending := self._pending.pop(id(work), None)) is not None:
+                self._context.observe(self._complete, pending[1])
             return result
 
         return recorded
 
-    def _begin(
-        self, collective: _Collective, group: Any, args: tuple[Any, ...]
-    ) -> tuple[Call, _Results]:
+    def _watch(self, kind: type) -> None:
+        if kind not in self._watched:
+            self._watched.add(kind)
+            self._patches.wrap(kind, "wait", self._recording_wait)
+
+    def _issued(self, group: Any, work: Any, begun: list[_Begun]) -> None:
+        if group in self._coalescing:  # nothing is sent until the batch ends, with a work for all
+            self._coalescing[group] += begun
+        elif work is not None:
+            self._pending.setdefault(id(work), (work, []))[1].extend(begun)
+            self._watch(next(kind for kind in type(work).__mro__ if "wait" in vars(kind)))
+        elif any(call.operator == "Distributed.recv" for call, _ in begun):
+            self._unknown += begun  # it is in a batch that we did not see begin
+        else:  # it ran on the current stream
+            self._complete(begun)
+
+    def _begin_one(self, collective: _Collective, group: Any, args: Any) -> list[_Begun]:
+        return [self._begin(collective, _process_group(group), args)]
+
+    def _begin_batch(self, backend: Any, args: tuple[Any, ...]) -> list[_Begun]:
+        group = _process_group(backend)
+        return [
+            self._begin(_METHODS[function.removeprefix("i")], group, ([tensor], peer, 0))
+            for function, tensor, peer in zip(*args)
+        ]
+
+    def _begin(self, collective: _Collective, group: Any, args: tuple[Any, ...]) -> _Begun:
         operation, pattern, sent, received = collective
         ranks = dist.get_process_group_ranks(group)
         peer = _peer(pattern, args)
@@ -137,10 +191,27 @@ class Collectives:
         self._recorder.place(call)  # ranks pair their calls by the order in which they began
         return call, _argument(received, args) if pattern != "to_root" or is_root else []
 
-    def _complete(self, work: object) -> None:
-        _, call, results = self._pending.pop(id(work))
-        self._recorder.add(call, OUTPUT, results)
-        self._recorder.end(call)
+    def _complete(self, begun: list[_Begun]) -> None:
+        for call, results in begun:
+            self._recorder.add(call, OUTPUT, results)
+            self._recorder.end(call)
+
+
+def _hccl_backend() -> type | None:
+    extension = getattr(sys.modules.get("torch_npu"), "_C", None)
+    return getattr(getattr(extension, "_distributed_c10d", None), "ProcessGroupHCCL", None)
+
+
+def _process_group(group: Any) -> Any:
+    """The group itself, or the one that this backend serves."""
+    if isinstance(group, dist.ProcessGroup):
+        return group
+    for candidate in dist.distributed_c10d._world.pg_map:
+        for device in candidate._device_types:
+            backend = candidate._get_backend(device)
+            if getattr(backend, "wrapped_pg", backend) is group:
+                return candidate
+    raise LookupError("a collective's backend belongs to no process group")
 
 
 def _argument(place: tuple[int, int, bool] | None, args: tuple[Any, ...]) -> _Results:

@@ -31,7 +31,7 @@ from probeboard.collector.summaries.sums import Reduced
 from probeboard.core import sketch
 from probeboard.core.sketch import WIDTH
 
-_PADDED_TO = 8 * WIDTH  # whole rows of elements, and of 64-bit words, in any dtype
+_MOST_PADDING = 9 * WIDTH
 _GUARDED_ELEMENTS = 1 << 22  # at a time, as the third stage makes several copies
 _REMEMBERED = 1 << 14  # results, of 1.5 kB each: more than a 7B model's step has
 
@@ -70,7 +70,8 @@ class _Snapshot(NamedTuple):
     def of(cls, array: torch.Tensor, dtype: str, start: int) -> _Snapshot:
         lead = start % WIDTH
         end = lead + array.numel()
-        padded = array.new_empty(end + -end % _PADDED_TO)
+        unit = WIDTH * max(2, 8 // array.element_size())  # whole 64-bit words, in float32 too
+        padded = array.new_empty(end + -end % unit)
         padded[lead:end].view(array.shape).copy_(array)
         padded[end:].zero_()
         if lead:
@@ -88,7 +89,7 @@ class _Card:
     def __init__(self, device: torch.device) -> None:
         self.known: OrderedDict[Hashable, Job] = OrderedDict()  # by contents, the oldest first
         table = sketch.sign_table().astype(np.int8)
-        first = [table[span.signs] for span in sketch.spans(0, pieces.MAX_ELEMENTS + _PADDED_TO)]
+        first = [table[span.signs] for span in sketch.spans(0, pieces.MAX_ELEMENTS + _MOST_PADDING)]
         with torch.inference_mode(False):  # the copies are waited for, so any stream may read them
             self._table = torch.from_numpy(table).to(device)
             self._first_signs = torch.from_numpy(np.concatenate(first)).to(device)
@@ -134,7 +135,7 @@ def _word_sums(padded: torch.Tensor) -> list[torch.Tensor]:
 
 def _sums_exactly(device: torch.device) -> bool:
     """A card that saturated or rounded 64-bit sums would take different tensors for equal."""
-    words = np.random.default_rng(0).integers(-(2**63), 2**63, (_PADDED_TO // WIDTH, WIDTH))
+    words = np.random.default_rng(0).integers(-(2**63), 2**63, (8, WIDTH))
     try:
         found = _word_sums(torch.from_numpy(words.view(np.int16).ravel()).to(device))
         return all(np.array_equal(found[axis].cpu().numpy(), words.sum(axis)) for axis in (0, 1))
@@ -161,15 +162,15 @@ def _reduce(snapshot: _Snapshot, word_sums: NDArray[np.int64] | None) -> Steps:
 def _reduce_ordinary(snapshot: _Snapshot, word_sums: NDArray[np.int64] | None) -> Steps:
     """The moments are None if some value is not ordinary. Sums of rows are added on the host."""
     wide = snapshot.widened()
-    values = (snapshot.padded if snapshot.padded.is_floating_point() else wide)[snapshot.run]
-    grid = wide.view(-1, WIDTH)
-    wanted = [values.max().view(1), values.min().view(1), grid.sum(1)]
-    wanted += [torch.linalg.vector_norm(grid, order, 1) for order in (2, 0)]
+    narrow = snapshot.padded if snapshot.padded.is_floating_point() else wide  # is less to read
+    values, grid = narrow[snapshot.run], narrow.view(-1, WIDTH)
+    wanted = [values.max().view(1), values.min().view(1), wide.view(-1, WIDTH).sum(1)]
+    wanted += [torch.linalg.vector_norm(grid, order, 1, dtype=wide.dtype) for order in (2, 0)]
     if word_sums is not None and wide is not snapshot.padded:  # so that a cast keeps its identity
         wanted.append(wide.view(torch.int64).sum().view(1))
     wanted += _fold(snapshot, wide)
     size = len(values)
-    del wide, values, grid
+    del wide, narrow, values, grid  # or they would be held until the answer comes
     highest, lowest, totals, norms, nonzeros, *wide_sum, columns, rows = yield wanted
     word_sums = wide_sum[0] if wide_sum else word_sums
     highest, lowest = (float(host.widen(one, snapshot.dtype)[0]) for one in (highest, lowest))

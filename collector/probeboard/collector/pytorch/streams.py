@@ -107,7 +107,7 @@ class _Queue:
             _queues.pop((self._device, self._stream), None)
 
     def advance_if_idle(self) -> None:
-        """A step that stalls, or hangs on the host, must not keep its last records from the disk."""
+        """A step that stalls on the host must not keep its last records from the disk."""
         advanced_at = self._advanced_at
         if monotonic() - advanced_at > _IDLE_SECONDS:
             if self._stream:
@@ -253,6 +253,6 @@ def _runtime_of(device_type: str) -> Any:
 @contextmanager
 def _unseen() -> Iterator[None]:
     """Jobs resume wherever the script happens to be, under its modes and its autocast."""
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-        with torch._C._DisableAutocast():
-            yield
+    guards = torch._C
+    with guards.DisableTorchFunction(), guards._DisableTorchDispatch(), guards._DisableAutocast():
+        yield
