@@ -12,7 +12,8 @@ from probeboard.collector.opcheck.host import values_of, widened
 from probeboard.core.opcheck.bounds import mismatch
 from probeboard.core.opcheck.records import Element, Flaw, Measure, Status
 
-_DISTINCT = ("sort", "topk")
+_GATING = "npu_moe_gating_top_k_softmax"
+_DISTINCT = ("sort", "topk", _GATING)
 _ALONG_AN_AXIS = (
     *("argmax", "argmin", "cummax", "cummin", "kthvalue", "max", "median", "min", "mode"),
     *("nanmedian", *_DISTINCT),
@@ -32,6 +33,8 @@ def in_any_order(case: Case) -> bool:
 
 def holds_indices(case: Case, key: str) -> bool:
     stem, last = case.operator.stem, list(case.results)[-1]
+    if stem == _GATING:
+        return key == "1"
     if (
         key != last
         or case.setting("stable")
@@ -43,14 +46,14 @@ def holds_indices(case: Case, key: str) -> bool:
 
 def judge_indices(case: Case, actual: torch.Tensor, expected: torch.Tensor) -> Measure:
     """An index is right if it points at the same value as the reference's does."""
-    source, axis = widened(case.inputs["self"]), case.setting("dim")
+    source, axis = _ranked(case)
     if pooled := _POOLED_AXES.get(case.operator.stem):
         source, axis = source.flatten(-pooled), -1
     elif axis is None or not source.dim():
         source, axis = source.flatten(), 0
     shape = list(source.shape)
     shape[axis] = -1
-    ours, theirs = actual.reshape(shape), expected.reshape(shape)
+    ours, theirs = actual.reshape(shape).long(), expected.reshape(shape).long()
     within = ours.clamp(0, source.shape[axis] - 1)
     chosen, right = source.gather(axis, within), source.gather(axis, theirs)
     if in_any_order(case):
@@ -60,6 +63,14 @@ def judge_indices(case: Case, actual: torch.Tensor, expected: torch.Tensor) -> M
         uses = torch.zeros(source.shape, dtype=within.dtype)
         differs |= uses.scatter_add(axis, within, torch.ones_like(within)).gather(axis, within) > 1
     return mismatch(values_of(actual), values_of(expected), differs.numpy())
+
+
+def _ranked(case: Case) -> tuple[torch.Tensor, int | None]:
+    """The values that the indices point at, and along which axis."""
+    if case.operator.stem != _GATING:
+        return widened(case.inputs["self"]), case.setting("dim")
+    logits = case.inputs["x"]
+    return widened(widened(logits).softmax(-1).to(logits.dtype)), -1
 
 
 def rate_of_ones(case: Case) -> float | None:

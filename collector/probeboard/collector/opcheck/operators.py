@@ -23,6 +23,7 @@ _MOVES_NO_DATA = ALLOCATORS | {
 }
 # Batch norm updates these, though its schema does not say so.
 _RUNNING_STATISTICS = ("running_mean", "running_var")
+_READ_THEIR_OUT = ("npu_apply_adam", "npu_apply_adam_w")
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
@@ -88,7 +89,7 @@ def operator_of(function: Any) -> Operator:
         tuple(one.name for one in schema.arguments if not one.kwarg_only),
         {one.name: one.default_value for one in schema.arguments if one.has_default_value()},
         (*(one.name for one in written), *hidden),
-        tuple(one.name for one in written if one.is_out),
+        tuple(one.name for one in written if one.is_out and name not in _READ_THEIR_OUT),
         tuple(at for at, is_written in enumerate(is_mutated) if not is_written),
         torch.Tag.pointwise in function.tags or (stem != name and stem not in ("norm", "powsum")),
         torch.Tag.nondeterministic_seeded in function.tags,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from itertools import chain, repeat
 from typing import Any
 
 import torch
@@ -49,6 +50,8 @@ def reference_for(operator: Operator, own: Mapping[str, Callable[..., Any]]) -> 
         formula = _positional(operator, function)
         return Reference(operator, formula, formula)
     spelled_out = _FORMULAS.get(operator.name)
+    if spelled_out is not None and operator.unread:
+        spelled_out = _into_out(operator, spelled_out)
     if spelled_out is None and (decomposition := decomposition_table.get(operator.function)):
         spelled_out = _positional(operator, decomposition) if operator.is_builtin else None
     if spelled_out is not None and not _has_float64_kernel(operator):
@@ -66,6 +69,17 @@ def _has_float64_kernel(operator: Operator) -> bool:
 
 def _positional(operator: Operator, function: Callable[..., Any]) -> Formula:
     return lambda arguments: operator.call(function, arguments)
+
+
+def _into_out(operator: Operator, formula: Formula) -> Formula:
+    """For an `out=` overload. What the formula does not give is not checked."""
+
+    def run(arguments: Arguments) -> None:
+        given = formula({name: x for name, x in arguments.items() if name not in operator.unread})
+        results = given if isinstance(given, tuple) else (given,)
+        arguments.update(zip(operator.unread, chain(results, repeat(None))))
+
+    return run
 
 
 def on_cpu(arguments: Arguments) -> Arguments:

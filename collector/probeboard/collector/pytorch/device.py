@@ -171,9 +171,9 @@ def _reduce_ordinary(snapshot: _Snapshot, word_sums: NDArray[np.int64] | None) -
     wanted += _fold(snapshot, wide)
     size = len(values)
     del wide, narrow, values, grid  # or they would be held until the answer comes
-    highest, lowest, totals, norms, nonzeros, *wide_sum, columns, rows = yield wanted
+    high, low, totals, norms, nonzeros, *wide_sum, columns, rows = yield wanted
     word_sums = wide_sum[0] if wide_sum else word_sums
-    highest, lowest = (float(host.widen(one, snapshot.dtype)[0]) for one in (highest, lowest))
+    highest, lowest = (float(host.widen(one, snapshot.dtype)[0]) for one in (high, low))
     if not (host.is_tame(highest, lowest, snapshot.dtype) and np.isfinite(totals).all()):
         return None, None, word_sums
     moments = np.zeros((1, sums.MOMENTS))
