@@ -65,8 +65,7 @@ class StepFile:
         if flusher is not None and flusher.is_alive():
             self._wake.set()
             flusher.join()
-        self._cut()
-        self._write(wait=True)
+        self._flush()
         if not self._is_broken:
             self.file.write(Chunk(capture.END, {}))
         self.file.close()
@@ -82,6 +81,10 @@ class StepFile:
                 cut_at = monotonic()
                 self._cut()
             self._write(wait=False)
+
+    def _flush(self) -> None:
+        self._cut()
+        self._write(wait=True)
 
     def _cut(self) -> None:
         with self.lock:
