@@ -39,6 +39,8 @@ def ops(path: Path, against: Path | None, csv: Path | None, as_json: bool) -> No
 @click.option("--include", multiple=True, metavar="PATTERN", help="Only these calls or modules.")
 @click.option("--exclude", multiple=True, metavar="PATTERN", help="Not these calls or modules.")
 @click.option("--perturb", type=click.Choice(PERTURBATIONS), help="Test sensitivity instead.")
+@click.option("--server", metavar="URL", help="Follow the run there whose id or name is DUMP.")
+@click.option("--follow", is_flag=True, help="Follow the folder DUMP while it is being written.")
 @json_option
 def replay(
     dump: Path,
@@ -47,6 +49,8 @@ def replay(
     include: tuple[str, ...],
     exclude: tuple[str, ...],
     perturb: str | None,
+    server: str | None,
+    follow: bool,
     as_json: bool,
 ) -> None:
     """Run the operators of DUMP again, and check each of them.
@@ -58,8 +62,12 @@ def replay(
     from probeboard import replay as replaying
     from probeboard.readers import open_dump
 
-    with open_dump(dump) as opened, progress_bar("Replaying", "call") as progress:
-        replaying.replay(opened, report, device, include, exclude, perturb, progress)
+    if server or follow:
+        run = replaying.ServerRun(server, str(dump)) if server else replaying.FolderRun(dump)
+        replaying.follow(run, report, device, include, exclude, perturb, _say)
+    else:
+        with open_dump(dump) as opened, progress_bar("Replaying", "call") as progress:
+            replaying.replay(opened, report, device, include, exclude, perturb, progress)
     finish(probeboard.check_operators(report, keep_rows=False), as_json)
 
 
@@ -86,6 +94,10 @@ def reproduce(
 
     with open_dump(path) as dump:
         click.echo(export_reproducer(dump, folder, call, step, rank))
+
+
+def _say(text: str) -> None:
+    click.echo(text, err=True)
 
 
 def _require_torch() -> None:

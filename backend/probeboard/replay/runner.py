@@ -25,6 +25,7 @@ from probeboard.collector.opcheck.session import description
 from probeboard.collector.opcheck.sites import Site
 from probeboard.collector.opcheck.step_file import StepFile
 from probeboard.collector.pytorch.context import is_in_backward
+from probeboard.collector.run import start_files
 from probeboard.core import capture
 from probeboard.core.errors import InputError, ProbeboardError
 from probeboard.core.opcheck.records import CHECKS_FILE, KIND, Check, Excuse, Status
@@ -51,34 +52,65 @@ def replay(
     progress: Callable[[int, int], None] | None = None,
 ) -> None:
     """Write a check into `folder`, carrying on from where an earlier call left off."""
-    if dump.framework not in (None, "pytorch"):
-        raise InputError(dump.label, f"it is from {dump.framework}, and only PyTorch is replayed")
-    options, chosen = Options(perturb=perturb), _device(device)
-    choice = Options.parse(include=include or None, exclude=exclude or None)
     sources = [(one.step, one.rank, one.size) for one in dump.snapshots]
-    identity = hashlib.sha256(repr((sources, device, include, exclude, perturb)).encode())
-    header = {"format": capture.FORMAT, "version": capture.VERSION, "kind": KIND}
-    header |= {**description(options), "framework": "pytorch", "replay": identity.hexdigest()}
-    _refuse_another_report(folder, header)
-    # All files are begun first, so that a replay that is cut short cannot look whole.
-    require_calls(dump)
-    steps = [_Step(snapshot, folder, header) for snapshot in dump.snapshots]
-    report, replayed = Report(options), 0
-    for done, step in enumerate(steps):
-        trace = step.snapshot.read()
-        calls = [call for call in _operator_calls(trace) if _is_chosen(choice, trace, call)]
-        replayer = _Replayer(trace, step, options, report, chosen)
-        for number, call in enumerate(calls, 1):
-            replayer.replay(call)
-            if progress:
-                progress(done * len(calls) + number, len(steps) * len(calls))
-        replayed += len(calls)
-        for text in dump.warnings[: len(dump.warnings) * (not done)] + trace.warnings:
-            step.notices.warn(text, gap=not (trace.complete and dump.complete))
-        replayer.finish()
-    if not replayed:
-        cause = "none of its operators is chosen" if include or exclude else "it holds no operator"
-        raise InputError(dump.label, f"{cause}. A dump of modules alone cannot be replayed")
+    replaying = Replay(sources, folder, device, include, exclude, perturb)
+    replaying.add(dump, progress)
+    replaying.require_calls(dump.label)
+
+
+class Replay:
+    """One report, to which steps are added. `source` tells its dump from any other."""
+
+    def __init__(
+        self,
+        source: object,
+        folder: Path,
+        device: str,
+        include: Sequence[str],
+        exclude: Sequence[str],
+        perturb: str | None,
+    ) -> None:
+        self._options, self._device = Options(perturb=perturb), _device(device)
+        self._choice = Options.parse(include=include or None, exclude=exclude or None)
+        self._report, self._replayed = Report(self._options), 0
+        identity = hashlib.sha256(repr((source, device, include, exclude, perturb)).encode())
+        self.folder = folder
+        self.header = {
+            **{"format": capture.FORMAT, "version": capture.VERSION, "kind": KIND},
+            **description(self._options),
+            **{"framework": "pytorch", "replay": identity.hexdigest()},
+        }
+        _refuse_another_report(folder, self.header)
+
+    @property
+    def failures(self) -> int:
+        return self._report.statuses[Status.FAILED]
+
+    def add(self, dump: Dump, progress: Callable[[int, int], None] | None = None) -> None:
+        if dump.framework not in (None, "pytorch"):
+            cause = f"it is from {dump.framework}, and only PyTorch is replayed"
+            raise InputError(dump.label, cause)
+        require_calls(dump)
+        # All files are begun first, so that a replay that is cut short cannot look whole.
+        steps = [_Step(snapshot, self.folder, self.header) for snapshot in dump.snapshots]
+        for done, step in enumerate(steps):
+            trace = step.snapshot.read()
+            calls = [one for one in _operator_calls(trace) if _is_chosen(self._choice, trace, one)]
+            replayer = _Replayer(trace, step, self._options, self._report, self._device)
+            for number, call in enumerate(calls, 1):
+                replayer.replay(call)
+                if progress:
+                    progress(done * len(calls) + number, len(steps) * len(calls))
+            self._replayed += len(calls)
+            for text in dump.warnings[: len(dump.warnings) * (not done)] + trace.warnings:
+                step.notices.warn(text, gap=not (trace.complete and dump.complete))
+            replayer.finish()
+
+    def require_calls(self, label: str) -> None:
+        if not self._replayed:
+            is_filtered = bool(self._choice.filters())
+            cause = "none of its operators is chosen" if is_filtered else "it holds no operator"
+            raise InputError(label, f"{cause}. A dump of modules alone cannot be replayed")
 
 
 def _device(name: str) -> torch.device:
@@ -98,7 +130,9 @@ def _refuse_another_report(folder: Path, header: dict[str, Any]) -> None:
     found = {
         read_header(Place(file, str(file))).get("replay") for file in files if file.stat().st_size
     }
-    if found - {header["replay"]} or (folder.is_dir() and not files and any(folder.iterdir())):
+    found |= {start.get("replay") for _, _, start in start_files(folder)}
+    is_foreign = folder.is_dir() and not (files or found) and any(folder.iterdir())
+    if found - {header["replay"]} or is_foreign:
         raise InputError(folder, "it holds something other than this replay. Choose a new folder")
 
 

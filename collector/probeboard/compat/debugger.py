@@ -6,18 +6,19 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from importlib import import_module
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Optional, Protocol
 
-from probeboard.collector.capture import Capture
 from probeboard.collector.errors import OptionError
 from probeboard.collector.frameworks import Adapter, Session, as_models, check_models
+from probeboard.collector.notices import Notices
 from probeboard.collector.options import Numbers, checks_keywords, count
 from probeboard.collector.run import Destination
+from probeboard.compat.capture import DropInCapture, Slice
 from probeboard.compat.config import NEEDS_TOOLKIT, Config
 
 
 class Task(Protocol):
-    """What a debugger drives. `Capture` is one."""
+    """What a debugger drives. `DropInCapture` is one."""
 
     step: int
 
@@ -36,6 +37,7 @@ class Debugger:
     adapter: ClassVar[Adapter]
     # By task: a module with `for_task(task, its keys, destination, steps, ranks) -> Task`.
     other_tasks: ClassVar[Mapping[str, str]] = {}
+    seed_all: ClassVar[Callable[[int, bool], None]]
     _instance: ClassVar[Any] = None
     _arguments: object = None
 
@@ -64,34 +66,47 @@ class Debugger:
         config = Config.load(
             config_path, task=task, dump_path=dump_path and str(dump_path), level=level, step=step
         )
-        made = self._make_task(
-            config, Destination.checked(config.values["dump_path"], server, name)
-        )
+        destination = config.destination(server, name)
+        made = self._make_task(config, destination)
         if self._arguments is not None:
             self._close()
         self._arguments = arguments
         self._config = config
+        self._server, self._name = server, name
         self._task: Task = made
+        self._tasks = {destination.folder: (config, made)}  # with what each was made from
         self._models = as_models(model)
         self._is_running = False
+        self._start_options: _StartOptions = (None, None, None)
+        self._notices = Notices()
+        self.config = Settings(self)
+        self.service = Service(self)
+        if config.values.keys() & {"seed", "is_deterministic"}:
+            is_deterministic = config.values.get("is_deterministic", False)
+            type(self).seed_all(config.values.get("seed", 1234), is_deterministic)
         self._open()
 
     @classmethod
     def start(
-        cls, model: Any = None, token_range: Sequence[int] | None = None, rank_id: int | None = None
+        cls,
+        model: Any = None,
+        token_range: Sequence[int] | None = None,
+        rank_id: int | None = None,
+        scheduled_tokens: Mapping[str, int] | None = None,
     ) -> None:
-        """`token_range` is the first and the last call of the model to record, counted from 0."""
+        """`token_range` is the first and the last call of the model to record, counted from 0.
+
+        `scheduled_tokens` counts each request's tokens in the batch, for the key `request_id`.
+        """
         self = cls._made()
         self._models = as_models(model) or self._models
         check_models(self.adapter, self._models)
-        if isinstance(self._task, Capture):
-            if not self._models and (self._config.level in ("L0", "mix") or token_range):
-                raise OptionError(f"Level {self._config.level} needs a model: start(model).")
-            self._task.rank = rank_id
-            self._task.micro_steps = _span(token_range)
+        needs_model = self._config.level in ("L0", "mix") or token_range
+        if isinstance(self._task, DropInCapture) and needs_model and not self._models:
+            raise OptionError(f"Level {self._config.level} needs a model: start(model).")
+        self._start_options = (_span(token_range), rank_id, scheduled_tokens)
         self._is_running = True
-        if self._config.is_enabled():
-            self._task.resume(self._models)
+        self._resume(self._models)
 
     @classmethod
     def stop(cls) -> None:
@@ -101,17 +116,25 @@ class Debugger:
         self._task.suspend()
 
     @classmethod
-    def step(cls) -> None:
+    def step(cls, dump: bool = True) -> None:
+        """With `dump=False`, as after an engine's warm-up, the step is dropped and not counted."""
         self = cls._made()
-        self._task.next_step()
-        if self._is_running and self._config.is_enabled():
-            self._task.resume(self._models)
+        task = self._task
+        if dump:
+            task.next_step()
+        elif isinstance(task, DropInCapture):
+            task.discard_step()
+        if self._is_running:
+            self._resume(self._models)
+        may_be_killed = self._is_serving() and not self._config.section.get("online_run_ut")
+        if isinstance(task, DropInCapture) and (task.has_all_steps or may_be_killed):
+            task.rest()
 
     @classmethod
     def save(cls, variable: object, name: str, save_backward: bool = True) -> None:
         self = cls._made()
-        if self._config.level == "debug" and self._config.is_enabled():
-            self._task.resume([])
+        if self._config.level == "debug":
+            self._resume([])
         if session := cls._session():
             session.save(str(name), variable, save_backward)
 
@@ -159,6 +182,74 @@ class Debugger:
     def _session(cls) -> Session | None:
         return getattr(getattr(cls._instance, "_task", None), "session", None)
 
+    def _resume(self, models: Sequence[Any]) -> None:
+        try:
+            self._config = self._config.reloaded()
+            self._follow_config()
+        except OptionError as error:  # the file may be half written
+            self._notices.log(f"{error} Nothing is recorded until that is mended.")
+            self._task.suspend()
+            return
+        if self._config.is_enabled and self._apply_start_options():
+            self._task.resume(models)
+        else:
+            self._task.suspend()
+
+    def _follow_config(self) -> None:
+        """Each folder has a task of its own, and keeps it while the debugger is sent elsewhere."""
+        config, current = self._config, self._task
+        if any(task is current and made is config for made, task in self._tasks.values()):
+            return
+        destination = config.destination(self._server, self._name)
+        made_from, task = self._tasks.get(destination.folder, (config, None))
+        if task is not None and task.step != current.step:
+            task.next_step()
+        is_within_step = getattr(task, "recorder", None) is not None
+        if task is None or not (is_within_step or made_from.records_as(config)):
+            task = self._replace(task, self._make_task(config, destination))
+            self._tasks[destination.folder] = config, task
+        elif made_from.records_as(config):
+            self._tasks[destination.folder] = config, task
+        if task is not current:
+            self._leave(current)
+            self._task, task.step = task, current.step
+
+    def _replace(self, earlier: Task | None, task: Task) -> Task:
+        if isinstance(earlier, DropInCapture) and isinstance(task, DropInCapture):
+            task.carry_on(earlier)
+        elif isinstance(earlier, DropInCapture) and not earlier.has_begun:
+            earlier.drop()
+        elif earlier is not None:
+            earlier.close()
+        return task
+
+    def _leave(self, task: Task) -> None:
+        task.suspend()
+        if not isinstance(task, DropInCapture) or task.is_closed:
+            return
+        if task.has_begun:
+            task.rest()
+        else:
+            task.drop()
+            self._tasks = {key: one for key, one in self._tasks.items() if one[1] is not task}
+
+    def _apply_start_options(self) -> bool:
+        """Return whether this batch is to be recorded."""
+        task, (span, rank, scheduled) = self._task, self._start_options
+        if not isinstance(task, DropInCapture):
+            return True
+        task.micro_steps, task.rank, task.slices[:] = span, rank, self._config.slices()
+        if (request := self._config.section.get("request_id")) and scheduled:
+            if request not in scheduled:
+                self._notices.log(f"batches that lack the request {request!r} are not recorded.")
+                return False
+            task.slices.append(Slice.of_request(request, scheduled))
+        return True
+
+    def _is_serving(self) -> bool:
+        """An engine's workers are killed between steps, which is no sign of trouble."""
+        return False
+
     def _make_task(self, config: Config, destination: Destination) -> Task:
         if config.task in self.other_tasks:
             task: Task = import_module(self.other_tasks[config.task]).for_task(
@@ -171,15 +262,55 @@ class Debugger:
             return task
         if not config.is_capture:
             raise OptionError(f"{config.file}: the task {config.task} {NEEDS_TOOLKIT}.")
-        return Capture(self.adapter, destination, config.options())
+        return DropInCapture(self.adapter, destination, config.options())
 
     def _open(self) -> None:
         """A framework's debugger may set more up, once the task is made."""
 
     def _close(self) -> None:
-        self._task.close()
+        for _, task in self._tasks.values():
+            task.close()
 
 
+class Settings:
+    """`debugger.config`. A key that is assigned overrides the file from the next `start`."""
+
+    _debugger: Debugger
+
+    def __init__(self, debugger: Debugger) -> None:
+        vars(self)["_debugger"] = debugger
+
+    def __getattr__(self, key: str) -> Any:
+        try:
+            return vars(self)["_debugger"]._config.value_of(key)
+        except KeyError:
+            raise AttributeError(f"the config has no key {key!r}") from None
+
+    def __setattr__(self, key: str, value: object) -> None:
+        plain = str(value) if isinstance(value, Path) else value
+        self._debugger._config = self._debugger._config.overridden(**{key: plain})
+
+
+class Service:
+    """What callers use of `debugger.service`."""
+
+    def __init__(self, debugger: Debugger) -> None:
+        self.config = debugger.config
+        self._debugger = debugger
+
+    @property
+    def current_iter(self) -> int:
+        return self._debugger._task.step
+
+    def reset_status(self) -> None:
+        """verl ends each stage with this, and never calls `step`."""
+        if isinstance(task := self._debugger._task, DropInCapture):
+            task.rest()
+
+    _reset_status = reset_status
+
+
+_StartOptions = tuple[Optional[Numbers], Optional[int], Optional[Mapping[str, int]]]
 _custom_apis: dict[tuple[int, str], Callable[..., Any]] = {}
 
 

@@ -7,11 +7,13 @@ from typing import Any
 
 import mindspore as ms
 
+from probeboard.collector.errors import OptionError
 from probeboard.collector.graph import dump_graph_from_config
 from probeboard.collector.mindspore import Adapter
 from probeboard.collector.run import Destination
 from probeboard.compat.config import Config
 from probeboard.compat.debugger import Debugger, Task
+from probeboard.compat.seeds import seed_mindspore
 
 
 class _KernelDump:
@@ -31,8 +33,11 @@ class _KernelDump:
 class PrecisionDebugger(Debugger):
     adapter = Adapter()
     other_tasks = {"grad_probe": "probeboard.compat.grad_probe"}  # noqa: RUF012
+    seed_all = seed_mindspore
 
     def _make_task(self, config: Config, destination: Destination) -> Task:
+        for key in filter(config.section.get, ("slice", "request_id", "online_run_ut")):
+            raise OptionError(f"{config.file}: {key} is only for PyTorch, as in msprobe.")
         if config.level != "L2" and config.task != "exception_dump":
             return super()._make_task(config, destination)
         dump_graph_from_config({**config.values, "level": "L2"})

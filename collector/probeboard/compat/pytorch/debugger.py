@@ -14,6 +14,7 @@ from probeboard.collector.run import Destination
 from probeboard.compat.config import Config
 from probeboard.compat.debugger import Debugger, Task
 from probeboard.compat.pytorch.kernel_dump import KernelDump
+from probeboard.compat.seeds import seed_pytorch
 
 _CHECKS = ("run_ut", "acc_check", "free_benchmark")
 _OTHER_TASKS = {
@@ -25,11 +26,15 @@ _OTHER_TASKS = {
 class PrecisionDebugger(Debugger):
     adapter = Adapter()
     other_tasks = _OTHER_TASKS
+    seed_all = seed_pytorch
 
     def _make_task(self, config: Config, destination: Destination) -> Task:
         if config.level == "L2" and config.is_capture:
             return KernelDump(config, destination.folder)
         return super()._make_task(config, destination)
+
+    def _is_serving(self) -> bool:
+        return not torch.is_grad_enabled()
 
     def _open(self) -> None:
         self._patches = Patches()
