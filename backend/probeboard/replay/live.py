@@ -91,7 +91,7 @@ class ServerRun:
         else:
             found = self._client.items("/runs", search=self._wanted)
             self._state = next((one for one in found if one["name"] == self._wanted), {})
-        return (self._state["id"], self._state["created"]) if self._state else None
+        return (self._state["id"], self._state["created_at"]) if self._state else None
 
     def arrivals(self) -> Iterator[Dump]:
         values, quiet_since = None, time.monotonic()

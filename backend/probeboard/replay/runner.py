@@ -76,9 +76,12 @@ class Replay:
         identity = hashlib.sha256(repr((source, device, include, exclude, perturb)).encode())
         self.folder = folder
         self.header = {
-            **{"format": capture.FORMAT, "version": capture.VERSION, "kind": KIND},
+            "format": capture.FORMAT,
+            "version": capture.VERSION,
+            "kind": KIND,
             **description(self._options),
-            **{"framework": "pytorch", "replay": identity.hexdigest()},
+            "framework": "pytorch",
+            "replay": identity.hexdigest(),
         }
         _refuse_another_report(folder, self.header)
 

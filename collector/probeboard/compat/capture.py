@@ -96,6 +96,7 @@ class DropInCapture(Capture):
     def _wake(self) -> None:
         if self._is_resting:
             self._is_resting, start = False, self.run.folder / self.run._start_name
+            self.run._upload = None  # the end closed it
             presence.announce(start)
             start.with_name(capture.end_file(start.name)).unlink(missing_ok=True)
 
