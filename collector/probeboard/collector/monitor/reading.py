@@ -69,10 +69,13 @@ class Reading:
         self._measured.append((quantity, name, self._training.size(tensor)))
 
     def measure_all(self, quantity: Quantity, tensors: Tensors, *, sample: bool = False) -> None:
+        if sampled := sample and self._sampled.get(quantity):  # a step that failed is tried again
+            tensors = {name: one for name, one in tensors.items() if name not in sampled}
         sizes = {name: self._training.size(one) for name, one in tensors.items()}
         if sample:
             norms, samples = self._training.norms_and_samples(list(tensors.values()))
-            self._samples[quantity], self._sampled[quantity] = samples, sizes
+            self._samples.setdefault(quantity, []).extend(samples)
+            self._sampled.setdefault(quantity, {}).update(sizes)
         else:
             norms = self._training.norms(list(tensors.values()))
         self._norms += norms

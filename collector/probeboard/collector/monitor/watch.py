@@ -97,16 +97,22 @@ class Watch(Lifecycle):
         self._row.logged[history.LOSS_SCALE] = [scale]
 
     def before_update(self, gradients: Tensors, *, scale: float = 1.0) -> None:
-        """`scale` is what these gradients are still multiplied by."""
+        """`scale` is what these gradients are still multiplied by.
+
+        A stack that updates one group at a time says it first with none, and then for each.
+        """
         self.begin()
         if not self.is_recording:
             return
-        self._gradient_scale, self._weights = scale, self._training.weights()
+        self._gradient_scale = scale
         self.measure_all(Quantity.GRADIENT, gradients, sample=True)  # first, while they are cached
-        self.measure_all(Quantity.WEIGHT, self._weights, sample=True)
         self._details.probe(self._row, gradients, scale)
-        for group, rate in enumerate(self._training.learning_rates()):
-            self._row.logged[history.learning_rate_name(group)] = [float(rate)]
+        self._parts += 1
+        if self._parts == 1:
+            self._weights = self._training.weights()
+            self.measure_all(Quantity.WEIGHT, self._weights, sample=True)
+            for group, rate in enumerate(self._training.learning_rates()):
+                self._row.logged[history.learning_rate_name(group)] = [float(rate)]
 
     def after_update(self, *, skipped: bool = False) -> None:
         """End the step. A skipped one left the weights as they were."""
@@ -188,7 +194,8 @@ class Watch(Lifecycle):
         self._is_wanted = self._options.has_step(self.step)
         self._reading = Reading(self._training)
         self._details = Details(self._reader, self._options)
-        self._weights = {}
+        self._weights: Tensors = {}
+        self._parts = 0  # in which the gradients came
         self._gradient_scale = 1.0
 
     def _finish_row(self, is_updated: bool) -> None:
@@ -203,6 +210,12 @@ class Watch(Lifecycle):
         scales[Quantity.GRADIENT] = self._gradient_scale or 1.0
         self._reading.finish(self._row, scales)
         self._details.finish(self._row, scales)
+        if self._parts > 1:  # readers take the order of the columns for that of the model
+            places = {name: place for place, name in enumerate(self._weights)}
+            cells = self._row.cells
+            gradients = [cell for cell in cells if cell[0] is Quantity.GRADIENT]
+            for cell in sorted(gradients, key=lambda cell: places.get(cell[2], 0)):
+                cells[cell] = cells.pop(cell)
 
     def _write(self, row: Row) -> None:
         # A data loader's forked worker may call the model.

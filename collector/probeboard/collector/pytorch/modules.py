@@ -10,16 +10,23 @@ import sys
 from typing import Any, NamedTuple
 
 import torch
+from torch.utils.hooks import RemovableHandle
 
 from probeboard.collector.pytorch import compiler
 from probeboard.collector.pytorch.backward import Backward
 from probeboard.collector.pytorch.context import Context
 from probeboard.collector.pytorch.operators import Operators
-from probeboard.collector.pytorch.parameters import Gradients, state_of
+from probeboard.collector.pytorch.parameters import (
+    Gradients,
+    has_gathering_hooks,
+    has_main_grad,
+    state_of,
+)
 from probeboard.collector.recording import values
 from probeboard.collector.recording.backward import Start
 from probeboard.collector.recording.calls import INPUT, MODULE, OUTPUT, PARAMETER, Call
 from probeboard.collector.recording.context import OpenModule, Zone
+from probeboard.collector.recording.recorder import Leaves
 from probeboard.core.warnings import Notice
 
 # In inference they take a fused path, with other bits, unless a function mode is in force.
@@ -46,6 +53,8 @@ class _Running(NamedTuple):
     call: Call
     start: Start | None
     hides_operators: bool
+    taken: Leaves  # its inputs and its weights
+    after_pre_hooks: RemovableHandle | None
 
 
 class Modules:
@@ -95,6 +104,8 @@ class Modules:
         finally:
             if operators is not None and was_on == running.hides_operators:
                 operators.switch(was_on)
+            if running.after_pre_hooks is not None:
+                running.after_pre_hooks.remove()
             thread.open.pop()
             thread.hides_operators, thread.is_updating = was_hiding, was_updating
         context.observe(self._end, running, result)
@@ -110,13 +121,30 @@ class Modules:
         self._context.count_call(call, module)
         inputs = recorder.add(recorder.begin(call), INPUT, [*enumerate(args), *kwargs.items()])
         recorder.add(call, INPUT, values.settings(module))
-        recorder.add(call, PARAMETER, state_of(module))
-        self._gradients.watch(path, module)
-        return _Running(call, self._backward.before(inputs), self._must_hide_operators(module))
+        start = self._backward.before([one for one in inputs if not has_main_grad(one[1])])
+        handle = None
+        if has_gathering_hooks(module):
+            hook = self._context.hook(self._add_weights_once_gathered, call, inputs)
+            handle = module.register_forward_pre_hook(hook)
+        else:
+            self._add_weights(call, inputs, module)
+        return _Running(call, start, self._must_hide_operators(module), inputs, handle)
+
+    def _add_weights_once_gathered(
+        self, call: Call, taken: Leaves, module: torch.nn.Module, _: object
+    ) -> None:
+        opened = self._context.thread.open
+        if opened and opened[-1].call is call:  # not another thread's call, nor a recursive one
+            self._add_weights(call, taken, module)
+
+    def _add_weights(self, call: Call, taken: Leaves, module: torch.nn.Module) -> None:
+        taken += self._recorder.add(call, PARAMETER, state_of(module))
+        self._gradients.watch(self.known[id(module)][0], module)
 
     def _end(self, running: _Running, result: object) -> None:
         outputs = self._recorder.add(running.call, OUTPUT, values.results(result))
         self._backward.after(running.call, running.start, outputs)
+        self._gradients.watch_main_grads(running.taken, outputs)
         self._recorder.end(running.call)
 
     def _must_hide_operators(self, module: torch.nn.Module) -> bool:

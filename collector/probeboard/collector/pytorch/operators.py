@@ -63,7 +63,10 @@ class Operators:
         context = self._context
         running = context.observe(self._begin, operator, args, kwargs)
         if running is None:
-            return function(*args, **kwargs)
+            result = function(*args, **kwargs)
+            if operator.name == "Tensor.detach":  # as ZeRO-3 does at each module's boundary
+                context.observe(self._recorder.credit_like, result, args[0])
+            return result
         try:
             result = function(*args, **kwargs)
         except BaseException:

@@ -7,15 +7,18 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.optim import optimizer as optimizers
+from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
 from probeboard.collector.pytorch import compiler
 from probeboard.collector.pytorch.backward import Backward
 from probeboard.collector.pytorch.context import Context
-from probeboard.collector.pytorch.shards import Held, flat_views, held_in
+from probeboard.collector.pytorch.masters import Held, held_in, held_weights
+from probeboard.collector.pytorch.optimizers import Closure, Listener, Step
+from probeboard.collector.pytorch.shards import flat_views
 from probeboard.collector.recording import calls
 from probeboard.collector.recording.calls import INPUT, OUTPUT, PARAMETER, Call
+from probeboard.collector.recording.recorder import Leaves
 
 # They choose an implementation, or hold names, and differ between runs that should agree.
 _NOT_SETTINGS = ("params", "param_names", "foreach", "fused", "capturable", "differentiable")
@@ -23,11 +26,37 @@ _HOLDERS = (torch.nn.ParameterList, torch.nn.ParameterDict)
 
 
 def state_of(module: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
-    """A module's parameters and buffers, with those of children whose calls cannot be seen."""
-    for held in (module._parameters, module._buffers):
-        for name, tensor in held.items():
-            if tensor is not None and not torch.nn.parameter.is_lazy(tensor):
-                yield name, tensor
+    """A module's parameters and buffers, with those of children whose calls cannot be seen.
+
+    An empty parameter only stands in for a weight that a stack has repacked or not gathered.
+    """
+    for name, tensor in _attached_to(module):
+        if tensor is None or torch.nn.parameter.is_lazy(tensor):
+            continue
+        if not isinstance(tensor, torch.nn.Parameter) or tensor.numel():
+            yield name, tensor
+
+
+def has_gathering_hooks(module: torch.nn.Module) -> bool:
+    """Whether its weights may be stale or absent until its pre-hooks have run.
+
+    torch's own, such as `weight_norm`'s, compute from the weights, which must be known by then.
+    """
+    hooks = module._forward_pre_hooks.values()
+    sources = [getattr(hook, "__module__", None) or "" for hook in hooks]
+    return bool(sources) and not (
+        compiler.is_compiled(module) or any(source.startswith("torch.nn.") for source in sources)
+    )
+
+
+def has_main_grad(tensor: torch.Tensor) -> bool:
+    """Megatron's kernels may add to it, and hand autograd uninitialised memory instead."""
+    return getattr(tensor, "main_grad", None) is not None
+
+
+def _attached_to(module: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor | None]]:
+    yield from module._parameters.items()
+    yield from module._buffers.items()
     yield from flat_views(module)
     is_opaque = compiler.is_compiled(module) or isinstance(
         module, (torch.nn.MultiheadAttention, torch.jit.ScriptModule)
@@ -50,6 +79,8 @@ class Gradients:
         self._names: dict[str, set[str]] = defaultdict(set)  # by module
         self._open: dict[str, tuple[Call, set[str]]] = {}
         self._slots: list[tuple[torch.Tensor, int]] = []
+        self._main_grads: dict[int, torch.Tensor] = {}  # by a weight's id: as this pass found it
+        self._computed: tuple[int, torch.Tensor | None] | None = None  # the last, for a tied weight
 
     def watch(self, path: str, module: torch.nn.Module) -> None:
         """Call it again as the module runs, since FSDP swaps its parameters."""
@@ -62,7 +93,17 @@ class Gradients:
                 hook = self._context.hook(self._on_gradient, path, module, name, id(parameter))
                 self._handles.append(parameter.register_hook(hook))
 
+    def watch_main_grads(self, taken: Leaves, outputs: Leaves) -> None:
+        """Of a module's weights, its own or passed in. Each is copied only while it is written."""
+        weights = [one for _, one in taken if one.ndim > 1 and has_main_grad(one)]
+        hook = self._context.hook(self._copy_main_grads, weights)
+        for _, output in outputs if weights else ():
+            if output.grad_fn is not None:
+                self._handles.append(output.grad_fn.register_prehook(hook))
+
     def finish_pass(self) -> None:
+        self._main_grads.clear()
+        self._computed = None
         for path in list(self._open):
             self._close(path)
         for parameter, slot in self._slots:
@@ -74,9 +115,35 @@ class Gradients:
         for handle in self._handles:
             handle.remove()
 
+    def _copy_main_grads(self, weights: list[Any], _: object) -> None:
+        self._computed = None
+        for weight in weights:
+            if id(weight) not in self._main_grads:
+                self._main_grads[id(weight)] = weight.main_grad.clone()
+
+    def _with_fused_share(self, weight: Any, given: torch.Tensor | None) -> torch.Tensor | None:
+        """What this pass adds to `main_grad`, by the rule of Megatron's own hook."""
+        if self._computed is not None and self._computed[0] == id(weight):
+            return self._computed[1]
+        before = self._main_grads.pop(id(weight), None)
+        if given is not None and not getattr(weight, "grad_added_to_main_grad", False):
+            return given
+        added = None if before is None else weight.main_grad - before
+        if added is not None and given is not None and getattr(weight, "zero_out_wgrad", False):
+            added += given  # from the other user of a tied weight
+        self._computed = id(weight), added
+        return added
+
     def _on_gradient(
-        self, path: str, module: torch.nn.Module, name: str, key: int, gradient: torch.Tensor
+        self,
+        path: str,
+        module: torch.nn.Module,
+        name: str,
+        key: int,
+        gradient: torch.Tensor | None,
     ) -> None:
+        if has_main_grad(weight := self._watched[path, key]):
+            gradient = self._with_fused_share(weight, gradient)
         if path in self._open and name in self._open[path][1]:
             self._close(path)
         if path not in self._open:
@@ -86,7 +153,7 @@ class Gradients:
         earlier = self._recorder.last_slot
         self._recorder.add(call, OUTPUT, [(name, gradient)])
         if self._recorder.last_slot != earlier:
-            self._slots.append((self._watched[path, key], self._recorder.last_slot))
+            self._slots.append((weight, self._recorder.last_slot))
         arrived.add(name)
         if arrived == self._names[path]:
             self._close(path)
@@ -95,93 +162,93 @@ class Gradients:
         self._recorder.end(self._open.pop(path)[0])
 
 
-class Updates:
-    """One call for each parameter that any optimizer steps."""
+class Updates(Listener):
+    """One call for each weight that any optimizer steps, or for this rank's part of it."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
         self._recorder = context.recorder
-        self._handles: list[RemovableHandle] = []
-        self._depth = 0
+        self._is_wanted = calls.OPTIMIZER in self._recorder.options.phases
+        self._held: dict[int, list[Held]] = {}  # by the id of their master
+        self._owners: dict[int, tuple[str | None, str]] = {}  # by the id of a parameter
         self._open: list[tuple[Call, str, Held]] = []
+        self._had_closure = False
 
-    def attach(self) -> None:
-        self._handles += [
-            optimizers.register_optimizer_step_pre_hook(self._context.hook(self._before)),
-            optimizers.register_optimizer_step_post_hook(self._context.hook(self._after)),
-        ]
+    def step_began(self, step: Step) -> None:
+        self._context.thread.is_updating = step.is_wrapped
+        if self._is_wanted:
+            self._context.observe(self._find_weights, step)
 
-    def detach(self) -> None:
-        for handle in self._handles:
-            handle.remove()
+    def before_update(self, step: Step, optimizer: Optimizer, closure: Closure) -> Closure:
+        thread = self._context.thread
+        thread.is_updating, self._had_closure = True, closure is not None
+        if self._is_wanted:
+            self._context.observe(self._begin_all, optimizer)
+        if closure is None:
+            return None
 
-    def _before(self, optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
-        if self._context.thread.is_updating:  # a subclass or a wrapper calls another step
-            self._depth += 1
-            return
-        self._depth, self._open = 0, []
-        self._context.thread.is_updating = True
-        if calls.OPTIMIZER not in self._recorder.options.phases:
-            return
-        owners = self._owners()
-        for number, group in enumerate(optimizer.param_groups):
-            settings = [item for item in group.items() if item[0] not in _NOT_SETTINGS]
-            for position, parameter in enumerate(group["params"]):
-                owner = owners.get(id(parameter), (None, f"group{number}.{position}"))
-                for held in held_in(parameter):
-                    self._begin(optimizer, held, *self._owner_of(held, owner))
-                    if not _has_closure(args, kwargs):
-                        self._add_gradient(*self._open[-1])
-                    state = _state_of(optimizer, held)
-                    self._recorder.add(self._open[-1][0], INPUT, [*settings, *state])
+        def recorded() -> Any:
+            thread.is_updating = False
+            loss = closure()
+            thread.is_updating = True
+            return loss
 
-    def _begin(self, optimizer: object, held: Held, path: str | None, name: str) -> None:
-        call = Call(calls.UPDATE, type(optimizer).__name__)
-        self._context.situate(call)
-        call.module, call.subject = path, f"{path}.{name}" if path else name
-        self._recorder.add(self._recorder.begin(call), PARAMETER, [(name, held.weight)])
-        self._open.append((call, name, held))
+        return recorded
 
-    def _owner_of(self, held: Held, of_buffer: tuple[str | None, str]) -> tuple[str | None, str]:
-        if held.owner is None or id(held.owner[0]) not in self._context.modules:
-            return of_buffer
-        return self._context.modules[id(held.owner[0])][0], held.owner[1]
+    def after_update(self, step: Step, optimizer: Optimizer) -> None:
+        self._context.thread.is_updating = step.is_wrapped
+        self._context.observe(self._end_all)
 
-    def _after(self, _: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
-        if self._depth:
-            self._depth -= 1
-            return
+    def step_ended(self, step: Step) -> None:
         self._context.thread.is_updating = False
-        for call, name, held in self._open:
-            if _has_closure(args, kwargs):  # there was no gradient until the step ran it
-                self._add_gradient(call, name, held)
-            self._recorder.add(call, OUTPUT, [(name, held.weight)])
-            self._recorder.end(call)
-        self._open = []
 
-    def _add_gradient(self, call: Call, name: str, held: Held) -> None:
-        self._recorder.add(call, INPUT, [(f"{name}.grad", held.gradient)])
+    step_failed = step_ended
 
-    def _owners(self) -> dict[int, tuple[str | None, str]]:
-        owners: dict[int, tuple[str | None, str]] = {}
+    def _find_weights(self, step: Step) -> None:
+        self._held, self._owners = defaultdict(list), {}
+        for held in held_weights(step.optimizer) if step.is_wrapped else ():
+            self._held[id(held.master)].append(held)
         for path, module in self._context.modules.values():
             for name, parameter in module._parameters.items():
-                owners.setdefault(id(parameter), (path, name))
-                if (master := getattr(parameter, "main_param", None)) is not None:  # Megatron's
-                    owners.setdefault(id(master), (path, name))
-        return owners
+                self._owners.setdefault(id(parameter), (path, name))
 
+    def _begin_all(self, optimizer: Optimizer) -> None:
+        self._open = []
+        for number, group in enumerate(optimizer.param_groups):
+            settings = [item for item in group.items() if item[0] not in _NOT_SETTINGS]
+            for position, master in enumerate(group["params"]):
+                for held in self._held.get(id(master)) or held_in(master, number):
+                    if not held.is_empty:
+                        owner = self._owner_of(held) or (None, f"group{held.group}.{position}")
+                        self._begin(optimizer, held, settings, *owner)
 
-def _state_of(optimizer: torch.optim.Optimizer, held: Held) -> list[tuple[str, object]]:
-    """What the optimizer keeps for a weight from earlier steps, such as Adam's moments."""
-    state = optimizer.state.get(held.parameter, {})
-    kept = [
-        (f"state.{name}", value[held.elements] if held.elements and value.ndim else value)
-        for name, value in state.items()
-        if isinstance(value, torch.Tensor)
-    ]
-    return [("state", "kept" if state else "empty"), *kept]
+    def _owner_of(self, held: Held) -> tuple[str | None, str] | None:
+        if held.owner is None or id(held.owner[0]) not in self._context.modules:
+            return self._owners.get(id(held.parameter))
+        return self._context.modules[id(held.owner[0])][0], held.owner[1]
 
+    def _begin(
+        self, optimizer: Optimizer, held: Held, settings: list[Any], path: str | None, name: str
+    ) -> None:
+        call, add = Call(calls.UPDATE, type(optimizer).__name__), self._recorder.add
+        self._context.situate(call)
+        call.module, call.subject = path, f"{path}.{name}" if path else name
+        add(self._recorder.begin(call), PARAMETER, [(name, held.placed(held.weight))])
+        self._open.append((call, name, held))
+        if not self._had_closure:
+            self._add_gradient(call, name, held)
+        add(call, INPUT, settings)
+        add(call, INPUT, [("state", "kept" if optimizer.state.get(held.master) else "empty")])
+        state = held.state(optimizer).items()
+        add(call, INPUT, [(f"state.{key}", held.placed(value)) for key, value in state])
 
-def _has_closure(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    return any(map(callable, (*args[1:], kwargs.get("closure"))))
+    def _end_all(self) -> None:
+        ended, self._open = self._open, []
+        for call, name, held in ended:
+            if self._had_closure:  # there was no gradient until the step ran it
+                self._add_gradient(call, name, held)
+            self._recorder.add(call, OUTPUT, [(name, held.placed(held.weight))])
+            self._recorder.end(call)
+
+    def _add_gradient(self, call: Call, name: str, held: Held) -> None:
+        self._recorder.add(call, INPUT, [(f"{name}.grad", held.placed(held.gradient))])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import torch
@@ -54,7 +55,7 @@ class Session:
             part.attach()
         patches = Patches()
         undo.callback(patches.restore)
-        patches.wrap(torch.autograd, "_engine_run_backward", self._watching_passes)
+        patches.wrap(torch.autograd.Variable, "_execution_engine", self._watching_passes)
         compiler.exempt(modules.call_module, operators.HANDLER)
         if self._operators is not None:
             undo.callback(self._operators.switch, False)
@@ -79,20 +80,24 @@ class Session:
             return function(*args, **kwargs)
         return self._operators.run(Operator(name), function, args, kwargs)
 
-    def _watching_passes(self, run_backward: Callable[..., Any]) -> Callable[..., Any]:
+    def _watching_passes(self, engine: Any) -> Any:
+        """Megatron's pipelines call the engine directly, so `backward()` is no place to watch."""
+
+        class Engine(torch._C._ImperativeEngine):
+            run_backward = staticmethod(partial(self._run_pass, engine.run_backward))
+
+        return Engine()
+
+    def _run_pass(self, run_backward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """`backward()` reaches the engine with our mode off, which would hide recomputation."""
-
-        def watched(*args: Any, **kwargs: Any) -> Any:
-            was_on = self._operators is not None and self._operators.switch(True)
-            try:
-                return run_backward(*args, **kwargs)
-            finally:
-                if self._operators is not None:
-                    self._operators.switch(was_on)
-                if not is_in_backward():  # reentrant checkpointing runs one pass within another
-                    self._context.observe(self._finish_pass)
-
-        return watched
+        was_on = self._operators is not None and self._operators.switch(True)
+        try:
+            return run_backward(*args, **kwargs)
+        finally:
+            if self._operators is not None:
+                self._operators.switch(was_on)
+            if not is_in_backward():  # reentrant checkpointing runs one pass within another
+                self._context.observe(self._finish_pass)
 
     def _finish_pass(self) -> None:
         self._backward.finish_pass()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -21,37 +21,6 @@ class Shard:
     def within(self) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
         whole, offset = self.sharding.global_shape, self.sharding.offset
         return None if offset is None or whole == self.local.shape else (whole, offset)
-
-
-class Held(NamedTuple):
-    """What this rank's optimizer has of one weight."""
-
-    parameter: torch.Tensor
-    elements: slice | None = None  # of a flat buffer
-    owner: tuple[torch.nn.Module, str] | None = None  # of those elements
-
-    @property
-    def weight(self) -> torch.Tensor:
-        return self.parameter.detach()[self.elements] if self.elements else self.parameter
-
-    @property
-    def gradient(self) -> torch.Tensor | None:
-        gradient = self.parameter.grad
-        return gradient[self.elements] if self.elements and gradient is not None else gradient
-
-
-def held_in(parameter: Any) -> list[Held]:
-    """FSDP1 lays many weights end to end, and leaves a rank nothing of some."""
-    if not hasattr(parameter, "_shard_param_infos"):
-        is_empty = not torch.nn.parameter.is_lazy(parameter) and not parameter.numel()
-        return [] if is_empty else [Held(parameter)]
-    return [
-        Held(parameter, slice(start, start + size), (weight.module, weight.param_name))
-        for weight, (is_held, start, size, *_) in zip(
-            parameter._param_infos, parameter._shard_param_infos
-        )
-        if is_held
-    ]
 
 
 def flat_views(module: torch.nn.Module) -> list[tuple[str, torch.Tensor]]:

@@ -9,6 +9,7 @@ import torch
 
 from probeboard.collector.pytorch import compiler
 from probeboard.collector.recording.context import Zone
+from probeboard.core.training_stacks import is_bookkeeping
 
 _TORCH = Path(torch.__file__).parent
 
@@ -18,9 +19,8 @@ def _under_torch(*paths: str) -> tuple[str, ...]:
 
 
 _PLUMBING = _under_torch("nn/modules/module.py", "overrides.py", "_ops.py", "utils/_contextlib.py")
-_GRADIENT_TOOLS = _under_torch(
-    "nn/utils/clip_grad.py", "amp/grad_scaler.py", "cuda/amp/grad_scaler.py"
-)
+# The last stands for torch's, FSDP's and torch_npu's.
+_GRADIENT_TOOLS = (*_under_torch("nn/utils/clip_grad.py"), "grad_scaler.py")
 _BOOKKEEPING = _under_torch(
     "autograd",
     "optim",
@@ -41,10 +41,19 @@ def is_plumbing(code: CodeType) -> bool:
 def zone_of(frames: list[FrameType]) -> Zone:
     """`frames` run from the innermost outwards, as far as the enclosing module's call."""
     codes = [frame.f_code for frame in frames]
-    if any(map(compiler.runs_compiled_code, codes)):
+    if any(compiler.runs_compiled_code(one.f_code) and not _disables(one) for one in frames):
         return Zone.COMPILED
-    if any(code.co_filename in _GRADIENT_TOOLS and code.co_name != "scale" for code in codes):
+    if any(
+        code.co_filename.endswith(_GRADIENT_TOOLS) and code.co_name != "scale" for code in codes
+    ):
         return Zone.OPTIMIZER
+    if is_bookkeeping((code.co_filename, code.co_name) for code in codes):
+        return Zone.INTERNAL
     files = [code.co_filename for code in codes]
     caller = next((file for file in files if not file.startswith(_RELAYS)), "")
     return Zone.INTERNAL if caller.startswith(_BOOKKEEPING) else Zone.MODEL
+
+
+def _disables(frame: FrameType) -> bool:
+    """Up to 2.3, `torch.compile` shares its wrapper with `disable`, which `checkpoint` uses."""
+    return "callback" in frame.f_code.co_freevars and frame.f_locals["callback"] is None

@@ -14,6 +14,7 @@ from probeboard.collector.monitor.training import chosen_modules, tensors_in
 from probeboard.collector.monitor.watch import Watch
 from probeboard.collector.pytorch import compiler, shards
 from probeboard.collector.pytorch.context import is_in_backward
+from probeboard.collector.pytorch.parameters import has_main_grad
 from probeboard.core import dtypes
 from probeboard.core.history import Quantity
 
@@ -104,7 +105,7 @@ class Passes:
     def _watch_parameters(self) -> None:
         """Again and again, since a frozen or lazy parameter takes no hook."""
         if not self._is_gathered and len(self._watched) < len(self._training.parameters):
-            for name, parameter in self._training.weights().items():
+            for name, parameter in self._training.trainable().items():
                 self._watch_parameter(name, parameter)
 
     def _on_gathered(self, path: str, module: torch.nn.Module, _: object) -> None:
@@ -119,18 +120,20 @@ class Passes:
             self._watched[id(parameter)] = parameter
             measure_now = self._training.hook(self._on_gradient, name)
             hook = partial(self._on_accumulated, name, measure_now)
-            self._lasting.append(parameter.register_post_accumulate_grad_hook(hook))
+            self._lasting.append(handle := parameter.register_post_accumulate_grad_hook(hook))
+            handle.hooks_dict_ref().move_to_end(handle.id, last=False)  # ZeRO's takes it away
 
     def _on_gradient(self, name: str, parameter: torch.Tensor) -> None:
         self._watch.begin()
-        if (gradient := parameter.grad) is not None:
+        if self._watch.is_recording and (gradient := _accumulated(parameter)) is not None:
             self._watch.measure(Quantity.LOCAL_GRADIENT, name, gradient)
 
     def _on_accumulated(
         self, name: str, measure_now: Callable[..., None], parameter: torch.Tensor
     ) -> None:
         """With no reduction to come first, one batch at the end of the pass costs half as much."""
-        if compiler.is_tracing() or self._is_gathered or not self._watch.is_alone:
+        is_moved = self._is_gathered or self._training.has_masters or has_main_grad(parameter)
+        if compiler.is_tracing() or is_moved or not self._watch.is_alone:
             measure_now(parameter)
             return
         if (task := torch._C._current_graph_task_id()) != self._awaited_task:
@@ -143,6 +146,17 @@ class Passes:
         self._watch.begin()
         gradients = {name: one.grad for name, one in arrived.items() if one.grad is not None}
         self._watch.measure_all(Quantity.LOCAL_GRADIENT, gradients)
+
+
+def _accumulated(parameter: Any) -> torch.Tensor | None:
+    """Megatron is yet to add `grad` to `main_grad`, unless a fused kernel has done that."""
+    gradient: torch.Tensor | None = parameter.grad
+    if not has_main_grad(parameter):
+        return gradient
+    is_dummy = getattr(parameter, "grad_added_to_main_grad", False)
+    is_dummy = is_dummy and not getattr(parameter, "zero_out_wgrad", False)
+    total: torch.Tensor = parameter.main_grad
+    return total if gradient is None or is_dummy else total + gradient
 
 
 def _first_float(output: object) -> torch.Tensor | None:
