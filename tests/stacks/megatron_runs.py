@@ -174,7 +174,7 @@ def run(ranks, **options):
 OVERLAPPED = {"sharded": True, "overlap": True}
 VIRTUAL = {"pipeline": 2, "virtual": 2}
 EXPERTS = {"num_moe_experts": 4, "add_bias_linear": False, "expert_model_parallel_size": 2}
-EXPERTS |= {"moe_token_dispatcher_type": "alltoall", "moe_ffn_hidden_size": 16}
+EXPERTS |= {"moe_token_dispatcher_type": "allgather", "moe_ffn_hidden_size": 16}
 UNFUSED = {"gradient_accumulation_fusion": False}
 
 TRAININGS = {

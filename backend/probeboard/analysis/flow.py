@@ -16,6 +16,7 @@ from probeboard.core.operators import (
     has_trait,
     is_in_place,
 )
+from probeboard.core.training_stacks import is_bookkeeping
 from probeboard.trace import MAX, MIN, CallKind, Pattern, Phase, Role, Trace, ValueKind
 from probeboard.trace.arrays import ABSENT, Array, Bools, Ints
 
@@ -121,6 +122,7 @@ class Flow:
         ignores = runs & self.by_operator(lambda name: bare_name(name) in IGNORES_FIRST_INPUT, bool)
         fills = runs & self.by_operator(lambda name: bare_name(name) == "__setitem__", bool)
         unread = ~is_output & (keyword & runs[slots.call] | is_first & ignores[slots.call])
+        unread |= ~is_output & is_first & self._discards_addend()[slots.call]
         for call in calls.communication:
             unread[self._receive_buffers(call, is_first)] = True
 
@@ -131,6 +133,20 @@ class Flow:
             )
         result: Bools = junk | (is_tensor & unread)
         return result
+
+    @cached_property
+    def bookkeeping(self) -> Bools:
+        """By call: a training stack's work on its buckets.
+
+        A capture shows the weights and gradients themselves. Other dumps have only these.
+        """
+        trace = self.trace
+        is_operator: Bools = (trace.calls.kind == CallKind.OPERATOR) & trace.slots.has_edges
+        stacks = np.zeros(len(trace.stacks) + 1, bool)
+        for stack in set(trace.calls.stack[list(trace.calls.communication)].tolist()) - {ABSENT}:
+            stacks[stack] = is_bookkeeping((one.file, one.function) for one in trace.stacks[stack])
+        found: Bools = is_operator & stacks[trace.calls.stack]
+        return found
 
     @cached_property
     def overwritten(self) -> Bools:
@@ -146,6 +162,13 @@ class Flow:
         is_result = (self.fingerprint == result[slots.call]) & (self.fingerprint != ABSENT)
         overwritten: Bools = is_first & (slots.role == Role.INPUT) & is_result
         return overwritten
+
+    def _discards_addend(self) -> Bools:
+        """By call: `baddbmm(scratch, a, b, beta=0)` and its kin."""
+        slots, found = self.trace.slots, np.zeros(len(self.trace.calls), bool)
+        is_beta = slots.by_form(lambda form: form.key == "beta", bool)
+        found[slots.call[is_beta & (slots.statistics[:, MAX] == 0)]] = True
+        return found & self.by_operator(lambda name: family_of(name) is Family.CONTRACTION, bool)
 
     def _receive_buffers(self, call: int, is_first: Bools) -> list[int]:
         slots, exchanges = self.trace.slots, self.trace.calls.communication[call]

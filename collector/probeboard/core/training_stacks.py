@@ -6,9 +6,13 @@ import re
 from collections.abc import Iterable
 
 FLAT_PLACEMENT = "flat"  # of a run of a weight's elements, which one rank's optimizer holds
+CLIPPING_KEY = "max_grad_norm"  # of an update, where a stack clips within its step
 
 # Patterns of `file:function`.
-_PASSES_ON = re.compile(r"/(torch(_npu)?|deepspeed/(comm|accelerator|utils))/|/contextlib\.py:")
+_PASSES_ON = re.compile(
+    r"/(torch(_npu)?|deepspeed/(comm|accelerator|utils))/"
+    r"|/(contextlib|typing_extensions|(_py_)?warnings)\.py:"
+)
 _SCALES_LOSS = re.compile(r"/(deepspeed|megatron)/.*:scale(_if)?_loss$")
 _BOOKKEEPING = re.compile(
     r"""

@@ -9,6 +9,7 @@ from probeboard.analysis.align.matching import Matching, indices, same_order
 from probeboard.analysis.align.slots import is_plain_files
 from probeboard.analysis.flow import Flow
 from probeboard.core.operators import Family, family_of
+from probeboard.core.training_stacks import scales_loss
 from probeboard.trace import CallKind, Phase, Role, Trace, ValueKind
 from probeboard.trace.arrays import ABSENT, Ints
 
@@ -87,7 +88,8 @@ def _chain(trace: Trace, flow: Flow, slot: int) -> list[int]:
 
 def is_scaler(trace: Trace, call: int) -> bool:
     """Whether a framework's loss scaler made the call."""
-    return any(_SCALERS.search(frame.file) for frame in trace.stack_of(call)[:3])
+    frames = trace.stack_of(call)[:3]
+    return any(_SCALERS.search(one.file) or scales_loss(one.file, one.function) for one in frames)
 
 
 def pair_outcomes(matching: Matching, partner: Ints) -> dict[int, int]:

@@ -210,6 +210,8 @@ class Rows:
         junk = np.logical_or(*(take(run.flow.uninitialised, run.slot, False) for run in self.runs))
         junk |= np.not_equal(*(take(run.flow.overwritten, run.slot, False) for run in self.runs))
         junk |= self._unwritten_destinations()
+        for run in self.runs:
+            junk |= take(run.flow.bookkeeping, run.call, False)[self.node]
         comparable: Bools = (self.measures.evidence != Evidence.NONE) & ~junk & ~self.is_incidental
         return comparable
 

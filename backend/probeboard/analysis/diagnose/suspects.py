@@ -13,6 +13,7 @@ from probeboard.analysis.diagnose.rows import SETTING_PREFIX, Rows, Run
 from probeboard.analysis.reasons import Detail, NextStep, Parameter, Reason
 from probeboard.analysis.results import Cause, Confidence, Site, Statement, Suspect
 from probeboard.core.operators import Family, canonical_name, family_of
+from probeboard.core.training_stacks import CLIPPING_KEY
 from probeboard.trace import CallKind, Phase
 from probeboard.trace.arrays import ABSENT, Bools
 
@@ -157,7 +158,12 @@ class Blamer:
         if rows.kind[alarm.row] != CallKind.UPDATE or left == ABSENT or self.inherited[left]:
             return suspect
         steps = np.flatnonzero((rows.node_phase == Phase.OPTIMIZER) & ~rows.node_paired).tolist()
-        clips = [any(is_clipping(run, one) for one in steps) for run in rows.runs]
+        limits = [row for row in rows.of_node(node) if rows.key(row) == CLIPPING_KEY]
+        clips = [
+            any(is_clipping(run, one) for one in steps)
+            or any(run.slot[row] != ABSENT and run.value(row) for row in limits)
+            for run in rows.runs
+        ]
         if clips[0] == clips[1]:
             return suspect.detailed(Statement.of(Detail.CHANGED_BEFORE_UPDATE))
         reason = Reason.CLIPPED_ONLY_IN_TARGET if clips[0] else Reason.CLIPPED_ONLY_IN_GOLDEN

@@ -9,7 +9,8 @@ import numpy as np
 
 from probeboard.analysis.layout.passes import passes_of
 from probeboard.analysis.snapshots import SnapshotPairs, pair_snapshots
-from probeboard.trace import CallKind, Dump, Snapshot, Trace, ValueKind
+from probeboard.core.training_stacks import FLAT_PLACEMENT
+from probeboard.trace import CallKind, Dump, Role, Snapshot, Trace, ValueKind
 
 # The share of shapes that a rank has in common with its namesake, if it does the same work.
 _ALIKE, _ALIKE_IF_THEY_TALK_ALIKE = 0.9, 0.5
@@ -81,6 +82,8 @@ def _layouts_differ(target: Dump, golden: Dump) -> bool:
     )
     if len(ours) != len(theirs) and _groups(left) != _groups(right):
         return True
+    if _flat_shards(left) != _flat_shards(right):
+        return True
     if _overlap(_shapes(left), _shapes(right)) >= _ALIKE:
         return False
     talk_alike = _exchanges(left) == _exchanges(right) and len(ours) == len(theirs)
@@ -96,6 +99,17 @@ def _exchanges(trace: Trace) -> set[tuple[str, tuple[int, ...] | None]]:
 
 def _groups(trace: Trace) -> set[tuple[int, ...] | None]:
     return {group for _, group in _exchanges(trace)}
+
+
+def _flat_shards(trace: Trace) -> Counter[object]:
+    """What its optimizer holds of the weights that ZeRO or FSDP1 share out."""
+    slots = trace.slots
+    forms = map(slots.form_of, np.flatnonzero(slots.role == Role.PARAMETER).tolist())
+    return Counter(
+        (form.shape, form.sharding)
+        for form in forms
+        if form.sharding and FLAT_PLACEMENT in form.sharding.placements
+    )
 
 
 def _shapes(trace: Trace) -> Counter[tuple[int, ...]]:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from probeboard.analysis.flow import Flow
 from probeboard.analysis.layout.survey import digests_of
 from probeboard.core.operators import Family, family_of
 from probeboard.trace import CallKind, Phase, Role, SlotForm, Trace, ValueKind
@@ -41,9 +42,10 @@ class Partials:
         found, made = set(digests[declared]), set(digests[self._is_output])
         # Autograd adds up unseen. Then any result of that size in the module may be a term.
         unseen_sizes: set[float] = set()
-        scope = ""
+        scope, of_buckets = "", Flow(self._trace).bookkeeping
         for call in reversed(range(len(calls))) if calls.communication else ():
-            reduces = any("reduce" in one.operation for one in calls.communication.get(call, ()))
+            exchanges = () if of_buckets[call] else calls.communication.get(call, ())
+            reduces = any("reduce" in one.operation for one in exchanges)
             if reduces:
                 unseen_sizes, scope = set(), calls.module[call] or ""
             elif unseen_sizes and (calls.module[call] or "").startswith(scope):

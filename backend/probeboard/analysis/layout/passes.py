@@ -20,7 +20,7 @@ class Passes:
 
     count: int
     prefixes: tuple[str, ...]  # of the paths in each virtual stage
-    micro_step: Ints  # ABSENT for a rehearsal
+    micro_step: Ints  # ABSENT for a rehearsal, and for a training stack's bookkeeping
     chunk: Ints  # the virtual stage
     once: Bools  # it follows the last backward pass, as the optimizer does
 
@@ -49,7 +49,7 @@ def passes_of(trace: Trace) -> Passes:
     else:
         micro_step, chunks = np.maximum(calls.micro_step, 0), np.zeros(len(calls), int)
         count = int(micro_step.max(initial=0)) + 1
-    micro_step = np.where(rehearsed, ABSENT, np.where(once, 0, micro_step))
+    micro_step = np.where(rehearsed | Flow(trace).bookkeeping, ABSENT, np.where(once, 0, micro_step))
     for number, prefix in enumerate(prefixes):
         chunks[[f"{path}.".startswith(prefix) for path in calls.module]] = number
     return Passes(count, prefixes, micro_step, chunks, once)

@@ -19,6 +19,7 @@ from probeboard.trace.arrays import ABSENT, Array, Bools, Floats, Ints
 _SAME_ORDER = 0.1  # sketches of the same values in another order are about 1.4 apart
 _ROWS_TO_ASK = 32
 _NEAR = 0.1
+_JOINING_ROUNDOFF = 1e-12
 
 
 @dataclass(frozen=True)
@@ -83,8 +84,13 @@ class _Inference:
         is_flowing = ours.is_backward & ours.is_float & (ours.size > 1) & ~ours.is_state
         is_flowing &= ~(ours.overlaps | theirs.overlaps).any(axis=1) & ~ours.is_gradient
         by_norm = golden["statistics"][:, NORM] / plain["statistics"][:, NORM]
-        self.scale = self.factors.of_backward(by_norm[is_flowing & (ours.size == theirs.size)])
-        self.factor = np.where(ours.is_backward & ours.is_float & ~ours.is_state, self.scale, 1.0)
+        is_flowing &= (ours.size == theirs.size) & ~ours.is_in_custom_backward
+        self.scale = self.factors.of_backward(by_norm[is_flowing])
+        is_saved = ours.is_in_custom_backward & (
+            np.abs(np.log(by_norm)) < np.abs(np.log(by_norm / self.scale))
+        )
+        is_scaled = ours.is_backward & ours.is_float & ~ours.is_state & ~is_saved
+        self.factor = np.where(is_scaled, self.scale, 1.0)
         self.values = values.scaled(plain, self.factor), golden
         self.piece = np.where(ours.parts == 1, ours.accumulator.first_piece[ours.slots], ABSENT)
 
@@ -96,6 +102,9 @@ class _Inference:
         self.is_summed = self._take_sums(must_add)
         self._drop_misplaced_sketches(*self.values)
         error = values.distance(self.values[0], self.values[1], ours.size)
+        # Integers that agree must do so exactly, or they would pass for a near-tie that flipped.
+        is_equal = ~ours.is_float & (error < _JOINING_ROUNDOFF) & (self.piece == ABSENT)
+        self.values[0][is_equal] = self.values[1][is_equal]
         is_strict = self._is_strict(one_agrees, must_add & self.is_summed)
         self.is_joined: Bools = np.array([*map(bool, self._ties)], bool)
         is_padded = ours.is_padded | theirs.is_padded

@@ -135,6 +135,13 @@ class ShardView:
         return serves
 
     @cached_property
+    def is_in_custom_backward(self) -> Bools:
+        """A backward that is written out as operators also works on what forward saved."""
+        has_no_forward = self.trace.calls.twin[self.call] == ABSENT
+        found: Bools = self.is_backward & (self.kind == CallKind.OPERATOR) & has_no_forward
+        return found
+
+    @cached_property
     def in_expert(self) -> Bools:
         """Tokens reach an expert on another rank in an order of their own."""
         inside = [bool(EXPERT.search(path or "")) for path in self.trace.calls.module]
@@ -155,7 +162,10 @@ class ShardView:
             form.sharding.global_shape if form.sharding and form.sketch_basis else form.shape
             for form in map(self.form, range(len(self.slots)))
         )
-        found = [frame == split.shape for frame, split in zip(frames, self.splits, strict=True)]
+        found = [
+            split.shape in (frame, (math.prod(frame or ()),))
+            for frame, split in zip(frames, self.splits, strict=True)
+        ]
         is_whole: Bools = np.array(found, bool) & ~self.in_expert & ~self.is_unordered
         return is_whole
 

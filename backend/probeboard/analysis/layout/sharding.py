@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from probeboard.analysis.layout.accumulator import MODEL
+from probeboard.analysis.layout.accumulator import DATA, MODEL
 from probeboard.analysis.layout.distributed_run import DistributedRun
 from probeboard.analysis.layout.shard_view import ShardView
 from probeboard.analysis.layout.splits import UNCUT, Split, Vocabularies, find_splits
@@ -27,6 +27,7 @@ def cut(ours: ShardView, theirs: ShardView) -> list[Ways]:
             ways = find_splits(left, right, likely if ours.module(row) in owners else vocabularies)
             if not ways and _is_flattened(ours, theirs, row):
                 ways = find_splits(ours.flat(left, row), theirs.flat(right, row))
+                ways = [(_flat(one), _flat(other)) for one, other in ways[:1]]
         ties.append(ways := ways or _by_size(ours, theirs, row))
         for side, view in enumerate((ours, theirs)):
             view.splits.append(ways[0][side] if ways else Split(view.form(row).shape, UNCUT, 1))
@@ -57,18 +58,23 @@ def _table_length(view: ShardView, row: int) -> int:
 def _is_flattened(ours: ShardView, theirs: ShardView, row: int) -> bool:
     """An optimizer that works on a flat buffer gives each rank a run of a weight's elements."""
     views = ours, theirs
-    return (
-        ours.kind[row] == CallKind.UPDATE
-        and any(len(view.form(row).shape) == 1 for view in views)
-        and not any(view.varies[row, MODEL] for view in views)
-    )
+    is_flat = any(len(view.form(row).shape) == 1 for view in views)
+    return is_flat and ours.kind[row] == CallKind.UPDATE
+
+
+def _flat(split: Split) -> Split:
+    """Nothing says which elements of a flattened weight a tensor-parallel rank has."""
+    return split if split.axes[MODEL] is None else split._replace(axes=UNCUT)
 
 
 def _by_size(ours: ShardView, theirs: ShardView, row: int) -> Ways:
     """Axes in another order, or a group of ranks that cuts two axes. Statistics still join."""
     views = (ours, theirs)
     if not any(view.varies[row].any() for view in views):
-        if ours.form(row).shape == theirs.form(row).shape or ours.count[row] == theirs.count[row]:
+        # A call that some shares of the data left out has only the others' part.
+        is_whole = all(one.extents[row, DATA] == one.accumulator.grid[DATA] for one in views)
+        is_alike = ours.count[row] == theirs.count[row] and (is_whole or ours.is_state[row])
+        if is_alike or ours.form(row).shape == theirs.form(row).shape:
             return [
                 (Split(ours.form(row).shape, UNCUT, 1), Split(theirs.form(row).shape, UNCUT, 1))
             ]

@@ -10,11 +10,12 @@ from probeboard.analysis.layout.accumulator import MICRO, MODEL, GridCoord, Shar
 from probeboard.analysis.layout.distributed_run import flat_updates, gradient_norm
 from probeboard.analysis.layout.plan import LayoutPlan
 from probeboard.analysis.layout.survey import NO_DIGEST, is_embedding, parameter_name
-from probeboard.analysis.layout.wording import ranks_text
-from probeboard.analysis.reasons import Parameter
+from probeboard.analysis.layout.wording import listed, ranks_text
+from probeboard.analysis.reasons import Parameter, Reason
 from probeboard.analysis.reasons.ranks import RankDetail, RankReason
 from probeboard.analysis.results import Cause, Site, Statement, Suspect
 from probeboard.core.errors import InputError
+from probeboard.core.operators import canonical_name
 from probeboard.trace import MAX, MEAN, MIN, NORM, CallKind, Role, Trace, ValueKind
 from probeboard.trace.arrays import ABSENT, Floats
 
@@ -56,10 +57,12 @@ class Shards:
         ran = run.places_of(call)
         culprits = None if slot == ABSENT else _culprits_of(self._plan, slot)
         places = [place for place in culprits.places if place in ran] if culprits else []
+        odd_places, other_code = self._other_code_in(call, ran)
+        places = odd_places or places
         rank = run.rank_at(call, (places or ran)[0])
         trace = run.read(rank)
         site = Site.fields_of(trace, run.own_call(call, (places or ran)[0]))
-        details = []
+        details = [*other_code]
         if culprits and places and culprits.twin:
             details.append(
                 Statement.of(
@@ -80,6 +83,23 @@ class Shards:
         own_slot = suspect.slot and suspect.slot.replace(suspect.call, site["call"])
         site["source"], site["phase"] = suspect.source or site["source"], suspect.phase
         return replace(suspect, **site, slot=own_slot, joined_call=suspect.call).detailed(*details)
+
+    def _other_code_in(
+        self, module: int, ran: list[GridCoord]
+    ) -> tuple[list[GridCoord], list[Statement]]:
+        """Where only some ranks run operators of their own, and the others the golden run's."""
+        calls, partner = self._trace.calls, self._plan.pairs.matching.target.partner
+        inside = np.flatnonzero((calls.parent == module) & (calls.kind == CallKind.OPERATOR))
+        where = {call: set(self._run.places_of(call)) for call in inside.tolist()}
+        own = [call for call in where if partner[call] == ABSENT and where[call] < set(ran)]
+        odd = set().union(*map(where.get, own))
+        usual = [call for call in where if partner[call] != ABSENT and not where[call] & odd]
+        if not (own and usual):
+            return [], []
+        target, golden = (
+            listed(canonical_name(calls.operator[call]) for call in some) for some in (own, usual)
+        )
+        return sorted(odd), [Statement.of(Reason.WRITTEN_OTHERWISE, target=target, golden=golden)]
 
     def _ranks(self, call: int, places: list[GridCoord]) -> str:
         return ranks_text(self._run.rank_at(call, place) for place in places)

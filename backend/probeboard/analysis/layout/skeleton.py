@@ -202,5 +202,7 @@ def _described(
         elif kind == CallKind.UPDATE:
             detail = calls.name[call]
         is_repeat = calls.repeats[call] != ABSENT
-        what = place, once, path, kind, phase, calls.operator[call], is_repeat, detail
+        # A module is known by its place, even where one rank has another class there.
+        operator = None if kind == CallKind.MODULE else calls.operator[call]
+        what = place, once, path, kind, phase, operator, is_repeat, detail
         yield call, micro_step, stretch, what

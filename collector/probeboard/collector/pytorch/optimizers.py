@@ -58,6 +58,13 @@ class Step:
         is_idle = getattr(self.optimizer, "is_stub_optimizer", False)  # a rank that trains nothing
         return not (self.updates or is_idle) or bool(self.found_inf)
 
+    @property
+    def max_grad_norm(self) -> float | None:
+        """What a stack clips the gradients to. It is 0 if it does not."""
+        holder = vars(self.optimizer).get("config", self.optimizer)
+        limit = getattr(holder, "clip_grad", None) if self.is_wrapped else None
+        return None if limit is None else float(limit)
+
     def loss_scale(self) -> float | None:
         """Ask before the step, which may change it."""
         if self.scaler is not None:

@@ -19,6 +19,7 @@ from probeboard.collector.pytorch.shards import flat_views
 from probeboard.collector.recording import calls
 from probeboard.collector.recording.calls import INPUT, OUTPUT, PARAMETER, Call
 from probeboard.collector.recording.recorder import Leaves
+from probeboard.core.training_stacks import CLIPPING_KEY
 
 # They choose an implementation, or hold names, and differ between runs that should agree.
 _NOT_SETTINGS = ("params", "param_names", "foreach", "fused", "capturable", "differentiable")
@@ -183,7 +184,7 @@ class Updates(Listener):
         thread = self._context.thread
         thread.is_updating, self._had_closure = True, closure is not None
         if self._is_wanted:
-            self._context.observe(self._begin_all, optimizer)
+            self._context.observe(self._begin_all, step, optimizer)
         if closure is None:
             return None
 
@@ -212,10 +213,12 @@ class Updates(Listener):
             for name, parameter in module._parameters.items():
                 self._owners.setdefault(id(parameter), (path, name))
 
-    def _begin_all(self, optimizer: Optimizer) -> None:
+    def _begin_all(self, step: Step, optimizer: Optimizer) -> None:
         self._open = []
         for number, group in enumerate(optimizer.param_groups):
             settings = [item for item in group.items() if item[0] not in _NOT_SETTINGS]
+            settings.sort(key=lambda item: item[0] not in optimizer.defaults)  # a scheduler's last
+            settings += [] if (limit := step.max_grad_norm) is None else [(CLIPPING_KEY, limit)]
             for position, master in enumerate(group["params"]):
                 for held in self._held.get(id(master)) or held_in(master, number):
                     if not held.is_empty:
