@@ -13,11 +13,11 @@ demo: $(VENV)/.product
 	$(BIN)/probeboard demo $(if $(PORT),--port $(PORT))
 
 test: $(VENV)/.tools
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadgroup
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadgroup --ignore tests/stacks
 
 stacks: $(STACKS)/.newest $(if $(shell command -v micromamba),$(STACKS)/.oldest)
 	PROBEBOARD_OLD_PYTHON=$(abspath $(STACKS))/oldest/bin/python \
-		$(STACKS)/newest/bin/pytest tests/stacks --numprocesses 2 --dist loadfile
+		$(STACKS)/newest/bin/pytest tests/stacks --numprocesses 2 --dist loadgroup
 
 lint: $(VENV)/.tools node_modules/.package-lock.json
 	$(BIN)/ruff check

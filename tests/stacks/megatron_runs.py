@@ -5,7 +5,7 @@ import re
 import zlib
 from functools import partial
 
-from tests.stacks import megatron_on_cpu  # noqa: F401
+from tests.stacks import megatron_on_cpu
 
 # isort: split
 import torch

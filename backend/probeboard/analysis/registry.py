@@ -196,8 +196,9 @@ def _compare_tensors(runs: Runs) -> MapReduce[Any, Any]:
 def _compare_curves(runs: Runs) -> MapReduce[Any, Any]:
     from probeboard.analysis.curves import comparison
     from probeboard.analysis.curves.pairs import pair_logs
+    from probeboard.analysis.layout.histories import join_monitored
 
-    target, golden = narrowed(runs.dumps, runs.options.steps, runs.options.ranks)
+    target, golden = join_monitored(*narrowed(runs.dumps, runs.options.steps, runs.options.ranks))
     return MapReduce(
         [partial(comparison.compare_rank, *pair) for pair in pair_logs(target, golden)],
         comparison.ComparedRank.summarise,

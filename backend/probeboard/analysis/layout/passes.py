@@ -49,7 +49,9 @@ def passes_of(trace: Trace) -> Passes:
     else:
         micro_step, chunks = np.maximum(calls.micro_step, 0), np.zeros(len(calls), int)
         count = int(micro_step.max(initial=0)) + 1
-    micro_step = np.where(rehearsed | Flow(trace).bookkeeping, ABSENT, np.where(once, 0, micro_step))
+    micro_step = np.where(
+        rehearsed | Flow(trace).bookkeeping, ABSENT, np.where(once, 0, micro_step)
+    )
     for number, prefix in enumerate(prefixes):
         chunks[[f"{path}.".startswith(prefix) for path in calls.module]] = number
     return Passes(count, prefixes, micro_step, chunks, once)

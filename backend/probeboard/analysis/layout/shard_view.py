@@ -181,6 +181,9 @@ def layout_specific(view: ShardView) -> Bools:
     if run.survey.absent:
         is_result = (view.kind == CallKind.MODULE) & ~view.is_backward & ~view.is_partial_sum
         specific |= ~(view.is_state | is_result)
+    # Such as `arange(len(batch))`: the same on each rank, and about its own rows.
+    is_index = np.array([len(view.form(row).shape) == 1 for row in range(len(view.slots))], bool)
+    specific |= is_operator & is_index & ~view.is_float & (view.is_cut & ~view.varies).any(axis=1)
     tied = np.array([path in run.tied_modules for path in calls.module], bool)
     specific |= tied[view.call] & view.is_gradient
     specific |= layout_only_calls(run)[view.call] & ~view.is_state

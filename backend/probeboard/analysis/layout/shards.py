@@ -92,7 +92,7 @@ class Shards:
         inside = np.flatnonzero((calls.parent == module) & (calls.kind == CallKind.OPERATOR))
         where = {call: set(self._run.places_of(call)) for call in inside.tolist()}
         own = [call for call in where if partner[call] == ABSENT and where[call] < set(ran)]
-        odd = set().union(*map(where.get, own))
+        odd = {place for call in own for place in where[call]}
         usual = [call for call in where if partner[call] != ABSENT and not where[call] & odd]
         if not (own and usual):
             return [], []

@@ -60,6 +60,8 @@ class Watch(Lifecycle):
         self._notes: dict[str, Any] = {}
         self._ended: Row | None = None
         self._updates = count()
+        self._weights: Tensors = {}
+        self._parts = 0  # in which this step's gradients came
         self._open_step()
 
     @property
@@ -194,8 +196,8 @@ class Watch(Lifecycle):
         self._is_wanted = self._options.has_step(self.step)
         self._reading = Reading(self._training)
         self._details = Details(self._reader, self._options)
-        self._weights: Tensors = {}
-        self._parts = 0  # in which the gradients came
+        self._weights = {}
+        self._parts = 0
         self._gradient_scale = 1.0
 
     def _finish_row(self, is_updated: bool) -> None:

@@ -72,9 +72,8 @@ class Held(NamedTuple):
         """With its place in the whole weight, so that the ranks' sketches add up."""
         if part is None or self.first is None or (not part.ndim and self.shape):
             return part
-        if part.shape == self.shape:
-            whole, offset = self.shape, (0,) * part.ndim
-        else:
+        whole, offset = self.shape, (0,) * part.ndim
+        if tuple(part.shape) != whole:
             whole, offset = (math.prod(self.shape),), (self.first,)
         return Shard(part, Sharding((FLAT_PLACEMENT,), (), (), whole, offset), False)
 

@@ -29,7 +29,7 @@ from probeboard.collector.patches import Patches
 from probeboard.collector.pytorch import compiler
 from probeboard.collector.pytorch.masters import held_weights
 
-__all__ = ["Closure", "Listener", "Step", "held_weights", "watch_steps"]
+__all__ = ["Closure", "Listener", "Step", "held_weights", "watch_beginnings", "watch_steps"]
 
 Closure = Optional[Callable[[], Any]]
 
@@ -111,6 +111,17 @@ class Listener:
         """Of an optimizer with no wrapper, this is known only when the next step begins."""
 
 
+def watch_beginnings(on_begin: Callable[[Any], None]) -> Callable[[], None]:
+    """Call `on_begin(optimizer)` before each training step, in time to start a monitor of it."""
+
+    class Beginnings(Listener):
+        def step_began(self, step: Step) -> None:
+            on_begin(step.optimizer)
+
+    (listener := Beginnings()).attach()
+    return listener.detach
+
+
 def watch_steps(on_end: Callable[[Any, bool], None]) -> Callable[[], None]:
     """Call `on_end(optimizer, skipped)` after each training step. Return what stops that.
 
@@ -177,19 +188,19 @@ def _patch_wrappers() -> None:
 def _patching_subclasses(base: type[Any]) -> Callable[[Any], Any]:
     """DeepSpeed imports a ZeRO stage only when it is configured."""
 
-    def declared(subclass: type, **options: Any) -> None:
+    def declared(subclass: type[Any], /, **options: Any) -> None:
         super(base, subclass).__init_subclass__(**options)
         _patch(subclass)
 
     return lambda _: classmethod(declared)
 
 
-def _patch(owner: type) -> None:
+def _patch(owner: type[Any]) -> None:
     if owner not in _patched:
         _patched.add(owner)
         for name in vars(owner).keys() & {"step", "step_with_ready_grads"}:
             _patches.wrap(owner, name, _as_step)
-        for subclass in type.__subclasses__(owner):
+        for subclass in owner.__subclasses__():
             _patch(subclass)
 
 
@@ -258,7 +269,7 @@ def _on_updated(optimizer: Optimizer, *_: object) -> None:
 
 def _begin(step: Step, *, is_bare: bool) -> None:
     _thread.step, _thread.is_bare = step, is_bare
-    for listener in _listeners.copy():
+    for listener in _listeners:  # with any that are attached on the way
         listener.step_began(step)
 
 
