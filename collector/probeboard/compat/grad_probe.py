@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -46,17 +45,18 @@ class GradProbe:
         self.step = 0
         self._make_monitor = make_monitor
         self._monitor: Monitor | None = None
-        self._waiting: Any = None
+        self._stop_waiting: Callable[[], None] | None = None
 
     def resume(self, models: Sequence[Any]) -> None:
         """PyTorch scripts hand over their model, and MindSpore scripts their optimizer."""
-        if self._monitor or self._waiting or not models:
+        if self._monitor or self._stop_waiting or not models:
             return
         if adapter_for(models).name != "pytorch":
             self._start(models, models[0])
             return
-        optimizers = sys.modules["torch.optim.optimizer"]
-        self._waiting = optimizers.register_optimizer_step_pre_hook(partial(self._start, models))
+        from probeboard.collector.pytorch.optimizers import watch_beginnings
+
+        self._stop_waiting = watch_beginnings(partial(self._start, models))
 
     def suspend(self) -> None:
         pass
@@ -65,11 +65,11 @@ class GradProbe:
         pass
 
     def close(self) -> None:
-        if self._waiting:
-            self._waiting.remove()
+        if self._stop_waiting:
+            self._stop_waiting()
         if self._monitor:
             self._monitor.close()
 
-    def _start(self, models: Sequence[Any], optimizer: Any, *_: object) -> None:
+    def _start(self, models: Sequence[Any], optimizer: Any) -> None:
         if self._monitor is None:
             self._monitor = self._make_monitor(models, optimizer, first_step=self.step)
