@@ -57,6 +57,8 @@ def compared(case: Case, results: Results) -> Results:
     wanted = case.setting("output_mask") or case.setting("grad_input_mask")
     if only := "0" if is_inference and not wanted else _DEFINED_RESULT.get(stem):
         return {key: x for key, x in results.items() if key == only or not key.isdecimal()}
+    if stem == "_scaled_dot_product_flash_attention":  # torch 2.1 leaves the rest uninitialised
+        return {key: x for key, x in results.items() if key in ("0", "1")}
     skipped = [str(at) for at, is_wanted in enumerate(wanted or ()) if not is_wanted]
     return {key: result for key, result in results.items() if key not in skipped}
 
