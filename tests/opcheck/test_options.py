@@ -52,6 +52,20 @@ def test_an_optimizers_step_ends_a_step(tmp_path):
     assert [check.phase for check in checks_in(tmp_path)] == ["optimizer"] * 2
 
 
+def test_a_batch_is_made_in_the_step_that_takes_it(tmp_path):
+    model = torch.nn.Linear(2, 2)
+    optimizers = [torch.optim.SGD([weight], 0.1) for weight in model.parameters()]
+
+    def train():
+        for _ in range(2):
+            model(torch.ones(2).cos()).sum().backward()
+            for optimizer in optimizers:
+                optimizer.step()
+
+    checked(tmp_path, train, include="cos")
+    assert [len(checks_in(step)) for step in sorted(tmp_path.glob("step*"))] == [1, 1]
+
+
 def test_lists_and_sampling(tmp_path):
     result = checked(
         tmp_path, training(), include=["block.linear*", "typo"], exclude=["sum", "*.add"]

@@ -17,6 +17,7 @@ from probeboard.collector.opcheck.report import Report
 from probeboard.collector.opcheck.sites import Site, Sites
 from probeboard.collector.opcheck.step_file import StepFile
 from probeboard.collector.pytorch import Adapter
+from probeboard.collector.recording.calls import OPTIMIZER
 from probeboard.collector.run import Destination
 from probeboard.core.opcheck import records
 from probeboard.core.warnings import Clause, Notice
@@ -28,7 +29,7 @@ class Session(Lifecycle):
     kind, patterns_match = records.KIND, Clause.ANY_OPERATOR()
 
     def __init__(self, destination: Destination, options: Options, *, counts_steps: bool) -> None:
-        """With `counts_steps`, the first forward call after an optimizer's step begins a step."""
+        """With `counts_steps`, the first call after an optimizer's step begins a step."""
         super().__init__(Adapter(), destination, options)
         self._options = options
         self._counts_steps = counts_steps
@@ -82,8 +83,9 @@ class Session(Lifecycle):
         self._sites.is_updating = True
 
     def _after_update(self, *_: Any) -> None:
+        """A second optimizer, with no forward pass since the first, ends no step of its own."""
+        self._has_updated |= self._counts_steps and self._sites.saw_forward
         self._sites.is_updating = self._sites.saw_forward = False
-        self._has_updated = self._counts_steps
 
     def _advance(self) -> None:
         self._file = None
@@ -91,7 +93,7 @@ class Session(Lifecycle):
 
     def _locate(self) -> Site | None:
         site = self._sites.here()
-        if self._has_updated and self._sites.saw_forward:
+        if self._has_updated and site.phase != OPTIMIZER:
             self._has_updated = False
             self._seal()
             self._advance()
