@@ -15,6 +15,7 @@ from probeboard.api.routing import api_router
 from probeboard.client.files import means_folder, root_above
 from probeboard.core.dump_files import list_dump
 from probeboard.core.errors import InputError
+from probeboard.core.folder_names import step_of
 from probeboard.core.packs import read_span
 from probeboard.readers.masked_copies import write_masked_copy
 from probeboard.store import jobs, runs
@@ -48,8 +49,11 @@ def set_live(app: App, id: Id, request: Liveness) -> None:
 @router.get(
     "/{id}/export.tar", response_class=StreamingResponse, responses={200: {"content": {_TAR: {}}}}
 )
-def export_run(app: App, id: Id) -> StreamingResponse:
-    """The files of the run's dump, masked, as an archive that any Probeboard imports."""
+def export_run(app: App, id: Id, step: int | None = None) -> StreamingResponse:
+    """The files of the run's dump, masked, as an archive that any Probeboard imports.
+
+    With `step`, the folders of all other steps are left out.
+    """
     with app.store.database.reading() as connection:
         name, origin = runs.get(connection, id).name, runs.origin(connection, id)
     try:
@@ -60,6 +64,12 @@ def export_run(app: App, id: Id) -> StreamingResponse:
         members = {}
     if not members:
         raise ConflictError(f"The files of run {id} are missing or unreadable.")
+    if step is not None:
+        members = {
+            file: member
+            for file, member in members.items()
+            if {step_of(folder) for folder in member.name.split("/")} <= {None, step}
+        }
     disposition = f"attachment; filename*=utf-8''{quote(name, safe='')}.tar"
     return _Export(
         _tar(members, app.store.files.root), 200, {"Content-Disposition": disposition}, _TAR
