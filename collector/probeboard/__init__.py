@@ -18,6 +18,7 @@ from probeboard.core.errors import InputError, ProbeboardError
 __path__[:] = extend_path(list(__path__), __name__)
 
 if TYPE_CHECKING:
+    from probeboard.experiments import compare_models
     from probeboard.library.comparison import Comparison, compare
     from probeboard.library.report import Report
     from probeboard.library.single_run import (
@@ -44,10 +45,16 @@ __all__ = [
     "check_operators",
     "check_ranks",
     "compare",
+    "compare_models",
     "find_overflow",
 ]
 
-_MODULES = {"Comparison": "comparison", "compare": "comparison", "Report": "report"}
+_MODULES = {
+    "Comparison": "library.comparison",
+    "Report": "library.report",
+    "compare": "library.comparison",
+    "compare_models": "experiments",
+}
 
 
 def _load(name: str) -> object:
@@ -58,7 +65,7 @@ def _load(name: str) -> object:
             f"probeboard.{name} needs the whole of Probeboard, and only probeboard-collector is "
             "installed. Run: pip uninstall probeboard-collector && pip install probeboard"
         )
-    return getattr(import_module(f"{__name__}.library.{_MODULES.get(name, 'single_run')}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'library.single_run')}"), name)
 
 
 def __dir__() -> list[str]:

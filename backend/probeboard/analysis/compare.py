@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass, field, replace
 from itertools import groupby
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from probeboard.analysis import causality
+from probeboard.analysis import causality, proof
 from probeboard.analysis.align import Alignment, align, common_misses, renamed_weights
 from probeboard.analysis.align.alignment import invert
 from probeboard.analysis.align.mappings import NO_MAPPINGS
@@ -26,6 +26,7 @@ from probeboard.analysis.results import (
     ComparisonResult,
     Confidence,
     Counts,
+    LayerCost,
     Outcome,
     Statement,
     Suspect,
@@ -39,6 +40,7 @@ from probeboard.core.messages import Coded, about
 from probeboard.core.warnings import Warn
 from probeboard.trace import Trace, ValueKind
 from probeboard.trace.arrays import ABSENT, Floats, take
+from probeboard.trace.experiments import Experiments
 from probeboard.trace.garbage import collection_paused
 
 if TYPE_CHECKING:
@@ -81,6 +83,8 @@ class ComparisonSummary:
     misses: dict[str, Coded]  # mapping lines and rules that matched nothing
     events: list[causality.Event]
     layout: list[Statement]
+    isolated: bool = False
+    ranking: list[LayerCost] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -100,10 +104,15 @@ class TraceComparison:
             unreadable=tally[Status.UNREADABLE],
             unchecked=tally[Status.UNCHECKED],
         )
+        is_measured = target.experiments.golden_run == golden.run_id
+        experiments = target.experiments if is_measured else Experiments()
         return ComparisonSummary(
             step=target.step,
             rank=target.rank,
-            findings=self.diagnosis.findings,
+            findings=[
+                replace(one, suspect=proof.proven(one.suspect, experiments))
+                for one in self.diagnosis.findings
+            ],
             harmless=self.diagnosis.harmless,
             outcomes=_worst_outcomes(self.diagnosis.outcomes),
             sensitivity=self.diagnosis.sensitivity,
@@ -128,6 +137,8 @@ class TraceComparison:
             misses=self.alignment.misses | self.diagnosis.misses,
             events=[] if self.layout else causality.events_of(target),
             layout=list(self.layout),
+            isolated=target.experiments.is_isolated,
+            ranking=proof.ranking(experiments),
         )
 
     def _coverage(self) -> Coverage:
@@ -247,6 +258,8 @@ def conclude(pairs: SnapshotPairs, summaries: Sequence[ComparisonSummary]) -> Co
         doubts=[] if suspects else [*{one.code: one for one in doubts[::-1]}.values()][::-1],
         settings=settings,
         layout=summaries[0].layout if summaries else [],
+        isolated=any(one.isolated for one in summaries),
+        ranking=summaries[0].ranking if summaries else [],
         warnings=abridge(warnings),
     )
 

@@ -163,6 +163,8 @@ class Suspect(Site):
     rule: str | None = None  # the one that set the tolerance which it exceeds
     joined_call: str | None = None  # what `call` is named in a trace joined from many ranks
     consequences: int = 0  # later values that differ because of it
+    impact: float | None = None  # the share of the outcomes' error that goes if it is replaced
+    confirmed: bool | None = None  # by replacing it. Both are None without that experiment
 
     @classmethod
     def at(
@@ -250,6 +252,15 @@ class Outcome:
 
 
 @dataclass(frozen=True)
+class LayerCost:
+    """The error of an outcome when this layer alone is quantized."""
+
+    module: str
+    outcome: str
+    error: JsonNumber
+
+
+@dataclass(frozen=True)
 class CodedWarning:
     text: str
     subject: str | None  # the file or run that it is about
@@ -285,6 +296,8 @@ class ComparisonResult(Result):
     doubts: list[Statement] = field(default_factory=list)  # why finding nothing is no pass
     settings: list[Setting] = field(default_factory=list)  # in which the runs differ
     layout: list[Statement] = field(default_factory=list)  # as assumed, if ranks were joined
+    isolated: bool = False  # the target went on from each module with the golden run's values
+    ranking: list[LayerCost] = field(default_factory=list)  # quantized layers, the costliest first
     # Of monitored runs: the share of equal gradient signs, by parameter.
     agreement: dict[str, float] = field(default_factory=dict)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from probeboard.analysis.options import CompareOptions, Numbers, OptionFile
 from probeboard.analysis.registry import COMPARISON, RunKind, Runs
@@ -65,15 +65,7 @@ def compare(
 
     Raises InputError for a file or an option that cannot be used.
     """
-    mappings = [mapping] if isinstance(mapping, str | PathLike) else mapping or ()
-    options = CompareOptions.parse(
-        map(_read_file, mappings),
-        *(None if path is None else _read_file(path) for path in (rules, layout)),
-        steps=steps,
-        ranks=ranks,
-        atol=atol,
-        rtol=rtol,
-    )
+    options = parse_options(mapping, rules, layout, steps=steps, ranks=ranks, atol=atol, rtol=rtol)
     named = {"csv": csv, "xlsx": xlsx, "html": html, "export_mapping": export_mapping}
     outputs = {name: Path(path) for name, path in named.items() if path is not None}
     rows = KeptRows() if keep_rows else None
@@ -87,6 +79,17 @@ def compare(
         COMPARISON.check(runs, outputs)
         report = _report_curves if runs.kind is RunKind.MONITORED else _report_calls
         return Comparison(report(runs, outputs, rows, progress, scheduler), rows)
+
+
+def parse_options(
+    mapping: StrPath | Sequence[StrPath] | None,
+    rules: StrPath | None,
+    layout: StrPath | None = None,
+    **others: Any,
+) -> CompareOptions:
+    mappings = [mapping] if isinstance(mapping, str | PathLike) else mapping or ()
+    files = (None if path is None else _read_file(path) for path in (rules, layout))
+    return CompareOptions.parse(map(_read_file, mappings), *files, **others)
 
 
 def _report_calls(

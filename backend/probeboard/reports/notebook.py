@@ -20,7 +20,8 @@ border-radius:1em">{{ result.verdict.value }}</strong> {{ result.headline.templa
 <td style="{{ cell }}">{{ loop.index }}</td>
 <td style="{{ cell }}"><strong><code>{{ suspect.title }}</code></strong>
 ({{ suspect.kind.value }}
-{%- if suspect.confidence %}; {{ suspect.confidence.value }} confidence{% endif %})
+{%- if suspect.confirmed is not none %}; {{ "" if suspect.confirmed else "not " }}confirmed
+{%- elif suspect.confidence %}; {{ suspect.confidence.value }} confidence{% endif %})
 <br>{{ suspect.reason }}
 <br><span style="opacity:.7">{{ suspect.call }}, step {{ suspect.step }}, rank {{ suspect.rank }}
 {%- if suspect.source %}, {{ suspect.source.file }}:{{ suspect.source.line }}{% endif %}</span>

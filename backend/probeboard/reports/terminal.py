@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from probeboard.analysis.reasons import render
+from probeboard.analysis.reasons.experiments import Proof
 from probeboard.analysis.results import (
     ComparisonResult,
     JsonNumber,
@@ -14,6 +15,7 @@ from probeboard.analysis.results import (
 from probeboard.reports.settings import describe_settings
 
 _IN_FULL = 3  # further suspects get a line each; --json has all of every one
+_RANKED = 5
 _BASES = {
     "checksum": ", from checksums",
     "statistics": ", from statistics",
@@ -44,6 +46,9 @@ def footnotes(result: Result) -> list[str]:
 def _qualities(suspect: Suspect) -> str:
     if suspect.confidence is None:
         return suspect.kind.value
+    if suspect.confirmed is not None:
+        proof = "confirmed" if suspect.confirmed else "not confirmed"
+        return f"{suspect.kind.value}; {proof}, impact {suspect.impact:.0%}"
     basis = _BASES.get(suspect.evidence or "", "")
     return f"{suspect.kind.value}; {suspect.confidence.value} confidence{basis}"
 
@@ -61,7 +66,9 @@ def _particulars(suspect: Suspect) -> Iterator[str]:
 
 def _notes(result: Result) -> Iterator[str]:
     if isinstance(result, ComparisonResult):
+        yield from [Proof.ISOLATED.template()] * result.isolated
         yield from _outcomes(result)
+        yield from _ranking(result)
         yield from describe_settings(result.settings)
         yield from (f"Layout: {statement.text}" for statement in result.layout)
         counts = result.counts
@@ -96,6 +103,13 @@ def _outcomes(result: ComparisonResult) -> Iterator[str]:
     if (more := len(result.harmless) - _IN_FULL) > 0:
         yield f"Harmless: {more} more, which --json lists."
     yield from [""] * bool(result.outcomes)
+
+
+def _ranking(result: ComparisonResult) -> Iterator[str]:
+    if result.ranking:
+        yield f"The error in the {result.ranking[0].outcome} when one layer alone is quantized:"
+        yield from (f"{_percent(one.error):>10}  {one.module}" for one in result.ranking[:_RANKED])
+        yield ""
 
 
 def _percent(size: JsonNumber) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 
 from probeboard.trace.arrays import ABSENT, Array, Ints
 from probeboard.trace.calls import Calls, Phase
+from probeboard.trace.experiments import Experiments
 from probeboard.trace.slots import Slots
 from probeboard.trace.stacks import Stack
 
@@ -54,6 +55,8 @@ class Trace:
     tf32: frozenset[str] | None = None
     scope: Scope | None = None  # None where the dump does not say
     is_ordered: bool = True  # False for plain files, which say nothing of what came first
+    run_id: str | None = None  # only captures have one
+    experiments: Experiments = field(default_factory=Experiments)
 
     @cached_property
     def first_slot(self) -> Ints:

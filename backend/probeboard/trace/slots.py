@@ -51,6 +51,13 @@ class Sharding(NamedTuple):
     offset: tuple[int, ...] | None = None  # of its first element. If known, sketches use it
 
 
+class Quantization(NamedTuple):
+    """Of a tensor whose values lie on a grid."""
+
+    roundoff: float  # half a typical step, over a typical element
+    input_levels: int | None = None  # of the grid that a weight's layer rounds its input to
+
+
 class SlotForm(NamedTuple):
     """What a slot is, apart from its value. A trace has few distinct forms."""
 
@@ -67,6 +74,7 @@ class SlotForm(NamedTuple):
     layout: str | None = None  # where it is not plain: `sparse_coo`, `nested`, `npu_format_29`
     sharding: Sharding | None = None  # the shape and the statistics are the local shard's
     alias: str | None = None  # a keyword argument's key, had it been passed by position
+    quantization: Quantization | None = None
 
     @property
     def sketch_basis(self) -> object:
@@ -142,7 +150,7 @@ class Slots:
 
     @cached_property
     def roundoff(self) -> Floats:
-        return self.by_form(lambda form: dtypes.float_format(form.dtype).roundoff, np.float64)
+        return self.by_form(_roundoff, np.float64)
 
     @cached_property
     def masked(self) -> Bools:
@@ -168,6 +176,11 @@ class Slots:
         extremes = [MAX, MIN]
         found: Bools = self.known[:, extremes] & ~np.isfinite(self.statistics[:, extremes])
         return found[:, 0] | found[:, 1]
+
+
+def _roundoff(form: SlotForm) -> float:
+    of_grid = form.quantization.roundoff if form.quantization else 0.0
+    return max(dtypes.float_format(form.dtype).roundoff, of_grid)
 
 
 def _mask_threshold(form: SlotForm) -> float:

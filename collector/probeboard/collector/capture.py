@@ -8,6 +8,8 @@ from typing import Any
 
 from probeboard.collector import environment
 from probeboard.collector.errors import NonFiniteError
+from probeboard.collector.experiments.plan import Experiment
+from probeboard.collector.experiments.substitution import Substitution
 from probeboard.collector.frameworks import Adapter, Session
 from probeboard.collector.lifecycle import Lifecycle
 from probeboard.collector.options import Numbers, Options
@@ -25,7 +27,13 @@ class Capture(Lifecycle):
 
     kind, patterns_match = capture.KIND, Clause.ANY_CALL()
 
-    def __init__(self, adapter: Adapter, destination: Destination, options: Options) -> None:
+    def __init__(
+        self,
+        adapter: Adapter,
+        destination: Destination,
+        options: Options,
+        experiment: Experiment | None = None,
+    ) -> None:
         self.micro_steps: Numbers | None = None  # to record only these
         self.recorder: Recorder | None = None
         self.session: Session | None = None
@@ -33,9 +41,13 @@ class Capture(Lifecycle):
         self._models: Sequence[Any] = ()
         self._births = FirstBirths(options.overflow)
         self._triggers: list[Trigger] = [self._births] if options.overflow else []
-        if options.reference is not None:
+        self._experiment = experiment
+        if experiment is not None:
+            experiment.check_apart_from(destination.folder)
+        self._departures = options.reference is not None and experiment is None
+        if options.reference is not None and self._departures:
             self._triggers.append(FirstDepartures(options.reference, options.differences))
-        self._has_told_cost = False
+        self.tells_cost = True  # once
         super().__init__(adapter, destination, options)
 
     def resume(self, models: Sequence[Any]) -> None:
@@ -55,14 +67,19 @@ class Capture(Lifecycle):
         self.notices.attempt(self._seal, self.recorder)
 
     def next_step(self, *, may_stop: bool = True) -> None:
-        """Raises NonFiniteError if the run is to stop."""
-        self.suspend()
-        recorder, self.recorder = self.recorder, None
-        self._advance()
+        """Raises NonFiniteError if the run is to stop, and ExperimentError if it did nothing."""
+        recorder = self.recorder
+        try:
+            if may_stop and recorder is not None and recorder.substitution is not None:
+                self._end_experiment(recorder, recorder.substitution)
+        finally:
+            self.suspend()
+            self.recorder = None
+            self._advance()
         if recorder is None:
             return
-        if not self._has_told_cost:
-            self._has_told_cost = True
+        if self.tells_cost:
+            self.tells_cost = False
             self.notices.attempt(_print_cost, recorder)
         if may_stop and self._options.stop_on_overflow and self._births.is_done:
             raise NonFiniteError(
@@ -73,13 +90,25 @@ class Capture(Lifecycle):
     def _stop(self) -> None:
         self.suspend()
 
+    def _end_experiment(self, recorder: Recorder, substitution: Substitution) -> None:
+        if self.session is None:  # the step's files were sealed when it was suspended
+            recorder.open()
+        try:
+            substitution.finish()
+        finally:
+            if self.session is None:
+                self.notices.attempt(self._seal, recorder)
+
     def _attach(self, models: Sequence[Any]) -> None:
         if not (self.is_rank_wanted and self.is_step_wanted):
             return
         if self.recorder is None:
             self._models = models
             run, reader = self._started_run(), self._adapter.reader()
+            substitution = Substitution.of(self._experiment, self._adapter, models, run, self.step)
             self.recorder = Recorder(run, self.step, self._options, reader, self._triggers)
+            if substitution is not None:
+                substitution.recorder, self.recorder.substitution = self.recorder, substitution
         self.recorder.selection.micro_steps = self.micro_steps
         self.recorder.open()
         self.session = self._adapter.session(models, self.recorder)
@@ -90,16 +119,19 @@ class Capture(Lifecycle):
         content = {
             "statistics": options.statistics,
             "sketches": options.statistics,
-            "checksums": options.checksums or options.reference is not None,
-            "tensors": bool(options.tensors or self._triggers),
+            "checksums": options.checksums or self._departures,
+            "tensors": bool(options.tensors or options.boundaries or self._triggers),
         }
         facts = self.notices.attempt(self._adapter.environment, self._models) or {}
         return {
             "level": options.level,
             "phases": list(options.phases),
             "all_calls": options.records_all_calls and self.micro_steps is None,
+            "isolated": bool(self._experiment and self._experiment.isolate),
             "content": [name for name, is_held in content.items() if is_held],
-            "environment": environment.describe(facts, options.config),
+            "environment": environment.describe(
+                {**facts, "experiment": self._experiment}, options.config
+            ),
         }
 
     def _why_idle(self) -> str:

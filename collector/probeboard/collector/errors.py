@@ -9,5 +9,9 @@ class OptionError(ProbeboardError, ValueError):
     """An option is wrong. It is raised at the start, before any training."""
 
 
+class ExperimentError(OptionError):
+    """An experiment cannot do what was asked. It changes the run on purpose, so it must say so."""
+
+
 class NonFiniteError(ProbeboardError):
     """Ends a step in which NaN or Inf did harm, if `stop_on_overflow` asked for that."""

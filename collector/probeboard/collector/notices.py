@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from probeboard.collector.errors import ExperimentError
 from probeboard.core.masking import mask_message
 from probeboard.core.messages import to_json
 from probeboard.core.warnings import Notice
@@ -39,6 +40,8 @@ class Notices:
         """Run code of ours. If it fails, training goes on and the capture says so."""
         try:
             return action(*args)
+        except ExperimentError:
+            raise
         except Exception as error:  # noqa: BLE001
             self.failed(error)
             return None

@@ -222,6 +222,11 @@ class Options(RunOptions):
     stop_on_overflow: bool = option(False, flag)
     reference: Path | None = option(None, folder)
     differences: int = option(1, count)
+    isolate: bool = option(False, flag)
+    replace: Patterns | None = option(None, patterns)
+    inside_compiled: bool = option(False, flag)
+    # Not of `Probe`: keeps the tensors at "all" modules' boundaries, or at the "outermost" ones.
+    boundaries: str | None = option(None, one_of("all", "outermost"))
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -229,6 +234,16 @@ class Options(RunOptions):
             raise OptionError("scope takes two names: the first call to record, and the last.")
         if self.stop_on_overflow and not self.overflow:
             raise OptionError("stop_on_overflow needs overflow, the number of births to keep.")
+        if self.replace is not None and not self.replace.texts:
+            raise OptionError("replace is empty. It takes the paths of modules.")
+        if self.is_experiment and self.reference is None:
+            raise OptionError("isolate and replace need reference, a golden run with tensors.")
+        if self.isolate and not ("forward" in self.phases and {"input", "output"} <= {*self.roles}):
+            raise OptionError("isolate needs the forward phase, and the roles input and output.")
+
+    @property
+    def is_experiment(self) -> bool:
+        return self.isolate or self.replace is not None
 
     @property
     def records_all_calls(self) -> bool:

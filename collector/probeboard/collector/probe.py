@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from probeboard.collector.capture import Capture
+from probeboard.collector.experiments.plan import plan
 from probeboard.collector.frameworks import adapter_for, as_models
 from probeboard.collector.options import PHASES, ROLES, Options, checks_keywords
 from probeboard.collector.run import Destination
@@ -35,10 +36,14 @@ class Probe:
         stop_on_overflow: Raises NonFiniteError after the step in which they are all found.
         reference: A capture with checksums. Keeps the tensors of the first calls that differ.
         differences: How many such calls.
+        isolate: Goes on from each module's boundary with the values of `reference`, which is then
+            a golden run with tensors.
+        replace: The modules that give the results of `reference` in place of their own.
         server, name: Where to upload each finished step, and what to call the run there.
         config: Settings of your own, to be stored with the run.
 
-    A wrong option raises OptionError here. No later failure of the probe reaches the script.
+    A wrong option raises OptionError here. No later failure of the probe reaches the script,
+    but for ExperimentError, when `isolate` or `replace` cannot be done.
     """
 
     @checks_keywords
@@ -63,6 +68,8 @@ class Probe:
         stop_on_overflow: bool = False,
         reference: str | os.PathLike[str] | None = None,
         differences: int = 1,
+        isolate: bool = False,
+        replace: str | Iterable[str] | None = None,
         server: str | None = None,
         name: str | None = None,
         config: Mapping[str, Any] | None = None,
@@ -84,11 +91,15 @@ class Probe:
             stop_on_overflow=stop_on_overflow,
             reference=reference,
             differences=differences,
+            isolate=isolate,
+            replace=replace,
             config=config,
         )
         self._models = as_models(model)
         destination = Destination.checked(path, server, name)
-        self._capture = Capture(adapter_for(self._models), destination, options)
+        adapter = adapter_for(self._models)
+        experiment = plan(options, adapter, self._models) if options.is_experiment else None
+        self._capture = Capture(adapter, destination, options, experiment)
         self._enabled = True
         self._is_stepping = False
 

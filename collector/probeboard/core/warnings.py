@@ -162,6 +162,10 @@ class Warn(Wording):
         "`{line}` 没有匹配项，因为 {run} 运行中没有 {name}。{hint}",
     )
     NEAREST_NAME = " The nearest name is {name}.", "最接近的名称是 {name}。"
+    EXPERIMENT_FAILED = (
+        "An experiment ({experiment}) could not be done: {cause}.",
+        "实验（{experiment}）未能完成：{cause}。",
+    )
     RULE_UNUSED = "the rule {rule} matches nothing.", "规则 {rule} 没有匹配项。"
     LOSS_SCALED = (
         "its gradients are {factor:number} times the golden run's, as under loss scaling. They are "
@@ -300,6 +304,14 @@ class Notice(Wording):
         "The reference {file} cannot be read in full ({cause}).",
         "无法完整读取参考数据 {file}（{cause}）。",
     )
+    NOT_ISOLATED = (
+        "Modules that were not isolated, as {cause}: {count:,} ({modules}).",
+        "因{cause}而未能隔离的模块：{count:,} 个（{modules}）。",
+    )
+    NOT_REPLACED = (
+        "Modules that were not replaced, as {cause}: {count:,} ({modules}).",
+        "因{cause}而未能替换的模块：{count:,} 个（{modules}）。",
+    )
     WORK_NOT_AWAITED = (
         "The results of {operator} were not read where the script did not wait for that call's own "
         "work.",
@@ -342,6 +354,18 @@ class Notice(Wording):
 class Clause(Wording):
     """A part of a warning. Many are also the causes of errors."""
 
+    NO_COUNTERPART = "the reference has no counterpart", "参考数据中没有对应项"
+    NOT_KEPT = "the reference kept no tensor", "参考数据未保存张量"
+    NO_GOLDEN_GRADIENT = "the reference has no gradient", "参考数据中没有梯度"
+    NOT_SEEN_CALLED = "they were not called, or ran compiled", "它们未被调用或以编译方式运行"
+    OF_OTHER_SHAPE = "a value has another shape", "数值的形状不同"
+    OF_OTHER_KIND = (
+        "a value is a weight, or sharded, sparse, quantized or of another kind",
+        "数值是权重，或是分片、稀疏、量化等其他类型的张量",
+    )
+    OUT_OF_RANGE = "a golden value does not fit in {dtype}", "标杆数值超出 {dtype} 的范围"
+    IN_OTHER_ORDER = "a value has the golden elements in another order", "数值的元素顺序与标杆不同"
+    MAY_BE_ANOTHER = "a value may mean something else in each run", "数值在两次运行中的含义可能不同"
     IS_MISSING = "the file is missing", "文件缺失"
     IS_EMPTY = "the file is empty", "文件为空"
     IS_CUT_OFF = "it is cut off", "文件被截断"

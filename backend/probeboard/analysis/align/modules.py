@@ -5,8 +5,8 @@ last by their place among those that are paired already.
 """
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
@@ -14,16 +14,11 @@ import numpy as np
 
 from probeboard.analysis.align.matching import Matching, Side, indices, pair_in_order
 from probeboard.analysis.align.overrides import Overrides
+from probeboard.core.module_paths import common_paths, renumbered
 from probeboard.core.operators import layer_type
 from probeboard.trace import MEAN, NORM, CallKind, Phase, Role, ValueKind
 from probeboard.trace.arrays import ABSENT, Floats, Ints, take
 
-# What DDP, Megatron, torch.compile, FSDP, checkpointing, Opacus and PEFT put into paths.
-_WRAPPERS = frozenset(
-    {"module", "_orig_mod", "_fsdp_wrapped_module", "_fpw_module", "_checkpoint_wrapped_module",
-     "_module", "base_layer"}
-)  # fmt: skip
-_NUMBERED = re.compile(r"(.*?)(\d+)")
 _NEIGHBOURS = np.arange(-8, 8)  # in order of the mean, so that thousands of experts stay cheap
 _NEAR = 0.1
 _NEAR_SKETCH = 0.5  # unrelated weights are 1.4 apart
@@ -126,34 +121,6 @@ def _mapped_paths(
     return {module: path for module, path in mapped.items() if path is not None}
 
 
-def unwrapped(path: str) -> str:
-    return ".".join(part for part in path.split(".") if part not in _WRAPPERS)
-
-
-def common_paths(target: dict[Module, str], golden: dict[Module, str]) -> None:
-    """Rewrite these paths without wrappers, and without a prefix that only one side has."""
-    for paths in (target, golden):
-        paths.update({module: unwrapped(path) for module, path in paths.items()})
-    options = [
-        (left, right) for left in _without_prefixes(target) for right in _without_prefixes(golden)
-    ]
-    left, right = max(options, key=lambda pair: len({*pair[0].values()} & {*pair[1].values()}))
-    target.update(left)
-    golden.update(right)
-
-
-def _without_prefixes(paths: dict[Module, str]) -> list[dict[Module, str]]:
-    """The paths as they are, then less each leading name that most of them share."""
-    options = [paths]
-    while paths:
-        [(first, count)] = Counter(path.partition(".")[0] for path in paths.values()).most_common(1)
-        if not first or 2 * count <= len(paths):
-            break
-        paths = {m: f"{path}.".removeprefix(f"{first}.")[:-1] for m, path in paths.items()}
-        options.append(paths)
-    return options
-
-
 def pair_by_path(matching: Matching, target: dict[Module, str], golden: dict[Module, str]) -> None:
     """Where a wrapper shares its path with what it holds, class or sizes tell them apart."""
     waiting: dict[str, list[Module]] = defaultdict(list)
@@ -172,32 +139,6 @@ def _class_name(side: Side, module: Module) -> object:
 
 def _io_sizes(side: Side, module: Module) -> object:
     return side.size(side.main_input[module.first]), side.size(side.main_output[module.first])
-
-
-def renumbered(target: dict[Module, str], golden: dict[Module, str]) -> set[Module]:
-    """Modules whose numbers mislead: one side counts from 1, or has a layer in between."""
-    left, right = _series(target.items()), _series(golden.items())
-    stems = {stem for stem in left.keys() & right.keys() if _is_shifted(left[stem], right[stem])}
-    if not stems:
-        return set()
-    misleading = re.compile(f"(?:{'|'.join(map(re.escape, stems))})\\d")
-    return {m for paths in (target, golden) for m, path in paths.items() if misleading.match(path)}
-
-
-def _series(paths: Iterable[tuple[Module, str]]) -> dict[str, dict[int, str]]:
-    """For each stem such as `layers.` or `fc`, the family of the module at each number."""
-    series: dict[str, dict[int, str]] = defaultdict(dict)
-    for module, path in paths:
-        if numbered := _NUMBERED.fullmatch(path):
-            series[numbered[1]].setdefault(int(numbered[2]), module.layer_type)
-    return series
-
-
-def _is_shifted(target: dict[int, str], golden: dict[int, str]) -> bool:
-    if target.keys() == golden.keys():
-        return False
-    counts_on = {n + 1 for n in target} == golden.keys() or {n - 1 for n in target} == golden.keys()
-    return counts_on or any(target[n] != golden[n] for n in target.keys() & golden.keys())
 
 
 def pair_by_weights(matching: Matching, target: list[Module], golden: list[Module]) -> None:

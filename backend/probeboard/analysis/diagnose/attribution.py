@@ -38,6 +38,7 @@ class Finding:
     spreads: bool = True  # False if nothing after it is seen to differ for its sake
     digest: int | None = None  # of the value, to tell whether an earlier step had it too
     harm: float = 0.0  # the outcomes' relative errors that lead back to it, added up
+    elsewhere: tuple[str, ...] = ()  # the other modules that one correction would mend
 
     def detailed(self, detail: Statement) -> "Finding":
         return replace(self, suspect=self.suspect.detailed(detail))
@@ -62,7 +63,9 @@ def births_among(errors: Propagation, alarms: Iterable[Alarm]) -> list[Alarm]:
         if alarm.sign is Sign.ARGUMENT:
             rewritten.add(node if rows.node_paired[node] else int(rows.node_parent[node]))
         has_cause = node in rewritten and rows.is_output[row]
-        if first and not (has_cause or _is_independent(errors, alarm, first)):
+        if first and not (
+            has_cause or errors.is_isolated[row] or _is_independent(errors, alarm, first)
+        ):
             continue
         if alarm.rule != "rules_file" and not rows.is_parameter[row] and _is_stray(errors, alarm):
             continue
@@ -176,7 +179,9 @@ def ranked(findings: list[Finding]) -> list[Finding]:
         alike[_sameness(finding.suspect)].append(finding)
     distinct = []
     for first, *others in alike.values():
-        first = replace(first, harm=first.harm + sum(other.harm for other in others))
+        harm = first.harm + sum(other.harm for other in others)
+        modules = dict.fromkeys(other.suspect.module or "" for other in others)
+        first = replace(first, harm=harm, elsewhere=tuple(modules))
         count = len({other.suspect.module for other in others} - {first.suspect.module})
         also = Statement.of(Detail.ALSO_ELSEWHERE, count=count)
         distinct.append(first.detailed(also) if count else first)

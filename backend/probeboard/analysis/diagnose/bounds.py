@@ -14,6 +14,7 @@ import numpy as np
 
 from probeboard.analysis.diagnose.dataflow import recent_ranked, same_value_in
 from probeboard.analysis.diagnose.drift import step_noise
+from probeboard.analysis.diagnose.isolation import layer_bounds
 from probeboard.analysis.diagnose.patterns import fits
 from probeboard.analysis.diagnose.propagation import Propagation
 from probeboard.analysis.diagnose.rows import COMPOUND, FLOAT32_NOISE, Rows, weight_names
@@ -234,6 +235,15 @@ def optimizer(case: Case, _: Floats) -> Floats:
         rows.is_output & (rows.axes > 1), 4 * np.sqrt(case.errors.expected), UNBOUNDED
     )
     return _only((is_opaque | rows.is_optimizer_state) & rows.is_float, loosely)
+
+
+@_rule(Effect.LOWERS)
+def isolated(case: Case, _: Floats) -> Floats:
+    """A layer that is given the golden values has a few roundings, and they are independent."""
+    rows, errors = case.rows, case.errors
+    if not rows.target.trace.experiments.is_isolated:
+        return _NOWHERE
+    return layer_bounds(rows, errors.conditioning, errors.carried, errors.judged)
 
 
 # Integers, flags and checksums.

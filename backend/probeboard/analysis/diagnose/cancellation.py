@@ -29,6 +29,7 @@ def cancelled(rows: Rows, flow: Dataflow) -> Bools:
         return adapted
     forward = loud & (rows.phase == Phase.FORWARD)
     is_held = _is_miscomputed(rows, loud, usual) | _is_result_of_a_block(rows, flow)
+    is_held |= rows.is_substituted
     vanishing, is_dead = _vanishing_error(rows, flow, usual)
     rewritten = _in_rewritten_code(rows, flow)
 
@@ -43,7 +44,7 @@ def cancelled(rows: Rows, flow: Dataflow) -> Bools:
     is_handed_on = forward & (rows.kind == CallKind.OPERATOR) & lasts
     found |= loud & take(found, flow.origin, False) & ~rows.is_computed & ~is_held & ~is_handed_on
     found = _with_effects(rows, found, forward & ~is_held & np.isfinite(vanishing))
-    whole: Bools = found | _derived(rows, found, loud, usual)
+    whole: Bools = (found | _derived(rows, found, loud, usual)) & ~rows.is_substituted
     return whole
 
 
@@ -127,6 +128,7 @@ def _vanishing_error(rows: Rows, flow: Dataflow, usual: Floats) -> tuple[Floats,
     agrees |= ~rows.is_tensor & ~(rows.comparable & rows.measures.differs)
     parent = rows.node_parent[rows.node]
     is_final = rows.is_output & ((parent == ABSENT) | _is_result_of_a_block(rows, flow))
+    is_final |= rows.is_substituted
     # Statistics agree behind any norm, so by them a difference must end within its own module.
     is_final |= (
         rows.stats_only & rows.is_output & (rows.kind == CallKind.MODULE) & ~_wraps(rows)[rows.node]

@@ -15,6 +15,7 @@ from probeboard.analysis.diagnose.bounds import (
     Case,
 )
 from probeboard.analysis.diagnose.history import History, digest_of, history_of
+from probeboard.analysis.diagnose.isolation import unjudged_substitutions
 from probeboard.analysis.diagnose.outcomes import (
     Outcomes,
     flip_site,
@@ -105,6 +106,7 @@ def diagnose(
     if measures.is_scale_guessed:
         factor = float(measures.scale[np.argmax(measures.scale != 1)])
         doubts.append(Statement.of(Doubt.LOSS_SCALE_UNCONFIRMED, factor=factor))
+    doubts += unjudged_substitutions(rows)
     seen = sensitivity(case, healthy.value)
     has_layers = (rows.node_family == Family.CONTRACTION).any()
     if seen is not None and seen >= 1 and has_layers and np.isnan(case.tolerances).all():

@@ -9,6 +9,11 @@ import numpy as np
 from probeboard.analysis.diagnose.conditioning import Conditioning
 from probeboard.analysis.diagnose.dataflow import Dataflow, recent_largest, recent_ranked
 from probeboard.analysis.diagnose.drift import Drift
+from probeboard.analysis.diagnose.isolation import (
+    after_substitution,
+    isolated_rows,
+    until_realigned,
+)
 from probeboard.analysis.diagnose.rows import COMPOUND, FLOAT32_NOISE, UNDERSTATED, Rows
 from probeboard.analysis.measure import Evidence
 from probeboard.core.operators import Family, plain_name
@@ -49,16 +54,20 @@ class Propagation:
         self.hidden_level: Floats = np.maximum(measured, self._unseen_level())
         self.level: Floats = np.where(rows.stats_only, self.hidden_level, measured)
 
-        self.carried = self._carried()
+        as_computed = self._carried()
+        self.carried: Floats = after_substitution(rows, as_computed)
         self.node_given = rows.most_by_node(self.carried, ~rows.is_output)
         is_index = ~rows.is_output & ~rows.is_float
         self.node_has_other_indices = rows.any_by_node(is_index & (self.carried >= 1))
         # What the forward call took and gave, which its backward call uses again.
-        saved = rows.most_by_node(self.carried, rows.is_tensor)
+        saved = rows.most_by_node(
+            np.where(rows.is_output, as_computed, self.carried), rows.is_tensor
+        )
         self.node_saved = take(saved, rows.node_forward, 0.0)
         self.incoming = self._incoming()
         self.local: Floats = conditioning.gain * (self.incoming + self.own)
         self.expected: Floats = np.maximum(self.local, self.level)
+        self.is_isolated = isolated_rows(rows, self.incoming)
 
     def _rounding(self) -> Floats:
         """Of the narrowest dtype in the row's call, or in the forward call behind it."""
@@ -190,7 +199,7 @@ class Choices:
         routed = self._routed_otherwise(resized & ~rows.is_output & after_inexact)
         shows = self.made | follows | unrecorded | routed
         self.flips: Bools = shows & judged & (rows.error > 0) & ~rows.is_parameter
-        self.after_flip: Bools = np.maximum.accumulate(self.flips)
+        self.after_flip: Bools = until_realigned(rows, self.flips)
 
     def _by_another_operator(self, chosen: Bools) -> Bools:
         """An `argmin` gives the same statistics as an `argmax`."""

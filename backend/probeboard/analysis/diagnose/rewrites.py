@@ -220,6 +220,7 @@ class _Search:
             self._in_backward()
 
         excused = errors.excused_rows & rows.paired & ~self._alignment.pinned_rows
+        excused &= ~rows.is_substituted
         if excused.any():  # what the step computed last is an outcome, and nothing vouches for it
             finals = final_values(rows.target.trace, rows.target.flow)
             excused[rows.target.row_of_slot[finals]] = False

@@ -216,6 +216,12 @@ class Rows:
         return comparable
 
     @cached_property
+    def is_substituted(self) -> Bools:
+        """The target went on with the golden value, so that later calls say nothing of this one."""
+        slots = list(self.target.trace.experiments.substituted)
+        return np.isin(self.target.slot, slots) if slots else np.zeros(len(self), bool)
+
+    @cached_property
     def is_incidental(self) -> Bools:
         incidental = self.family == Family.COPY
         for run in self.runs:

@@ -14,7 +14,7 @@ from probeboard.readers.places import Place
 from probeboard.readers.text import printable
 
 _LISTS = ("calls", "order", "forms", "constants", "stacks", "checksums", "digests", "tensors",
-          "fingerprints", "warnings")  # fmt: skip
+          "fingerprints", "warnings", "substituted", "experiments")  # fmt: skip
 _NO_TABLES = Tables.of(capture.Chunk(capture.ROWS, {"slots": 0, "summaries": 0}))
 
 

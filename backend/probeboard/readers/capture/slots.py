@@ -14,6 +14,7 @@ from probeboard.readers.limits import MAX_TENSOR_ELEMENTS
 from probeboard.readers.text import printable
 from probeboard.trace import Role, Sharding, SlotForm, Slots, ValueKind
 from probeboard.trace.arrays import ABSENT, Ints, Objects, objects, take
+from probeboard.trace.slots import Quantization
 
 _ROLES = {role.name.lower(): role for role in Role}
 _KINDS = {kind.name.lower(): kind for kind in ValueKind}
@@ -102,6 +103,13 @@ class SlotRows:
             column[number] = value
         return column
 
+    def substituted(self, new_call: Ints) -> dict[int, float]:
+        """By the slots that `build` gives."""
+        if not (rows := self._records.lists["substituted"]):
+            return {}
+        place = np.argsort(np.lexsort((self._role, new_call[self._call])))
+        return {int(place[slot]): float(error) for slot, error, *_ in rows}
+
     def _edges(self, order: Ints) -> tuple[Ints, Ints]:
         source = self._source[order]
         is_parameter = take(self._role, source, Role.OUTPUT) == Role.PARAMETER
@@ -157,7 +165,12 @@ def _form(fields: dict[str, Any], prefix: str) -> SlotForm:
         layout=_text(fields.get("layout")),
         sharding=_sharding(fields["sharding"]) if "sharding" in fields else None,
         alias=_text(alias and mask_key(alias)),
+        quantization=_quantization(*fields["quantization"]) if "quantization" in fields else None,
     )
+
+
+def _quantization(roundoff: float, input_levels: int | None, *_: object) -> Quantization:
+    return Quantization(float(roundoff), input_levels and int(input_levels))
 
 
 def _sharding(fields: dict[str, Any]) -> Sharding:

@@ -8,7 +8,7 @@ from probeboard.core.masking import mask_source
 from probeboard.core.messages import about
 from probeboard.core.warnings import Warn
 from probeboard.readers.capture.calls import read_calls
-from probeboard.readers.capture.records import read_records
+from probeboard.readers.capture.records import Records, read_records
 from probeboard.readers.capture.slots import SlotRows
 from probeboard.readers.capture.tensors import TensorFile
 from probeboard.readers.coverage import notices
@@ -16,6 +16,7 @@ from probeboard.readers.places import Place
 from probeboard.readers.text import printable
 from probeboard.trace import Frame, Phase, Scope, Stack, Trace
 from probeboard.trace.arrays import ABSENT
+from probeboard.trace.experiments import Experiments, Replacement
 from probeboard.trace.garbage import collection_paused
 
 _MAX_FRAMES = 256
@@ -34,6 +35,7 @@ def read_trace(file: Place, step: int, rank: int, tf32: frozenset[str] | None) -
             calls, new_index = read_calls(records, len(stacks), rows.first_value)
             slots = rows.build(new_index)
             scope = _scope(records.header)
+            experiments = _experiments(records, rows.substituted(new_index))
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
         cause = printable(f"{type(error).__name__}: {error}")
         raise InputError(file, f"its records do not fit together ({cause})") from None
@@ -54,7 +56,21 @@ def read_trace(file: Place, step: int, rank: int, tf32: frozenset[str] | None) -
         is_complete,
         tf32=tf32,
         scope=scope,
+        run_id=printable(str(records.header.get("run"))),
+        experiments=experiments,
     )
+
+
+def _experiments(records: Records, substituted: dict[int, float]) -> Experiments:
+    measured = (records.lists["experiments"] or [{}])[-1]
+    replacements = [
+        Replacement(a, b, c, d, float(row[4]), row[5] and float(row[5]))
+        for row in measured.get("replacements", ())
+        for a, b, c, d in [map(printable, row[:4])]
+    ]
+    costs = [(printable(a), printable(b), float(c)) for a, b, c, *_ in measured.get("costs", ())]
+    is_isolated = bool(records.header.get("isolated"))
+    return Experiments(is_isolated, substituted, measured.get("golden"), replacements, costs)
 
 
 def _scope(header: dict[str, Any]) -> Scope | None:

@@ -48,6 +48,8 @@ class Cells:
             context.opens_graph = False
             if running is None:
                 return plain_call(cell, *args, **kwargs)
+            if running.crossing is not None:
+                args, kwargs = running.crossing.args, running.crossing.kwargs
             context.thread.open.append(OpenModule(running.call, cell, sys._getframe()))
             try:
                 return running.run(partial(plain_call, cell, *args, **kwargs))
@@ -62,7 +64,7 @@ class Cells:
         context.situate(call)
         context.count_call(call, cell)
         inputs = [*enumerate(args), *kwargs.items(), *_settings(cell)]
-        running = Running(context, self._backward, call, inputs)
+        running = Running(context, self._backward, call, inputs, (args, kwargs))
         context.recorder.add(call, PARAMETER, state_of(cell))
         return running
 

@@ -15,13 +15,25 @@ Inputs = Iterable[tuple[object, object]]
 
 class Running:
     def __init__(
-        self, context: Context, backward: Backward | None, call: Call, inputs: Inputs
+        self,
+        context: Context,
+        backward: Backward | None,
+        call: Call,
+        inputs: Inputs,
+        arguments: tuple[tuple[Any, ...], dict[str, Any]] | None = None,
     ) -> None:
-        """Make it within `observe`. With no `backward`, the call's gradients are left out."""
+        """Make it within `observe`. With no `backward`, the call's gradients are left out.
+
+        A cell gives its `arguments`, for which an experiment puts others in `crossing`.
+        """
         self.call = context.recorder.begin(call)
         self._context = context
         self._backward = backward
         tensors = context.recorder.add(call, INPUT, inputs)
+        self.crossing = None
+        if arguments is not None and (substitution := context.recorder.substitution):
+            self.crossing = substitution.enter(call, tensors, *arguments)
+            tensors = self.crossing.inputs
         self._start = backward.before(tensors) if backward else None
 
     def run(self, compute: Callable[[], Any]) -> Any:
@@ -29,12 +41,15 @@ class Running:
             result = compute()
         except BaseException:
             self._context.observe(self._context.recorder.end, self.call)
+            if self.crossing is not None:
+                self.crossing.abandon()
             raise
-        self._context.observe(self._end, result)
-        return result
+        substituted = self._context.observe(self._end, result)
+        return result if substituted is None else substituted
 
-    def _end(self, result: object) -> None:
+    def _end(self, result: object) -> object:
         outputs = self._context.recorder.add(self.call, OUTPUT, values.results(result))
         if self._backward is not None:
             self._backward.after(self.call, self._start, outputs)
         self._context.recorder.end(self.call)
+        return self.crossing and self.crossing.leave(result, outputs)

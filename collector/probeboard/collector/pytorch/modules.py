@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.hooks import RemovableHandle
 
+from probeboard.collector.experiments.substitution import Crossing
 from probeboard.collector.pytorch import compiler
 from probeboard.collector.pytorch.backward import Backward
 from probeboard.collector.pytorch.context import Context
@@ -55,6 +56,7 @@ class _Running(NamedTuple):
     hides_operators: bool
     taken: Leaves  # its inputs and its weights
     after_pre_hooks: RemovableHandle | None
+    crossing: Crossing | None  # in an experiment
 
 
 class Modules:
@@ -96,10 +98,14 @@ class Modules:
         thread.open.append(OpenModule(running.call, module, sys._getframe()))
         # Modes are per thread, so ours may be missing here.
         was_on = operators is not None and operators.switch(not running.hides_operators)
+        if running.crossing is not None:
+            args, kwargs = running.crossing.args, running.crossing.kwargs
         try:
             result = _plain_call(module, *args, **kwargs)
         except BaseException:
             context.observe(self._recorder.end, running.call)
+            if running.crossing is not None:
+                running.crossing.abandon()
             raise
         finally:
             if operators is not None and was_on == running.hides_operators:
@@ -108,8 +114,8 @@ class Modules:
                 running.after_pre_hooks.remove()
             thread.open.pop()
             thread.hides_operators, thread.is_updating = was_hiding, was_updating
-        context.observe(self._end, running, result)
-        return result
+        substituted = context.observe(self._end, running, result)
+        return result if substituted is None else substituted
 
     def _begin(
         self, module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -121,6 +127,9 @@ class Modules:
         self._context.count_call(call, module)
         inputs = recorder.add(recorder.begin(call), INPUT, [*enumerate(args), *kwargs.items()])
         recorder.add(call, INPUT, values.settings(module))
+        substitution = recorder.substitution
+        crossing = substitution.enter(call, inputs, args, kwargs) if substitution else None
+        inputs = list(crossing.inputs) if crossing else inputs
         start = self._backward.before([one for one in inputs if not has_main_grad(one[1])])
         handle = None
         if has_gathering_hooks(module):
@@ -128,7 +137,7 @@ class Modules:
             handle = module.register_forward_pre_hook(hook)
         else:
             self._add_weights(call, inputs, module)
-        return _Running(call, start, self._must_hide_operators(module), inputs, handle)
+        return _Running(call, start, self._must_hide_operators(module), inputs, handle, crossing)
 
     def _add_weights_once_gathered(
         self, call: Call, taken: Leaves, module: torch.nn.Module, _: object
@@ -141,11 +150,12 @@ class Modules:
         taken += self._recorder.add(call, PARAMETER, state_of(module))
         self._gradients.watch(self.known[id(module)][0], module)
 
-    def _end(self, running: _Running, result: object) -> None:
+    def _end(self, running: _Running, result: object) -> object:
         outputs = self._recorder.add(running.call, OUTPUT, values.results(result))
         self._backward.after(running.call, running.start, outputs)
         self._gradients.watch_main_grads(running.taken, outputs)
         self._recorder.end(running.call)
+        return running.crossing and running.crossing.leave(result, outputs)
 
     def _must_hide_operators(self, module: torch.nn.Module) -> bool:
         warn = self._recorder.notices.warn

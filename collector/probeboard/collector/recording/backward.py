@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 from probeboard.collector.recording.calls import BACKWARD, GRADIENTS, INPUT, MODULE, OUTPUT, Call
@@ -51,7 +52,8 @@ class Backward(ABC):
         self._watches: dict[Call, _Watch] = {}
         self._open: list[_Watch] = []
         self._begun: dict[Call, Call] = {}  # in this pass, by forward call
-        self._is_wanted = BACKWARD in self._recorder.options.phases
+        self._substitution = self._recorder.substitution
+        self._is_wanted = BACKWARD in self._recorder.options.phases or bool(self._substitution)
 
     def before(self, inputs: Leaves) -> Start | None:
         if not (self._is_wanted and self._context.is_grad_enabled()):
@@ -73,7 +75,7 @@ class Backward(ABC):
         watch = self._watches[call] = _Watch(call, start.first_node)
         for number in numbers:
             node, places = arrivals[number]
-            hook = self._context.hook(self._on_arrival, watch, number, places)
+            hook = self._hook(self._on_arrival, watch, number, places)
             self._handles.append(node.register_prehook(hook))
         self._hook_exits(watch, [arrivals[number][0] for number in numbers], made, start)
 
@@ -119,6 +121,12 @@ class Backward(ABC):
     def _added(self, first: Any, second: Any) -> Any:
         """None if they cannot be added."""
 
+    def _hook(self, action: Callable[..., Any], *bound: Any) -> Callable[..., Any]:
+        """Only an experiment's hooks give other gradients to go on with."""
+        if self._substitution is None or bound[0].forward.kind != MODULE:
+            return self._context.hook(action, *bound)
+        return partial(self._context.observe, action, *bound)
+
     def _hook_exits(self, watch: _Watch, nodes: list[Any], made: range, start: Start) -> None:
         seen = {node._sequence_nr() for node in nodes}
         for node in nodes:  # it grows
@@ -138,17 +146,21 @@ class Backward(ABC):
                     leaving.append((index, *taken))
             if is_exit:
                 watch.exits += 1
-                hook = self._context.hook(self._on_exit, watch, node._sequence_nr(), leaving)
+                hook = self._hook(self._on_exit, watch, node._sequence_nr(), leaving)
                 self._handles.append(node.register_hook(hook))
 
     def _on_arrival(
         self, watch: _Watch, node: int, places: list[tuple[str, int, Shape]], gradients: Any
-    ) -> None:
-        call = self._enter(watch, node)
+    ) -> tuple[Any, ...] | None:
+        call, swaps = self._enter(watch, node), {}
         for key, index, shape in places:
             if key not in watch.arrived and gradients[index] is not None:
                 watch.arrived.add(key)
-                self._recorder.add(call, INPUT, [(key, self._shaped(gradients[index], shape))])
+                gradient = self._shaped(gradients[index], shape)
+                self._recorder.add(call, INPUT, [(key, gradient)])
+                if self._substitution is not None and call.kind == MODULE:
+                    swaps[index] = self._substitution.arriving(call, key, gradient)
+        return _with(gradients, swaps)
 
     def _on_exit(
         self,
@@ -157,11 +169,13 @@ class Backward(ABC):
         places: list[tuple[int, str, Shape]],
         gradients: Any,
         _: Any,
-    ) -> None:
-        self._enter(watch, node)
+    ) -> tuple[Any, ...] | None:
+        call, swaps = self._enter(watch, node), {}
         for index, key, shape in places:
             if gradients[index] is not None:
                 share: Any = self._shaped(gradients[index], shape)
+                if self._substitution is not None and call.kind == MODULE:
+                    swaps[index] = self._substitution.leaving(call, key, share, key in watch.shares)
                 if key in watch.shares:
                     so_far = watch.shares[key]
                     share = None if so_far is None else self._added(so_far, share)
@@ -169,6 +183,7 @@ class Backward(ABC):
         watch.exited += 1
         if watch.exited == watch.exits:
             self._close(watch)
+        return _with(gradients, swaps)
 
     def _enter(self, watch: _Watch, node: int) -> Call:
         """Autograd runs later nodes first. So a call that began after this node is over, even
@@ -210,3 +225,13 @@ class Backward(ABC):
         known = [(key, shares[key]) for key in sorted(shares) if shares[key] is not None]
         self._recorder.add(call, OUTPUT, known)
         self._recorder.end(call)
+
+
+def _with(gradients: Any, swaps: dict[int, Any]) -> tuple[Any, ...] | None:
+    """None if all stay as they are."""
+    if all(swap is None for swap in swaps.values()):
+        return None
+    return tuple(
+        one if (swap := swaps.get(index)) is None else swap.reshape(one.shape)
+        for index, one in enumerate(gradients)
+    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from probeboard.core.capture import NONE
@@ -36,6 +36,11 @@ class Call:
     is_excluded: bool = False
     is_wanted: bool = False  # otherwise it has no slots, and only holds the tree together
     keeps_tensors: bool = False
+    keeps_boundary: bool = False  # its arguments and results, but not its weights
+    slots: dict[tuple[str, str], int] = field(default_factory=dict)  # in an experiment
+
+    def keeps(self, role: str) -> bool:
+        return self.keeps_tensors or (self.keeps_boundary and role != PARAMETER)
 
     def row(self) -> list[Any]:
         return [

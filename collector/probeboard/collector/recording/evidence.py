@@ -82,7 +82,7 @@ class Evidence:
         held = Held(slot, role, key, source, elements.dtype, array, zlib.crc32(_bytes_of(array)))
         if self._checksums:
             self._rows.add("checksums", (slot, held.checksum))
-        if call.keeps_tensors:
+        if call.keeps(role):
             self.keep([held])
         if self._triggers:
             self._held.setdefault(call, []).append(held)

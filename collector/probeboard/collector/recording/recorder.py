@@ -5,8 +5,9 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from time import perf_counter
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from probeboard.collector.errors import ExperimentError
 from probeboard.collector.files import TensorFile
 from probeboard.collector.notices import Notices
 from probeboard.collector.options import Options
@@ -36,6 +37,9 @@ from probeboard.core.capture import NONE
 from probeboard.core.masking import mask_key, mask_value
 from probeboard.core.warnings import Notice
 
+if TYPE_CHECKING:
+    from probeboard.collector.experiments.substitution import Substitution
+
 _Result = TypeVar("_Result")
 _INFIX = {"input": ".input", "parameter": ".parameters", "output": ".output"}
 
@@ -62,6 +66,7 @@ class Recorder:
         self.call_count = 0
         self.seconds = 0.0
         self.last_slot = NONE
+        self.substitution: Substitution | None = None  # in an experiment
         self._reader = reader
         self._names = Names(run.header["framework"])
         self._forms: dict[tuple[object, ...], int] = {}
@@ -100,6 +105,8 @@ class Recorder:
             started = perf_counter()
             try:
                 return action(*args)
+            except ExperimentError:
+                raise
             except Exception as error:  # noqa: BLE001
                 self.notices.failed(error)
                 return None
@@ -198,7 +205,7 @@ class Recorder:
     ) -> None:
         evidence = self._evidence
         traits = reader.traits(tensor)
-        wants_bytes = call.keeps_tensors or evidence.wants_every_tensor
+        wants_bytes = call.keeps(role) or evidence.wants_every_tensor
         elements, summary = None, NONE
         try:
             if wants_bytes or self.options.statistics:
@@ -214,6 +221,8 @@ class Recorder:
             evidence.digest(summary, elements, is_from_outside=source == NONE and role == INPUT)
         form = self._form(call, role, key, alias, traits)
         slot = self.last_slot = self.rows.add_slot(call.index, form, summary, source)
+        if self.substitution is not None:
+            call.slots[role, key] = slot
         if role == PARAMETER:
             self._parameter_slots.add(slot)
         if role == PARAMETER or (role == OUTPUT and source not in self._parameter_slots):

@@ -34,6 +34,9 @@ class Selection:
             isinstance(options.tensors, Patterns)
             and (_matches(options.tensors, call) or bool(outer and outer.keeps_tensors))
         )
+        call.keeps_boundary = call.kind == MODULE and (
+            options.boundaries == "all" or (options.boundaries is not None and call.parent is None)
+        )
 
     def ended(self, call: Call) -> None:
         if call is self._last:

@@ -1,0 +1,130 @@
+"""What it means for the judge that the target went on with golden values. Columns are by row."""
+
+import numpy as np
+
+from probeboard.analysis.diagnose.conditioning import Conditioning
+from probeboard.analysis.diagnose.rows import FLOAT32_NOISE, Rows
+from probeboard.analysis.reasons.experiments import Proof
+from probeboard.analysis.results import Statement
+from probeboard.core.operators import Family, Trait, family_of, has_trait, layer_type
+from probeboard.trace import CallKind, Phase, dtypes
+from probeboard.trace.arrays import ABSENT, Bools, Floats, take
+
+_CAST = 0.45  # of the roundoff: the root mean square error that a cast leaves
+_CAST_AT_MOST = 0.75
+_FEW_ROUNDINGS = 8.0
+_BFLOAT16 = dtypes.float_format("bfloat16").roundoff
+# In roundoffs. The layers of six pretrained models stayed under 1.2, and a GELU of 8 steps 1.4.
+_ROUNDINGS = 2.0
+_MOST_SLACK = 1.4  # where a few elements are most of the norm, each still rounds by so little
+_LEAST_SIZE = 64
+_LEAST_PEERS, _ABOVE_PEERS = 3, 2.0
+
+
+def after_substitution(rows: Rows, carried: Floats) -> Floats:
+    """The golden value was cast to the target's dtype, and has no other error."""
+    if not rows.is_substituted.any():
+        return carried
+    target, golden = rows.alignment.slot_columns("roundoff", 0.0)
+    return np.where(rows.is_substituted, _CAST * target * (target > golden), carried)
+
+
+def isolated_rows(rows: Rows, incoming: Floats) -> Bools:
+    """Those of an isolated run that inherit no fault, so that an alarm there is one of its own."""
+    if not rows.target.trace.experiments.is_isolated:
+        return np.zeros(len(rows), bool)
+    isolated: Bools = incoming <= _FEW_ROUNDINGS * np.maximum(rows.precision, FLOAT32_NOISE)
+    isolated &= (rows.phase != Phase.OPTIMIZER) & rows.is_float & ~rows.is_parameter
+    return isolated
+
+
+def layer_bounds(rows: Rows, conditioning: Conditioning, carried: Floats, judged: Bools) -> Floats:
+    """For the results of leaf modules in 16 bits that took nothing worse than a cast; else NaN."""
+    is_module = rows.node_kind == CallKind.MODULE
+    is_leaf = is_module & ~rows.parents_of(is_module) & (rows.node_phase == Phase.FORWARD)
+    roundoff = rows.most_by_node(rows.roundoff, rows.is_float)
+    is_leaf &= (roundoff > FLOAT32_NOISE) & (roundoff <= _BFLOAT16)
+    is_leaf &= rows.most_by_node(carried, ~rows.is_output) <= _CAST_AT_MOST * roundoff
+    is_leaf &= ~rows.any_by_node(rows.by_form(lambda form: bool(form.quantization), bool))
+    results = is_leaf[rows.node] & rows.is_output & rows.is_substituted & rows.is_float & judged
+    results &= (rows.size >= _LEAST_SIZE) & ~rows.stats_only
+    unit = roundoff[rows.node] * np.minimum(rows.slack, _MOST_SLACK) * conditioning.underflow
+
+    family = rows.by_operator(lambda name: family_of(name) or family_of(layer_type(name)), np.int8)
+    family = family[rows.node]
+    data = rows.is_float & ~rows.is_output & ~rows.is_parameter
+    is_per_channel = rows.by_operator(
+        lambda name: has_trait(layer_type(name), Trait.PER_CHANNEL), bool
+    )
+    gain = np.select(
+        [
+            family == Family.CONTRACTION,
+            is_per_channel[rows.node],
+            family == Family.NORMALISATION,
+            np.isin(family, (Family.SMOOTH, Family.KINKED)),
+            np.isin(family, (Family.COPY, Family.MOVE, Family.RANDOM)),
+        ],
+        [
+            conditioning.cancellation
+            / 2,  # the estimate runs high, and the margin is not needed twice
+            conditioning.gain / 2,
+            rows.most_by_node(rows.flatness, data)[rows.node],
+            conditioning.gain**0.25,
+            1.0,
+        ],
+        np.nan,
+    )
+    bound = _ROUNDINGS * unit * np.maximum(gain, 1)
+    # A class may take more steps than its name says. Its other instances tell.
+    classes = rows.alignment.call_column("operator")[rows.node]
+    for name in set(classes[results].tolist()):
+        if (peers := results & (classes == name)).sum() >= _LEAST_PEERS:
+            bound[peers] = np.maximum(bound[peers], _ABOVE_PEERS * np.median(rows.error[peers]))
+    # Whatever its class, it should give what the golden run's last operator, in both, gave.
+    made = rows.golden.producer
+    is_handed_on = take(judged & rows.is_computed, made, False) & np.isnan(bound)
+    is_handed_on &= take(rows.node_parent[rows.node], made, ABSENT) == rows.node
+    handed_on = np.hypot(1.5 * take(rows.error, made, 0.0), _ROUNDINGS * unit)
+    bound = np.where(results, np.where(is_handed_on, handed_on, bound), np.nan)
+    # A layer that is one operator holds that operator to the same.
+    makers = take(rows.node_parent[rows.node], rows.target.producer, ABSENT)
+    is_whole = np.isfinite(bound) & ~is_handed_on & (makers == rows.node)
+    bound[rows.target.producer[is_whole]] = bound[is_whole]
+    return bound
+
+
+def until_realigned(rows: Rows, flips: Bools) -> Bools:
+    """The rows that a flipped choice may reach: all later ones, unless the run is isolated.
+
+    There it ends with the module around the one that chose, whose result is the golden one again.
+    """
+    later: Bools = np.maximum.accumulate(flips)
+    if not (rows.target.trace.experiments.is_isolated and flips.any()):
+        return later
+    realigns = rows.is_substituted & rows.is_output & (rows.phase == Phase.FORWARD)
+    reached: Bools = later & (rows.phase != Phase.FORWARD)
+    for row in np.flatnonzero(flips).tolist():
+        node = int(rows.node[row])
+        if rows.node_kind[node] != CallKind.MODULE:
+            node = int(rows.node_parent[node])
+        outer = node if node == ABSENT else int(rows.node_parent[node])
+        ends = np.flatnonzero(realigns[row:] & (rows.node[row:] >= max(outer, node)))
+        reached[row : row + ends[0] + 1 if len(ends) else len(rows)] = True
+    return reached
+
+
+def unjudged_substitutions(rows: Rows) -> list[Statement]:
+    """An error that was swapped away, and that no row shows, would otherwise pass unseen."""
+    trace = rows.target.trace
+    if not (errors := trace.experiments.substituted):
+        return []
+    shown = rows.comparable | take(rows.comparable, rows.target.producer, False)
+    unseen = [
+        slot
+        for slot in rows.target.slot[rows.is_substituted & ~shown].tolist()
+        if errors[slot] > _FEW_ROUNDINGS * max(trace.slots.roundoff[slot], FLOAT32_NOISE)
+    ]
+    if not unseen:
+        return []
+    name = trace.slot_name(unseen[0])
+    return [Statement.of(Proof.SUBSTITUTED_UNJUDGED, count=len(unseen), name=name)]
