@@ -130,7 +130,7 @@ class _Study:
 
     def conduct(self, *, ranking: bool) -> tuple[ComparisonResult, KeptRows]:
         self._golden.capture(self.golden_run, self._whole)
-        dump = find_dump(self.golden_run)
+        dump = find_dump(self.golden_run, self.golden_run.name)
         golden = dump.snapshots[0].read()
         self._dump = replace(dump, snapshots=[replace(dump.snapshots[0], read=lambda: golden)])
         plain = self._judge(self._target.capture(self.telling, self._recording), rows := KeptRows())
@@ -165,7 +165,7 @@ class _Study:
 
     def _judge(self, folder: Path, rows: KeptRows | None = None) -> _Judged:
         self.runs.append(folder)
-        judged, target = _Judged(folder), find_dump(folder)
+        judged, target = _Judged(folder), find_dump(folder, folder.name)
         tables = [local.Tables.of_comparison(target, self._dump, [rows])] if rows else []
         runs = Runs(target, self._dump, None, self._options)
         result = local.run(COMPARISON, runs, [judged, *tables], parallel=False)

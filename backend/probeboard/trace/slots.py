@@ -56,6 +56,7 @@ class Quantization(NamedTuple):
 
     roundoff: float  # half a typical step, over a typical element
     input_levels: int | None = None  # of the grid that a weight's layer rounds its input to
+    per_token: bool = False  # each token of that input has a grid of its own
 
 
 class SlotForm(NamedTuple):

@@ -172,6 +172,18 @@ def _followed_back(errors: Propagation, is_birth: Bools, wrong: Bools, effect: F
     return np.where(wrong, source, ABSENT)
 
 
+def without_echoes(findings: list[Finding]) -> list[Finding]:
+    """Isolation shows every module's own errors, and wrong code in forward is wrong in backward."""
+    in_forward = {
+        one.suspect.module for one in findings if one.suspect.phase == "forward" and one.spreads
+    }
+    return [
+        one
+        for one in findings
+        if one.suspect.phase != "backward" or one.suspect.module not in in_forward
+    ]
+
+
 def ranked(findings: list[Finding]) -> list[Finding]:
     """The most harmful first, and only one of those that a single correction would mend."""
     alike: dict[object, list[Finding]] = defaultdict(list)

@@ -343,6 +343,16 @@ def cast(case: Case, _: Floats) -> Floats:
     return _only(rows.is_parameter, bound * rows.is_float)
 
 
+@_rule(Effect.SETS)
+def quantized(case: Case, _: Floats) -> Floats:
+    """A quantized weight is off by up to half a step of its own grid, and typically by 0.29."""
+    rows = case.rows
+    on_grid = np.logical_or(
+        *rows.alignment.form_columns(lambda form: bool(form.quantization), False)
+    )
+    return _only(rows.is_parameter & on_grid.astype(bool), rows.roundoff * np.fmin(rows.slack, 1.5))
+
+
 _ABOVE_PEERS = 12.0
 
 

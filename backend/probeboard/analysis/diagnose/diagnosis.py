@@ -7,7 +7,7 @@ import numpy as np
 
 from probeboard.analysis.align import Alignment
 from probeboard.analysis.diagnose.alarms import Alarm, Sign
-from probeboard.analysis.diagnose.attribution import Finding, blamed_on, ranked
+from probeboard.analysis.diagnose.attribution import Finding, blamed_on, ranked, without_echoes
 from probeboard.analysis.diagnose.bounds import (
     ALL_ERROR,
     UNBOUNDED,
@@ -119,7 +119,7 @@ def diagnose(
         rule=shown.rule,
         comparable=rows.comparable,
         rewrites=rewrites,
-        findings=ranked(findings),
+        findings=ranked(without_echoes(findings) if target.experiments.is_isolated else findings),
         harmless=harmless,
         outcomes=outcomes.measured,
         sensitivity=seen,

@@ -49,6 +49,7 @@ class Propagation:
         self.is_repeat |= (flow.origin != ABSENT) & rows.is_backward & ~rows.is_computed
         self.rounding = self._rounding()
         self.own: Floats = self.rounding * _ROUNDING * conditioning.underflow
+        self.own = self.own + self._quantized_input()
 
         measured = self._measured_level()
         self.hidden_level: Floats = np.maximum(measured, self._unseen_level())
@@ -82,6 +83,26 @@ class Propagation:
         rounding = np.where(rows.is_output, narrowest[rows.node], rows.roundoff)
         floor = np.maximum(FLOAT32_NOISE, 2.0**-24 * np.sqrt(self.conditioning.node_length))
         return np.maximum(rounding, floor[rows.node] / _ROUNDING)
+
+    def _quantized_input(self) -> Floats | float:
+        """For the result of a layer that rounds its input to a grid, which spans its extremes."""
+        rows = self.rows
+        grids = [form.quantization for form in rows.target.trace.slots.forms]
+        if not any(grid and grid.input_levels for grid in grids):
+            return 0.0
+        levels = rows.by_form(
+            lambda f: (f.quantization and f.quantization.input_levels) or 0, float
+        )
+        per_token = rows.by_form(lambda f: bool(f.quantization and f.quantization.per_token), bool)
+        width = rows.by_form(lambda form: form.shape[-1] if form.shape else 1, float)
+        crest = np.nan_to_num(rows.peak / rows.magnitude)
+        # However large one token is, its own extreme is at most its norm.
+        crest = np.where(rows.any_by_node(per_token)[rows.node], np.fmin(crest, width**0.5), crest)
+        data = rows.is_float & ~rows.is_output & ~rows.is_parameter
+        count = rows.most_by_node(levels, levels > 0)
+        error = np.where(count > 0, 2 * rows.most_by_node(crest, data) / count / np.sqrt(12), 0)
+        by_row: Floats = np.minimum(error, 1)[rows.node] * rows.is_output
+        return by_row
 
     def _autocast_roundoff(self) -> float:
         """Of the results of contractions that were handed wider weights; zero if none were."""

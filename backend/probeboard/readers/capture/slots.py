@@ -169,8 +169,8 @@ def _form(fields: dict[str, Any], prefix: str) -> SlotForm:
     )
 
 
-def _quantization(roundoff: float, input_levels: int | None, *_: object) -> Quantization:
-    return Quantization(float(roundoff), input_levels and int(input_levels))
+def _quantization(roundoff: float, levels: int | None, per_token: bool, *_: object) -> Quantization:
+    return Quantization(float(roundoff), levels and int(levels), bool(per_token))
 
 
 def _sharding(fields: dict[str, Any]) -> Sharding:

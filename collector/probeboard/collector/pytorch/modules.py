@@ -13,7 +13,7 @@ import torch
 from torch.utils.hooks import RemovableHandle
 
 from probeboard.collector.experiments.substitution import Crossing
-from probeboard.collector.pytorch import compiler
+from probeboard.collector.pytorch import compiler, quantized
 from probeboard.collector.pytorch.backward import Backward
 from probeboard.collector.pytorch.context import Context
 from probeboard.collector.pytorch.operators import Operators
@@ -147,7 +147,8 @@ class Modules:
             self._add_weights(call, taken, module)
 
     def _add_weights(self, call: Call, taken: Leaves, module: torch.nn.Module) -> None:
-        taken += self._recorder.add(call, PARAMETER, state_of(module))
+        state = [*state_of(module), *quantized.packed_state(module)]
+        taken += self._recorder.add(call, PARAMETER, state)
         self._gradients.watch(self.known[id(module)][0], module)
 
     def _end(self, running: _Running, result: object) -> object:
@@ -159,7 +160,7 @@ class Modules:
 
     def _must_hide_operators(self, module: torch.nn.Module) -> bool:
         warn = self._recorder.notices.warn
-        if self._context.thread.hides_operators:
+        if self._context.thread.hides_operators or quantized.packs_weights(module):
             return True
         if compiler.is_compiled(module):
             warn(compiler.UNSEEN)

@@ -16,6 +16,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils._pytree import tree_map_only
 
 from probeboard.collector.pytorch.parameters import state_of
+from probeboard.collector.pytorch.quantized import packed_state
 
 
 def named_modules(model: torch.nn.Module, prefix: str) -> Iterable[tuple[str, Any]]:
@@ -24,7 +25,7 @@ def named_modules(model: torch.nn.Module, prefix: str) -> Iterable[tuple[str, An
 
 
 def weights_of(module: torch.nn.Module) -> Iterable[torch.Tensor]:
-    return (tensor for _, tensor in state_of(module))
+    return (tensor for _, tensor in (*state_of(module), *packed_state(module)))
 
 
 def is_plain(tensor: Any) -> bool:

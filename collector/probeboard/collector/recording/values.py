@@ -29,6 +29,13 @@ class Traits(NamedTuple):
     device: str | None = None
     layout: str | None = None
     sharding: Sharding | None = None
+    quantization: Quantization | None = None
+
+
+class Quantization(NamedTuple):
+    roundoff: float  # half a typical step of its grid, over a typical element
+    input_levels: int | None = None  # of the grid that a weight's layer rounds its input to
+    per_token: bool = False  # each token of that input has a grid of its own
 
 
 class Sharding(NamedTuple):
