@@ -12,7 +12,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 
 import probeboard
 from probeboard.collector import Monitor, OpCheck, Probe
-from probeboard.collector.pytorch import device, streams
+from probeboard.collector.pytorch import streams
 from probeboard.collector.recording import step_file
 from probeboard.core.errors import InputError
 from probeboard.trace import MAX, NORM, Role
@@ -168,8 +168,7 @@ def test_no_write_leaves_a_record_stale(tmp_path):
 @on_npu
 def test_a_card_that_rounds_integer_sums_shares_nothing(tmp_path):
     CARD.faults["sum"] = lambda sums: sums if sums.is_floating_point() else sums * 0
-    with patch.object(device, "_card", device.cache(device._Card)):
-        norms = saved(tmp_path, [large(), large() * 2]).slots.statistics[:, NORM]
+    norms = saved(tmp_path, [large(), large() * 2]).slots.statistics[:, NORM]
     assert norms[1] == pytest.approx(2 * norms[0])
 
 

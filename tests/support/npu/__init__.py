@@ -16,6 +16,7 @@ from concurrent.futures import ProcessPoolExecutor
 import torch
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
+from probeboard.collector.pytorch import device
 from tests.support.npu import hccl, kernels, runtime
 from tests.support.npu.runtime import CARD
 
@@ -46,6 +47,7 @@ def _process():
 
 def _run(module, name, arguments):
     CARD.reset()
+    device.forget()
     try:
         getattr(importlib.import_module(module), name).__wrapped__(**arguments)
     except AssertionError as error:  # pytest does not explain the assertions of this process

@@ -110,6 +110,10 @@ class NPUGraph:
     def capture_end(self):
         CARD.graph = None
 
+    def replay(self):
+        """Its kernels ran as they were captured."""
+        current_stream().wait_stream(self.stream)
+
 
 _streams, _thread = [], _Thread()
 CARD, _DEFAULT = Card(), Stream()

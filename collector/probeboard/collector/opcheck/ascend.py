@@ -163,9 +163,8 @@ def _adam(arguments: Arguments) -> None:
     first, second = _update_moments(arguments, grad, beta1, beta2)
     if arguments["use_nesterov"]:
         first = first * beta1 + grad * (1 - beta1)
-    arguments["var"] -= (
-        rate * (1 - power2) ** 0.5 / (1 - power1) * first / (second.sqrt() + epsilon)
-    )
+    rate *= (1 - power2) ** 0.5 / (1 - power1)
+    arguments["var"] -= rate * first / (second.sqrt() + epsilon)
 
 
 def _adam_w(arguments: Arguments) -> None:

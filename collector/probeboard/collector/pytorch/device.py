@@ -94,6 +94,8 @@ class _Card:
             self._table = torch.from_numpy(table).to(device)
             self._first_signs = torch.from_numpy(np.concatenate(first)).to(device)
         self.sums_exactly = _sums_exactly(device)
+        if not self.sums_exactly:
+            _warn_once(f"{device} has no exact 64-bit sums, so equal tensors are not recognised.")
 
     def signs(self, start: int, count: int) -> torch.Tensor:
         if start + count <= len(self._first_signs):
@@ -102,6 +104,12 @@ class _Card:
 
 
 _card = cache(_Card)
+
+
+def forget() -> None:
+    """Drop all that is kept for any device, so that the next tensors are reduced anew."""
+    _card.cache_clear()
+    _warn_once.cache_clear()
 
 
 def _bring(copy: torch.Tensor) -> Steps:
@@ -149,7 +157,8 @@ def _reduce(snapshot: _Snapshot, word_sums: NDArray[np.int64] | None) -> Steps:
         if moments is None:
             moments, folded = yield from _reduce_guarded(snapshot)
     except RuntimeError as error:  # it lacks an operator, or the memory
-        _tell_of_fallback(str(error).partition("\n")[0][:40])
+        cause = str(error).partition("\n")[0][:40]
+        _warn_once(f"Some tensors are summarised on the host, which is slow ({cause}).")
         values = DEVICE.to_host(snapshot.padded[snapshot.run])
         blocks = np.array(HOST.reduce(values, snapshot.dtype, snapshot.start))
         moments, totals, word_sums = blocks[:, : sums.MOMENTS], blocks.sum(axis=0), None
@@ -211,5 +220,5 @@ def _wrapped(rows: NDArray[Any], start: int) -> NDArray[Any]:
 
 
 @cache
-def _tell_of_fallback(cause: str) -> None:
-    logger.warning("Probeboard: the host sums some tensors, which is slow: %s", cause)
+def _warn_once(text: str) -> None:
+    logger.warning("Probeboard: %s", text)

@@ -72,7 +72,7 @@ class _Queue:
 
     def __init__(self, device: torch.device, stream: Any) -> None:
         self._device, self._stream = device, stream
-        self._runtime = _runtime_of(device.type)
+        self._runtime = runtime_of(device.type)
         self._unsent: list[Job] = []
         self._sent: deque[_Transfer] = deque()
         self._unsent_bytes = self.held_bytes = 0
@@ -171,7 +171,7 @@ class _Queue:
 
 def start(device: torch.device, steps: Steps, held_bytes: int) -> Job:
     """Take a job's first step now, on the current stream. It holds those bytes until it ends."""
-    runtime = _runtime_of(device.type)
+    runtime = runtime_of(device.type)
     stream = runtime and runtime.current_stream(device)
     with _lock:
         queue = _queues.get((device, stream))
@@ -191,7 +191,7 @@ def is_capturing(device: torch.device) -> bool:
     """Whether work of ours on the device would end up in a graph, or invalidate its capture."""
     if device.type == "cpu":
         return False
-    ask = getattr(_runtime_of(device.type), "is_current_stream_capturing", None)
+    ask = getattr(runtime_of(device.type), "is_current_stream_capturing", None)
     return any(guard.open for guard in _guards) or bool(ask and ask())
 
 
@@ -204,8 +204,7 @@ class GraphGuard:
 
     def attach(self) -> None:
         _guards.append(self)
-        for device_type, name in _GRAPH_CLASSES.items():
-            graph = getattr(getattr(torch, device_type, None), name, None)
+        for graph in map(graph_class, _GRAPH_CLASSES):
             self._patches.wrap(graph, "capture_begin", self._beginning)
             self._patches.wrap(graph, "capture_end", self._ending)
 
@@ -242,8 +241,12 @@ def as_numpy(tensor: torch.Tensor) -> NDArray[Any]:
     return tensor.numpy()
 
 
+def graph_class(device_type: str) -> Any:
+    return getattr(getattr(torch, device_type, None), _GRAPH_CLASSES.get(device_type, ""), None)
+
+
 @cache
-def _runtime_of(device_type: str) -> Any:
+def runtime_of(device_type: str) -> Any:
     """Such as `torch.cuda`. None for a device without streams and events."""
     runtime = getattr(torch, device_type, None)
     has_streams = all(hasattr(runtime, name) for name in ("current_stream", "stream", "Event"))
