@@ -38,7 +38,7 @@ class Training:
             hidden_size=hidden,
             intermediate_size=hidden * 11 // 4,
             num_hidden_layers=layers,
-            num_attention_heads=4,
+            num_attention_heads=max(4, hidden // 128),
         )
         self.model = LlamaForCausalLM(config).to(device, dtype)
         self._tokens = torch.randint(4 * hidden, batch).to(device)

@@ -38,11 +38,6 @@ def with_status(report, status):
     return [check["name"] for check in report["checks"] if check["status"] == status]
 
 
-def status_of(name):
-    with quick(), checks._deterministic():
-        return checks._outcome(checks.CHECKS[name], torch.device("npu", 0))["status"]
-
-
 def test_it_passes_on_the_cpu():
     status, text = doctor()
     assert status == 0, text
@@ -86,41 +81,54 @@ def test_a_broken_device_path_fails_it():
     assert "max is" in report["checks"][0]["detail"]
 
 
-def scribbling(reduce):
-    """It changes the tensors that it was only to read."""
-    return lambda self, array, *rest: reduce(self, array.data.mul_(1.001), *rest)
+def scribbling():
+    def reduce(self, array, *rest):
+        return sound(self, array.data.mul_(1.001) if array.is_floating_point() else array, *rest)
+
+    sound = device._Device.reduce
+    return patch.object(device._Device, "reduce", reduce)
 
 
-BREAKS = {
-    "statistics in float16": lambda: patch.object(
-        device._Card, "signs", lambda _, start, count: torch.ones(count, device="npu")
-    ),
-    "hidden writes": lambda: patch.multiple(
-        device, _word_sums=lambda padded: [padded[:4].view(torch.int64)] * 2, _sums_exactly=bool
-    ),
-    "training is unchanged": lambda: patch.object(
-        device._Device, "reduce", scribbling(device._Device.reduce)
-    ),
-    "healthy model": lambda: patch.dict(CARD.faults, silu=lambda result: result * 1.01),
-    "planted fault": lambda: patch.dict(CARD.faults, bmm=lambda result: result * 1.5),
-    "side stream": lambda: patch.object(
-        streams, "start", on_the_wrong_stream(streams.start, torch.npu.Stream())
-    ),
-    "graph capture": lambda: patch.multiple(streams, is_capturing=lambda _: False, _BATCH_JOBS=1),
-}
-
-
-def on_the_wrong_stream(start, stream):
-    def started(*arguments):
+def on_the_wrong_stream():
+    def start(*arguments):
         with torch.npu.stream(stream):
-            return start(*arguments)
+            return sound(*arguments)
 
-    return started
+    sound, stream = streams.start, torch.npu.Stream()
+    return patch.object(streams, "start", start)
+
+
+def without_signs():
+    return patch.object(device._Card, "signs", lambda _, start, count: torch.ones(count).to("npu"))
+
+
+def with_a_weak_fingerprint():
+    def word_sums(padded):
+        return [padded[:4].view(torch.int64)] * 2
+
+    return patch.multiple(device, _word_sums=word_sums, _sums_exactly=bool)
+
+
+# By check: how to break what it checks, and what it should then say.
+BREAKS = {
+    "statistics in float16": (without_signs, "large: the sketch is off"),
+    "hidden writes": (with_a_weak_fingerprint, "one element changed"),
+    "training is unchanged": (scribbling, "the probe changes the bits"),
+    "healthy model": (lambda: patch.dict(CARD.faults, silu=lambda x: x * 1.01), "at blocks.0"),
+    "planted fault": (lambda: patch.dict(CARD.faults, bmm=lambda x: x * 1.5), "blocks.0 is named"),
+    "side stream": (on_the_wrong_stream, "unfinished"),
+    "graph capture": (
+        lambda: patch.multiple(streams, is_capturing=lambda _: False, _BATCH_JOBS=1),
+        "unfinished",
+    ),
+}
 
 
 @pytest.mark.parametrize("name", BREAKS)
 @on_npu
 def test_each_check_can_fail(name):
-    with BREAKS[name]():
-        assert status_of(name) == "failed"
+    broken, symptom = BREAKS[name]
+    with broken(), quick(), checks._deterministic():
+        outcome = checks._outcome(checks.CHECKS[name], torch.device("npu", 0))
+    assert outcome["status"] == "failed" and symptom in outcome["detail"]
     CARD.offences.clear()

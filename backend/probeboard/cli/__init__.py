@@ -10,6 +10,7 @@ from probeboard.core.process import owning_process
 # The module of this package that defines each command, under the command's name.
 _MODULES = {
     "run": "training",
+    "doctor": "training",
     "compare": "analyse",
     "overflow": "analyse",
     "ranks": "analyse",

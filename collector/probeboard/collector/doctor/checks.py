@@ -245,8 +245,9 @@ def _training_is_unchanged(device: torch.device, folder: Path) -> str:
     plain = bits(None)
     if bits(None) != plain:
         raise _FailedError("this cannot be told, as even two runs without the probe differ")
-    if changed := [level for level in ("op", "kernel") if bits(level) != plain]:
-        raise _FailedError(f"the probe changes the bits, at the level {changed[0]}")
+    for level in ("op", "kernel"):
+        if bits(level) != plain:
+            raise _FailedError(f"the probe changes the bits, at the level {level}")
     return "losses, weights and random state are the same bits with the probe and without"
 
 

@@ -39,7 +39,7 @@ _REMEMBERED = 1 << 14  # results, of 1.5 kB each: more than a 7B model's step ha
 class _Device:
     def reduce(self, array: torch.Tensor, dtype: str, start: int) -> list[Job]:
         snapshot = _Snapshot.of(array, dtype, start)
-        return [streams.start(array.device, _recognise(snapshot), snapshot.padded.nbytes)]
+        return [_start(_recognise(snapshot), snapshot)]
 
     def fetch(self, array: torch.Tensor) -> Job:
         copy = array.new_empty(array.shape).copy_(array)
@@ -117,10 +117,27 @@ def _bring(copy: torch.Tensor) -> Steps:
     return values.reshape(copy.shape)
 
 
+def _start(steps: Steps, snapshot: _Snapshot) -> Job:
+    padded = snapshot.padded
+    return streams.start(padded.device, _or_on_host(steps, snapshot), padded.nbytes)
+
+
+def _or_on_host(steps: Steps, snapshot: _Snapshot) -> Steps:
+    try:
+        return (yield from steps)
+    except RuntimeError as error:  # the device lacks an operator, or the memory
+        cause = str(error).partition("\n")[0][:40]
+    _warn_once(f"Some tensors are summarised on the host, which is slow ({cause}).")
+    values = DEVICE.to_host(snapshot.padded[snapshot.run])
+    blocks = np.array(HOST.reduce(values, snapshot.dtype, snapshot.start))
+    with np.errstate(all="ignore"):
+        folded = blocks[:, sums.COLUMNS].sum(axis=0), blocks[:, sums.ROWS].sum(axis=0)
+        return Reduced(blocks[:, : sums.MOMENTS].copy(), sketch.project(*folded), None)
+
+
 def _recognise(snapshot: _Snapshot) -> Steps:
     """By contents, as on the host: no version counter sees what a fused kernel writes."""
-    device = snapshot.padded.device
-    card = _card(device)
+    card = _card(snapshot.padded.device)
     if not card.sums_exactly:
         return (yield from _reduce(snapshot, None))
     columns, rows = yield _word_sums(snapshot.padded)
@@ -128,7 +145,7 @@ def _recognise(snapshot: _Snapshot) -> Steps:
     key = snapshot.dtype, snapshot.start, snapshot.run.stop, contents
     job = card.known.pop(key, None)
     if job is None or isinstance(job.outcome, Exception):
-        job = streams.start(device, _reduce(snapshot, rows), snapshot.padded.nbytes)
+        job = _start(_reduce(snapshot, rows), snapshot)
     card.known[key] = job
     if len(card.known) > _REMEMBERED:
         card.known.popitem(last=False)
@@ -152,20 +169,12 @@ def _sums_exactly(device: torch.device) -> bool:
 
 
 def _reduce(snapshot: _Snapshot, word_sums: NDArray[np.int64] | None) -> Steps:
-    try:
-        moments, folded, word_sums = yield from _reduce_ordinary(snapshot, word_sums)
-        if moments is None:
-            moments, folded = yield from _reduce_guarded(snapshot)
-    except RuntimeError as error:  # it lacks an operator, or the memory
-        cause = str(error).partition("\n")[0][:40]
-        _warn_once(f"Some tensors are summarised on the host, which is slow ({cause}).")
-        values = DEVICE.to_host(snapshot.padded[snapshot.run])
-        blocks = np.array(HOST.reduce(values, snapshot.dtype, snapshot.start))
-        moments, totals, word_sums = blocks[:, : sums.MOMENTS], blocks.sum(axis=0), None
-        folded = totals[sums.COLUMNS], totals[sums.ROWS]
+    moments, folded, word_sums = yield from _reduce_ordinary(snapshot, word_sums)
+    if moments is None:
+        moments, folded = yield from _reduce_guarded(snapshot)
     with np.errstate(all="ignore"):
         fingerprint = None if word_sums is None else int(word_sums.sum())
-        return Reduced(moments.copy(), sketch.project(*folded), fingerprint)
+        return Reduced(moments, sketch.project(*folded), fingerprint)
 
 
 def _reduce_ordinary(snapshot: _Snapshot, word_sums: NDArray[np.int64] | None) -> Steps:
