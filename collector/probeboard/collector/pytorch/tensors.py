@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from probeboard.collector.pytorch import shards, streams
+from probeboard.collector.pytorch import quantized, shards, streams
 from probeboard.collector.pytorch.device import DEVICE
 from probeboard.collector.pytorch.shards import Shard
 from probeboard.collector.recording.values import Constant, Traits, UnreadableError
@@ -45,6 +45,8 @@ class TorchReader:
         if type(tensor) not in _PLAIN_TYPES and (shard := shards.shard_of(tensor)):
             local = self.traits(shard.local)
             return local._replace(requires_grad=shard.requires_grad, sharding=shard.sharding)
+        if quantized.is_quantized(tensor):
+            return quantized.traits_of(tensor)
         if tensor.is_cpu and tensor.layout is torch.strided and not tensor.is_nested:
             return _host_traits(tensor.dtype, tensor.shape, tensor.requires_grad, tensor.stride())
         dtype, device = _name(tensor.dtype), str(tensor.device)
@@ -66,7 +68,10 @@ class TorchReader:
         if shard := shards.shard_of(tensor):
             local = self.elements(shard.local, self.traits(shard.local))
             return local and local._replace(within=shard.within)
-        dense = _dense(_unwrapped(tensor), traits)
+        if traits.quantization:
+            dense = quantized.dequantized(tensor)
+        else:
+            dense = _dense(_unwrapped(tensor), traits)
         if traits.device != "cpu":
             return Elements(dense, traits.dtype, DEVICE)
         return Elements(DEVICE.to_host(dense), traits.dtype, HOST)
@@ -175,8 +180,6 @@ def _dense(tensor: torch.Tensor, traits: Traits) -> torch.Tensor:
         if math.prod(traits.shape) > _MAX_DENSE_ELEMENTS:
             raise UnreadableError(Clause.SPARSE_TENSORS(count=_MAX_DENSE_ELEMENTS))
         tensor = tensor.to_dense()
-    elif tensor.is_quantized:
-        return tensor.dequantize()
     else:
         _checked_place(tensor, traits, tensor.element_size())
     if traits.dtype.startswith("float8"):
