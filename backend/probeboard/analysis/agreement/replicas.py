@@ -2,12 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from probeboard.analysis.agreement.marks import odd_ones
 from probeboard.analysis.agreement.scan import RankSummary
 from probeboard.analysis.layout.mesh import Mesh, copies_of
-from probeboard.analysis.layout.survey import is_embedding
+from probeboard.analysis.layout.survey import is_embedding, reconciled
 from probeboard.analysis.layout.wording import ranks_text
 from probeboard.analysis.reasons.ranks import Disagreement, RankDetail, RankReason, RankStep
 from probeboard.analysis.results import Cause, Statement, Suspect
@@ -17,7 +18,11 @@ class Replicas:
     """Of the ranks of one pipeline stage, in one step. `checks` counts the groups compared."""
 
     def __init__(self, ranks: Sequence[RankSummary], mesh: Mesh) -> None:
-        self._ranks = {one.rank: one for one in ranks}
+        surveys = reconciled(one.survey for one in ranks)
+        self._ranks = {
+            one.rank: replace(one, survey=survey)
+            for one, survey in zip(ranks, surveys, strict=True)
+        }
         self._shares = {one.rank: mesh.coords[one.rank].model for one in ranks}
         self.checks = 0
 

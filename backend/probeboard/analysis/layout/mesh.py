@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probeboard.analysis.layout.survey import EXPERT, MARK_SIZE, Survey, Weight
+from probeboard.analysis.layout.survey import EXPERT, MARK_SIZE, Survey, Weight, reconciled
 
 _DRIFT = 0.3  # copies of a weight stay this near; unrelated shards are about 1.4 apart
 
@@ -36,6 +36,7 @@ class Mesh:
 
 def infer_mesh(surveys: Sequence[Survey], stage_count: int | None = None) -> Mesh:
     """`surveys` ascend by rank. `stage_count` is the user's word, for where no send is recorded."""
+    surveys = reconciled(surveys)
     stages: dict[int, list[Survey]] = defaultdict(list)
     for one, stage in zip(surveys, _stages(surveys, stage_count), strict=True):
         stages[stage].append(one)

@@ -55,6 +55,7 @@ def filled(slots: Slots, values: Array, forms: Objects, locations: Objects) -> S
         form=form,
         location=locations,
         digest=np.full(len(values), ABSENT),  # those of shards do not add up
+        fingerprint=np.full(len(values), ABSENT),
         sketch=np.where(sketched, np.cumsum(sketched) - 1, ABSENT),
         sketches=values["sketch"][sketched],
     )
