@@ -131,3 +131,19 @@ def test_the_ranks_that_train_come_before_their_parents_check():
     assert probeboard.check_ranks("d").passed
     assert "d/.other-runs/1" in outcome.stderr
     assert len(find_dump(Path("d/.other-runs/1")).snapshots) == 1
+
+
+def test_mindspore_with_modules_that_replace_a_cells_call_as_msadapters_do(monkeypatch):
+    Path("mindtorch/torch").mkdir(parents=True)
+    Path("mindtorch/torch/__init__.py").write_text("from . import nn")
+    Path("mindtorch/torch/nn.py").write_text(
+        "import mindspore\n"
+        "class Module(mindspore.nn.Cell):\n"
+        "    def __call__(self, *args): return self.forward(*args)"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(Path.cwd()))
+    program = PROGRAMS.with_name("mindspore_program.py")
+    assert run("run", "--out", "d", "--", sys.executable, program).exit_code == 0
+    steps = [set(one.read().calls.name) for one in find_dump(Path("d")).snapshots]
+    wanted = {"Cell.Net.forward.0", "Cell.head.Dense.backward.0", "Optimizer.head.bias.SGD.step.0"}
+    assert [wanted - names for names in steps] == [set()] * 3

@@ -55,7 +55,9 @@ def imported_frameworks() -> list[str]:
 
 
 def adapter_for(models: Sequence[object]) -> Adapter:
-    for package in imported_frameworks():
+    # MSAdapter's models are cells too, so it is asked first.
+    msadapter = ["probeboard.collector.mindspore.msadapter"] * ("mindtorch.torch" in sys.modules)
+    for package in (*msadapter, *imported_frameworks()):
         adapter: Adapter = import_module(package).Adapter()
         if all(isinstance(model, adapter.model_type) for model in models):
             return adapter

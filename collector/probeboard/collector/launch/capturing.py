@@ -44,7 +44,7 @@ class Capturing(Observer):
         return self._probe is not None and self._probe.is_open
 
     def _before_call(self, module: Any, args: Any, kwargs: Any) -> None:
-        self._has_seen_call = True
+        self._has_seen_call |= not self._framework.is_evaluating(module)
         if self._is_open and (self._is_over() or self._is_full):
             self._end_step()
         if self.is_done or (not self._is_training and is_warming_up()):

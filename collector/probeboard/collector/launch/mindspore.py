@@ -17,6 +17,7 @@ from probeboard.collector.launch.capturing import Capturing
 from probeboard.collector.launch.monitoring import Monitoring
 from probeboard.collector.launch.observer import Observer
 from probeboard.collector.launch.plan import Plan
+from probeboard.collector.mindspore import msadapter
 from probeboard.collector.mindspore.internals import executor, is_tracing
 from probeboard.collector.patches import Patches
 
@@ -26,12 +27,17 @@ _WITH_LOSS = "mindspore.train.amp"  # defines a harness of its own, for `Model`
 
 
 def install() -> None:
-    plan, framework, patches = Plan.of_this_process(), MindSpore(), Patches()
+    plan, framework, patches = Plan.of_this_process(), _framework, Patches()
     framework.observer = (Monitoring if plan.monitors else Capturing)(plan, framework)
     framework.watch_calls(not framework.observer.is_done)
     for kind in _OPTIMIZERS:
         patches.wrap(kind, "__init__", framework.noting_optimizers)
     patches.wrap(type(executor), "grad", framework.watching_passes)
+
+
+def install_msadapter() -> None:
+    with _framework.beneath_hooks():
+        msadapter.route_calls()
 
 
 class MindSpore:
@@ -91,9 +97,7 @@ class MindSpore:
         return watched
 
     def adapter(self) -> Adapter:
-        from probeboard.collector import mindspore
-
-        return mindspore.Adapter()
+        return msadapter.Adapter()
 
     def is_module(self, value: object) -> bool:
         return issubclass(type(value), ms.nn.Cell) and "_cells" in vars(value)
@@ -147,3 +151,6 @@ class MindSpore:
             yield
         finally:
             self.watch_calls(was_watching)
+
+
+_framework = MindSpore()

@@ -36,6 +36,7 @@ _NOT_OPERATORS = frozenset(
     allclose depend dyn_shape item jit_view_unsupported numel rank scalar_cast shape size
     CellBackwardHook Depend DType HookBackward InsertGradientOf IsConstant IsInstance Partial Print
     Rank Shape Size TensorDump TensorShape TensorToList TensorToScalar TensorToTuple hastype typeof
+    ConvertToAdapterTensor ConvertToMsTensor
     """.split()  # noqa: SIM905
 )
 _METHODS = """

@@ -9,7 +9,7 @@ import mindspore as ms
 
 from probeboard.collector.errors import OptionError
 from probeboard.collector.graph import dump_graph_from_config
-from probeboard.collector.mindspore import Adapter
+from probeboard.collector.mindspore.msadapter import Adapter
 from probeboard.collector.run import Destination
 from probeboard.compat.config import Config
 from probeboard.compat.debugger import Debugger, Task

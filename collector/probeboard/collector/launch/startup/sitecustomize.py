@@ -18,8 +18,13 @@ if TYPE_CHECKING:
 
 _HERE = Path(__file__).parent
 _PACKAGE = _HERE.parents[2]
-# Once the program has imported the key, the value's module of `launch` is asked to `install()`.
-_WATCHED = {"torch": "pytorch", "mindspore": "mindspore", "probeboard.collector.capture": "own"}
+# Once the program has imported the key, this function of `launch` is called.
+_WATCHED = {
+    "torch": "pytorch.install",
+    "mindspore": "mindspore.install",
+    "mindtorch.torch": "mindspore.install_msadapter",
+    "probeboard.collector.capture": "own.install",
+}
 
 
 class Finder:
@@ -63,8 +68,9 @@ def _install_after(loader: "Any", name: str) -> None:
 
 
 def _install(name: str) -> None:
+    module, function = _WATCHED[name].split(".")
     try:
-        import_module(f"probeboard.collector.launch.{_WATCHED[name]}").install()
+        getattr(import_module(f"probeboard.collector.launch.{module}"), function)()
     except Exception as error:  # noqa: BLE001
         print(f"Probeboard: this process's {name} cannot be recorded: {error!r}", file=sys.stderr)
 
