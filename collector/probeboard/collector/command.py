@@ -9,7 +9,6 @@ import argparse
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
 
 from probeboard.core.errors import ProbeboardError
 
@@ -32,8 +31,6 @@ def main(words: Sequence[str] | None = None) -> int:
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, (module, summary) in COMMANDS.items():
-        if find_spec(module) is None:
-            continue
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if name in words[:1]:  # the others' imports would only slow this one
             import_module(module).add_arguments(command)

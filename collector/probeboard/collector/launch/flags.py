@@ -31,6 +31,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
             if name not in added:
                 text = (_HELP.get(name) or _description(owner, name)).replace("%", "%%")
                 group.add_argument(_flag(name), default=argparse.SUPPRESS, help=text, **_form(kind))
+                if kind.startswith("bool | ") and kind != "bool | None":
+                    off: dict[str, Any] = {"action": "store_false", "default": argparse.SUPPRESS}
+                    group.add_argument(_flag(f"no_{name}"), dest=name, **off)
             added.add(name)
 
 
@@ -80,18 +83,17 @@ def _form(kind: str) -> dict[str, Any]:
         return {"type": int, "metavar": "N"}
     if kind in ("float", "float | None"):
         return {"type": float, "metavar": "X"}
-    if kind.startswith("Mapping"):
-        return {"action": "extend", "nargs": "+", "metavar": "KEY=VALUE"}
-    if "Iterable" in kind or "Sequence" in kind:
-        return {"action": "extend", "nargs": "*" if "bool" in kind else "+", "metavar": "ITEM"}
+    if re.search("Iterable|Sequence|Mapping", kind):
+        item = "KEY=VALUE" if "Mapping" in kind else "ITEM"
+        return {"action": "extend", "nargs": "*" if "bool" in kind else "+", "metavar": item}
     return {"metavar": "DIR" if "PathLike" in kind else "TEXT"}
 
 
 def _value(name: str, kind: str, given: Any) -> Any:
     if not isinstance(given, list):
         return str(Path(given).expanduser().absolute()) if "PathLike" in kind else given
-    if kind.startswith("Mapping"):
-        return dict(_pairs(name, given))
+    if "Mapping" in kind:
+        return dict(_pairs(name, given)) or True
     items = [item for word in given for item in word.split(",")]
     try:
         return [float(item) for item in items] if "[float]" in kind else items or True
