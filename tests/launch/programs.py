@@ -298,6 +298,31 @@ def check_then_fork():
     torch.multiprocessing.start_processes(train_a_rank, nprocs=2, start_method="fork")
 
 
+def pipeline_stage(rank):
+    torch.distributed.init_process_group(
+        "gloo", f"file://{Path.cwd()}/stages", rank=rank, world_size=2
+    )
+    torch.manual_seed(rank)
+    stage, x = nn.Linear(4, 4), torch.ones(4)
+    optimizer = torch.optim.SGD(stage.parameters(), 0.1)
+    for is_training in (False, True, False, True):
+        with torch.set_grad_enabled(is_training):
+            stage.train(is_training)
+            if rank == 1:
+                torch.distributed.recv(x, 0)
+            y = stage(x)
+            if rank == 0:
+                torch.distributed.send(y.detach(), 1)
+        if is_training:
+            y.sum().backward()
+            optimizer.step()
+
+
+@program()
+def pipeline():
+    torch.multiprocessing.start_processes(pipeline_stage, nprocs=2, start_method="fork")
+
+
 def fail():
     infer(0)
     sys.exit(7)

@@ -86,6 +86,12 @@ def test_chunks_in_a_list_are_numbered_as_a_probe_numbers_them(folder):
         assert counts(folder / "chunks", name) == [1]
 
 
+def test_a_pipelines_sends_and_receives_fall_in_the_same_steps(folder):
+    assert len(find_dump(folder / "pipeline").snapshots) == 4
+    assert counts(folder / "pipeline", "Distributed.recv") == [1, 1]
+    assert probeboard.check_ranks(folder / "pipeline").passed
+
+
 def test_options_choose_what_is_recorded(folder):
     assert list(calls_by_step(folder / "chosen_steps")) == [1, 3]
     assert counts(folder / "chosen_steps", "Functional") == [0, 0]

@@ -74,15 +74,35 @@ class Capturing(Observer):
     def _before_update(self, optimizer: Any, runs_model: bool) -> None:
         # Where the whole pass is compiled, the update is all that can be seen.
         if runs_model or not self._has_seen_call:
-            if self._is_open and self._is_over():
-                self._end_step()
-            if not self._is_training:
-                self._begin_training()
-            if not (self.is_done or self._models.main):
-                self._models.find_main(None, self._trained([optimizer]))
-            if self._models.main:
-                self._begin_step()
+            self._begin_training_step()
         self._updated.add(id(optimizer))
+
+    def _before_exchange(self) -> bool:
+        """A pipeline's later stages receive before they call their model.
+
+        In inference they cannot know by then whether a step begins, so the ranks' sends and
+        receives would not pair up.
+        """
+        if not self._optimizers:
+            return False
+        if self.running or not self._framework.is_real_call(()):
+            return self._is_training
+        if not self._models.main:
+            self._models.find_main(None, self._trained(self._optimizers.values()))
+        if self._models.main and not self._framework.is_evaluating(self._models.main[0]):
+            self._begin_training_step()
+        return self._is_training
+
+    def _begin_training_step(self) -> None:
+        """With no call of a model to go by."""
+        if self._is_open and self._is_over():
+            self._end_step()
+        if not self._is_training:
+            self._begin_training()
+        if not (self.is_done or self._models.main):
+            self._models.find_main(None, self._trained(self._optimizers.values()))
+        if self._models.main:
+            self._begin_step()
 
     def _after_step(self, optimizer: Any) -> None:
         if not self._is_open:

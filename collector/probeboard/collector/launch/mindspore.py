@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from functools import wraps
 from typing import Any
 
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from probeboard.collector.frameworks import Adapter
 from probeboard.collector.launch.capturing import Capturing
 from probeboard.collector.launch.monitoring import Monitoring
-from probeboard.collector.launch.observer import Observer
+from probeboard.collector.launch.observer import Hook, Observer
 from probeboard.collector.launch.plan import Plan
 from probeboard.collector.mindspore import msadapter
 from probeboard.collector.mindspore.internals import executor, is_tracing
@@ -45,8 +45,6 @@ class MindSpore:
     observer: Observer
 
     def __init__(self) -> None:
-        self._inner_call: Callable[..., Any] = ms.nn.Cell.__call__
-        self._is_watching = False
         self._passes = self._steps = 0  # that are running
 
         def watch_call(cell: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -58,10 +56,10 @@ class MindSpore:
                 return self._step(cell, cell, args, kwargs)
             return self.observer.call(self._call, cell, args, kwargs)
 
-        self._watch_call = watch_call
+        self._calls = Hook(ms.nn.Cell, "__call__", watch_call)
 
     def _call(self, cell: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return self._inner_call(cell, *args, **kwargs)
+        return self._calls.inner(cell, *args, **kwargs)
 
     def _step(self, optimizer: Any, cell: Any, args: Any, kwargs: Any) -> Any:
         """A cell that trains ends its step even where it leaves the optimizer out."""
@@ -135,22 +133,10 @@ class MindSpore:
         return np.array(value.asnumpy()) if is_integer else None
 
     def watch_calls(self, on: bool) -> None:
-        """If another wrapper lies over ours, ours stays where it is."""
-        if on and not self._is_watching:
-            self._inner_call, self._is_watching = ms.nn.Cell.__call__, True
-            ms.nn.Cell.__call__ = self._watch_call
-        elif not on and ms.nn.Cell.__call__ is self._watch_call:
-            self._is_watching = False
-            ms.nn.Cell.__call__ = self._inner_call
+        self._calls.switch(on)
 
-    @contextmanager
-    def beneath_hooks(self) -> Iterator[None]:
-        was_watching = self._is_watching
-        self.watch_calls(False)
-        try:
-            yield
-        finally:
-            self.watch_calls(was_watching)
+    def beneath_hooks(self) -> AbstractContextManager[None]:
+        return self._calls.lifted()
 
 
 _framework = MindSpore()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import sys
 from collections.abc import Collection, Iterator
+from itertools import dropwhile
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
@@ -31,15 +32,18 @@ class Models:
         return self._members.get(id(module), False)
 
     def find_main(self, called: Any, trained: Collection[int]) -> None:
-        """The model that holds the `trained` parameters, or failing that the module `called`."""
+        """The model that holds the `trained` parameters, or else the module `called`'s.
+
+        A stack's optimizer holds copies, so with no call either, the largest model is taken.
+        """
         heap = _Heap(self._framework)
-        best = max(heap.tops, key=lambda top: heap.count(top, trained), default=None)
-        if called is not None and (best is None or not heap.count(best, trained)):
+        main = max(
+            heap.tops, key=lambda top: (heap.count(top, trained), heap.size(top)), default=None
+        )
+        if called is not None and (main is None or not heap.count(main, trained)):
             main = heap.model_around(called, ())
         elif called is not None and heap.count(heap.owners(called)[-1], trained):
             main = heap.model_around(called, trained)
-        else:
-            main = best if best is not None and heap.count(best, trained) else None
         if main is not None:
             self._set_main(heap.chunks_beside(main))
 
@@ -99,10 +103,14 @@ class _Heap:
     def count(self, model: Any, among: Collection[int]) -> int:
         return sum(id(weight) in among for _, weight in self._weights(model))
 
+    def size(self, model: Any) -> int:
+        return sum(weight.requires_grad for _, weight in self._weights(model))
+
     def model_around(self, called: Any, trained: Collection[int]) -> Any:
         """A program may call a model's parts, as `model.forward(x)` and `generate` do.
 
-        An owner that adds no weights, or none that are trained, is only a holder.
+        An owner that adds no weights, or none that are trained, is only a holder. But a parallel
+        wrapper, which keeps the model as `module`, is a part of it.
         """
         owners = self.owners(called)
 
@@ -110,7 +118,11 @@ class _Heap:
             return {key for key, one in self._weights(model) if not trained or id(one) in trained}
 
         whole = layers(owners[-1])
-        return next(owner for owner in owners if layers(owner) == whole)
+        model, *outer = dropwhile(lambda owner: layers(owner) != whole, owners)
+        for owner in outer:
+            if self._framework.children(owner).get("module") is model:
+                model = owner
+        return model
 
     def chunks_beside(self, model: Any) -> list[Any]:
         """The list in which the program keeps it with other models, as pipeline stages are kept."""

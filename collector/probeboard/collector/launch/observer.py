@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from multiprocessing import current_process
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
@@ -59,6 +59,33 @@ class Framework(Protocol):
         """A capture that is attached or detached within this leaves our hooks outermost."""
 
 
+class Hook:
+    """Replaces a method, and can be taken off and put back, so as to lie over a capture's own."""
+
+    def __init__(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+        self.plain = self.inner = getattr(owner, name)  # `inner` is what lies beneath it now
+        self.is_on = False
+        self._owner, self._name, self._wrapper = owner, name, wrapper
+
+    def switch(self, on: bool) -> None:
+        """If another wrapper lies over it, it stays where it is."""
+        if on and not self.is_on:
+            self.inner, self.is_on = getattr(self._owner, self._name), True
+            setattr(self._owner, self._name, self._wrapper)
+        elif not on and getattr(self._owner, self._name) is self._wrapper:
+            self.is_on = False
+            setattr(self._owner, self._name, self.inner)
+
+    @contextmanager
+    def lifted(self) -> Iterator[None]:
+        was_on = self.is_on
+        self.switch(False)
+        try:
+            yield
+        finally:
+            self.switch(was_on)
+
+
 class Observer(ABC):
     def __init__(self, plan: Plan, framework: Framework) -> None:
         self.is_done = False
@@ -91,6 +118,10 @@ class Observer(ABC):
         """`runs_model` if the forward and backward passes are within the optimizer's step."""
         self._attempt(self._before_update, optimizer, runs_model)
 
+    def before_exchange(self) -> bool:
+        """The program is about to send or receive. Return whether a capture may see that."""
+        return self._attempt(self._before_exchange) is not False
+
     def after_step(self, optimizer: Any) -> None:
         """The outermost optimizer's step has returned, or a loss scaler has left it out."""
         self.running = []  # a module whose own call holds the training loop is not in the way
@@ -99,6 +130,9 @@ class Observer(ABC):
     def after_backward(self, loss: Any, is_spent: Callable[[Any], Callable[[], bool]]) -> None:
         """Given models, `is_spent` gives a test of whether their gradients were used since."""
         self._attempt(self._after_backward, loss, is_spent)
+
+    def _before_exchange(self) -> bool:
+        return True
 
     @abstractmethod
     def _before_call(self, module: Any, args: Any, kwargs: Any) -> None: ...

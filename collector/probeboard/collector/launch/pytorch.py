@@ -5,12 +5,13 @@ from __future__ import annotations
 import gc
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial, wraps
 from typing import Any
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from numpy.typing import NDArray
 from torch.nn import Module
 from torch.optim import Optimizer
@@ -18,14 +19,12 @@ from torch.optim import Optimizer
 from probeboard.collector.frameworks import Adapter
 from probeboard.collector.launch.capturing import Capturing
 from probeboard.collector.launch.monitoring import Monitoring
-from probeboard.collector.launch.observer import Observer
+from probeboard.collector.launch.observer import Hook, Observer
 from probeboard.collector.launch.plan import Plan
 from probeboard.collector.patches import Patches
 from probeboard.collector.pytorch import compiler
 
 _observer: Observer
-_inner_call: Callable[..., Any] = Module.__call__
-_is_watching = False
 _unscaled: dict[int, torch.Tensor] = {}  # the last loss that a scaler took, by its result's id
 
 
@@ -45,12 +44,28 @@ def install() -> None:
 
 def _watch_call(module: Module, /, *args: Any, **kwargs: Any) -> Any:
     if compiler.is_tracing() or compiler.is_intercepting():
-        return _inner_call(module, *args, **kwargs)
+        return _calls.inner(module, *args, **kwargs)
     return _observer.call(_call, module, args, kwargs)
 
 
 def _call(module: Module, /, *args: Any, **kwargs: Any) -> Any:
-    return _inner_call(module, *args, **kwargs)
+    return _calls.inner(module, *args, **kwargs)
+
+
+def _exchange_hook(owner: Any, name: str) -> Hook:
+    def exchange(*args: Any, **kwargs: Any) -> Any:
+        is_seen = compiler.is_tracing() or _observer.before_exchange()
+        return (hook.inner if is_seen else hook.plain)(*args, **kwargs)
+
+    hook = Hook(owner, name, exchange)
+    return hook
+
+
+_calls = Hook(Module, "__call__", _watch_call)
+_hooks = [_calls]
+if dist.is_available():
+    _hooks += [_exchange_hook(dist.ProcessGroup, name) for name in ("send", "recv")]
+    _hooks.append(_exchange_hook(dist, "batch_isend_irecv"))  # torch_npu's passes the group by
 
 
 def _noting_optimizers(add_hooks: Callable[[Optimizer], None]) -> Callable[[Optimizer], None]:
@@ -189,25 +204,17 @@ class PyTorch:
             return np.array(value.tolist(), np.int64).reshape(value.shape)
 
     def watch_calls(self, on: bool) -> None:
-        """If another wrapper lies over ours, ours stays where it is."""
-        global _inner_call, _is_watching
-        if on and not _is_watching:
-            _inner_call, _is_watching = Module.__call__, True
-            Module.__call__ = _watch_call  # type: ignore[method-assign]
-        elif not on and Module.__call__ is _watch_call:
-            _is_watching = False
-            Module.__call__ = _inner_call  # type: ignore[method-assign]
+        for hook in _hooks:
+            hook.switch(on)
 
     @contextmanager
     def beneath_hooks(self) -> Iterator[None]:
         """The program's own modes are lifted too, as each pops whichever is last when it ends."""
-        was_watching = _is_watching
-        self.watch_calls(False)
-        try:
-            with _modes_lifted():
-                yield
-        finally:
-            self.watch_calls(was_watching)
+        with ExitStack() as lifted:
+            for hook in _hooks:
+                lifted.enter_context(hook.lifted())
+            lifted.enter_context(_modes_lifted())
+            yield
 
 
 def _has_no_values(value: object) -> bool:
