@@ -323,6 +323,17 @@ def pipeline():
     torch.multiprocessing.start_processes(pipeline_stage, nprocs=2, start_method="fork")
 
 
+def serve_until_killed():
+    infer(0)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def engine():
+    worker = torch.multiprocessing.get_context("fork").Process(target=serve_until_killed)
+    worker.start()
+    worker.join()
+
+
 def fail():
     infer(0)
     sys.exit(7)

@@ -120,6 +120,11 @@ def test_a_program_that_exits_with_an_error_is_no_pass():
     assert "died of SystemExit" in result.warnings[0]
 
 
+def test_a_worker_that_its_engine_kills_between_calls_has_a_whole_capture():
+    assert run("run", "--out", "d", "--", sys.executable, PROGRAMS, "engine").exit_code == 0
+    assert probeboard.compare("d", "d").verdict == "identical"
+
+
 def test_the_ranks_that_train_come_before_their_parents_check():
     outcome = run("run", "--out", "d", "--", sys.executable, PROGRAMS, "check_then_fork")
     assert outcome.exit_code == 0

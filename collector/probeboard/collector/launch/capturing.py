@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
+from multiprocessing import parent_process
 from typing import Any
 
 from probeboard.collector.launch import own
 from probeboard.collector.launch.models import Models
 from probeboard.collector.launch.observer import Framework, Observer
-from probeboard.collector.launch.plan import FINISHED, TRAINS, Plan
+from probeboard.collector.launch.plan import FINISHED, IDLE, TRAINS, Plan
 from probeboard.collector.launch.requests import Request, is_warming_up
 from probeboard.collector.notices import logger
 
@@ -30,7 +32,7 @@ class Capturing(Observer):
         self._inherited += filter(None, [self._probe])
         self._probe = None
         self._is_training = self._has_seen_call = self._has_seen_backward = False
-        self._has_all_requests = False
+        self._has_all_requests = self._is_idle = False
         self._forget_step()
 
     def _forget_step(self) -> None:
@@ -44,6 +46,9 @@ class Capturing(Observer):
         return self._probe is not None and self._probe.is_open
 
     def _before_call(self, module: Any, args: Any, kwargs: Any) -> None:
+        if self._is_idle and self._claimed is not None:
+            self._is_idle = False
+            self._claimed.forget(IDLE)
         self._has_seen_call |= not self._framework.is_evaluating(module)
         if self._is_open and (self._is_over() or self._is_full):
             self._end_step()
@@ -63,6 +68,13 @@ class Capturing(Observer):
                 self._models.add(module)
             self._begin_step()
             self._calls += 1
+
+    def _after_call(self) -> None:
+        """An engine may kill its workers when it is done. The command then ends their captures."""
+        is_worker = parent_process() is not None and not self._is_training
+        if is_worker and self._is_open and self._claimed is not None:
+            self._is_idle = True
+            self._claimed.note(IDLE, json.dumps(self._probe.write_so_far()))
 
     def _follow_requests(self, module: Any, args: Any, kwargs: Any) -> None:
         if self._request is not None and not self._request.takes(module, args, kwargs):

@@ -12,11 +12,12 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
+from itertools import chain
 from pathlib import Path
 
 from probeboard.collector.errors import OptionError
 from probeboard.collector.launch import flags
-from probeboard.collector.launch.plan import FINISHED, TRAINS, VARIABLE, Claim, Plan
+from probeboard.collector.launch.plan import FINISHED, IDLE, TRAINS, VARIABLE, Claim, Plan
 from probeboard.collector.notices import Notices
 from probeboard.collector.run import Destination, Process, Run, read_object, start_files
 from probeboard.core import capture, history, presence
@@ -132,8 +133,8 @@ def _conclude(plan: Plan, earlier: Mapping[Path, object], status: int) -> None:
     if not (plan.monitors and plan.options.get("first_step")):  # that one is carried on
         _set_stale_ranks_aside(Path(plan.out), kind, earlier)
     runs = plan.claims()
-    for claims in runs if status and not plan.monitors else ():
-        _mark_as_died(claims)
+    for claim in chain.from_iterable(runs):
+        _settle_end(claim, kind, status)
     if runs:
         _put_the_main_run_first(runs)
         _say(f"the {noun} is in {plan.out}.")
@@ -152,14 +153,21 @@ def _set_stale_ranks_aside(out: Path, kind: str, earlier: Mapping[Path, object])
             run.set_earlier_run_aside(is_resumed=False)
 
 
-def _mark_as_died(claims: Sequence[Claim]) -> None:
-    """At its exit, a process cannot tell `sys.exit(1)` from a good end."""
-    for claim in (one for one in claims if not one.has(FINISHED)):
-        for start, _, header in start_files(claim.folder, claim.rank):
-            end = start.with_name(capture.end_file(start.name))
-            ending = read_object(end)
-            if header.get("kind") == capture.KIND and ending and not ending.get("died"):
-                end.write_text(json.dumps({**ending, "died": "SystemExit"}, indent=1))
+def _settle_end(claim: Claim, kind: str, status: int) -> None:
+    """A process cannot tell `sys.exit(1)` from a good end, nor write one if its engine kills it."""
+    starts = start_files(claim.folder, claim.rank)
+    start = next((path for path, _, header in starts if header.get("kind") == kind), None)
+    if start is None or claim.has(FINISHED):
+        return
+    end = start.with_name(capture.end_file(start.name))
+    if status and (ending := read_object(end)) and not ending.get("died"):
+        end.write_text(json.dumps({**ending, "died": "SystemExit"}, indent=1))
+    was_killed = not (end.exists() or presence.is_running(start))
+    if was_killed and not status and (ending := json.loads(claim.details(IDLE) or "null")):
+        last = claim.folder / capture.step_folder(range(*ending["steps"][-1])[-1], claim.rank)
+        with (last / capture.CALLS_FILE).open("ab") as calls:
+            calls.write(capture.Chunk(capture.END, {}).encode())
+        end.write_text(json.dumps(ending, indent=1))
 
 
 def _put_the_main_run_first(runs: Sequence[Sequence[Claim]]) -> None:

@@ -149,7 +149,8 @@ def _name_of(model: object) -> str:
         variables = dict(frame.f_locals)
         own = dict(getattr(variables.get("self"), "__dict__", {}))
         for scope in (variables, own, own.get("_modules"), frame.f_globals):
-            held = [key for key, value in dict(scope or {}).items() if value is model]
+            items = list(scope.items()) if isinstance(scope, dict) else []
+            held = [key for key, value in items if value is model]
             name = next((key for key in held if key != "self" and key.isidentifier()), name)
     return name
 

@@ -100,15 +100,18 @@ class Observer(ABC):
     def call(self, run: Callable[..., Any], module: Any, args: Any, kwargs: Any) -> Any:
         """`run` calls the module, through whatever hooks are in place by then."""
         running = self.running
-        if not running:
-            if self.is_done or not self._attempt(self._is_model_call, module, args, kwargs):
-                return run(module, *args, **kwargs)
+        if not running and self._attempt(self._is_model_call, module, args, kwargs):
             self._attempt(self._before_call, module, args, kwargs)
+        elif not running and module not in self._models:  # it may hold the loop, or a model
+            return run(module, *args, **kwargs)
         running.append(None)
         try:
-            return run(module, *args, **kwargs)
+            result = run(module, *args, **kwargs)
         finally:
             running.pop()
+        if not running:
+            self._attempt(self._after_call)
+        return result
 
     def optimizer_made(self, optimizer: Any) -> None:
         self._optimizers[id(optimizer)] = optimizer
@@ -133,6 +136,9 @@ class Observer(ABC):
 
     def _before_exchange(self) -> bool:
         return True
+
+    def _after_call(self) -> None:
+        return None
 
     @abstractmethod
     def _before_call(self, module: Any, args: Any, kwargs: Any) -> None: ...

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 from probeboard.core.paths import OTHER_RUNS
 
 VARIABLE = "PROBEBOARD_RUN"
-TRAINS, FINISHED = "trains", "finished"  # what a process may note of itself
+# What a process may note of itself. One that is idle has written all of its calls so far.
+TRAINS, FINISHED, IDLE = "trains", "finished", "idle"
 _OWN_CAPTURE = "own-capture"
 
 
@@ -25,12 +26,15 @@ class Claim(NamedTuple):
     rank: int
     file: Path
 
-    def note(self, fact: str) -> None:
+    def note(self, fact: str, details: str = "") -> None:
         with suppress(OSError):  # the command has ended, and taken its notes away
-            self.file.with_suffix(f".{fact}").touch()
+            self.file.with_suffix(f".{fact}").write_text(details)
 
     def forget(self, fact: str) -> None:
         self.file.with_suffix(f".{fact}").unlink(missing_ok=True)
+
+    def details(self, fact: str) -> str:
+        return self.file.with_suffix(f".{fact}").read_text() if self.has(fact) else ""
 
     def has(self, fact: str) -> bool:
         return self.file.with_suffix(f".{fact}").exists()

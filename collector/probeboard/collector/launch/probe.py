@@ -48,6 +48,16 @@ class FoundProbe(Probe):
                 self._added.add(name)
                 session.add_module(name, models.others[name])
 
+    def write_so_far(self) -> dict[str, Any] | None:
+        """Return what the end file would hold if the run ended now."""
+        recorder, run = self._capture.recorder, self._capture.run
+        if recorder is None:
+            return None
+        recorder.rows.seal()
+        recorder.rows.open()
+        steps = [(span.start, span.stop, span.step) for span in run.steps]
+        return {"run": run.header["run"], "steps": steps, "warnings": run.notices.rows()}
+
     def end_step(self) -> None:
         self.is_open = False
         self._capture.next_step()

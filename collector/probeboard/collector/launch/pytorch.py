@@ -199,7 +199,9 @@ class PyTorch:
         if type(value) is not torch.Tensor:
             return None
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-            if value.dtype not in (torch.int32, torch.int64) or value.layout is not torch.strided:
+            is_dense = value.layout is torch.strided and not value.is_nested
+            is_mapped = torch._C._functorch.is_functorch_wrapped_tensor(value)
+            if value.dtype not in (torch.int32, torch.int64) or is_mapped or not is_dense:
                 return None
             return np.array(value.tolist(), np.int64).reshape(value.shape)
 

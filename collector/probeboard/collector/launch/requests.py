@@ -108,4 +108,7 @@ def _runs(positions: NDArray[Any] | None) -> tuple[set[int], set[int]]:
 
 
 def _is_filled_cache(value: Any) -> bool:
-    return hasattr(type(value), "get_seq_length") and bool(value.get_seq_length())
+    try:
+        return hasattr(type(value), "get_seq_length") and bool(value.get_seq_length())
+    except (ValueError, IndexError, NotImplementedError):  # a recurrent model's has no length
+        return False
