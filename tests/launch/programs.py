@@ -167,6 +167,19 @@ def two_optimizers():
 
 
 @program()
+def adversarial():
+    generator, optimizer, batches = setup()
+    critic = nn.Linear(20, 1)
+    critics = torch.optim.SGD(critic.parameters(), 0.1)
+    for ids in batches:
+        made = generator(ids)
+        critic(made.detach()).mean().backward()
+        critics.step()
+        critic(made).mean().neg().backward()
+        optimizer.step()
+
+
+@program()
 def closure():
     model, optimizer, batches = setup()
     for ids in batches:

@@ -55,6 +55,7 @@ def test_the_capture_is_what_a_probe_around_each_step_gives(folder, name):
         ("accumulation", [2, 2, 2], [1, 1, 1]),
         ("skipped_step", [1, 1, 1], [1, 0, 1]),
         ("two_optimizers", [1, 1, 1], [1, 1, 1]),
+        ("adversarial", [1, 1, 1], [1, 1, 1]),
         ("closure", [1, 1, 1], [1, 1, 1]),
         ("forward_called", [1, 1, 1], [1, 1, 1]),
         ("no_optimizer", [2, 2, 2], [0, 0, 0]),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from multiprocessing import parent_process
 from typing import Any
 
@@ -40,6 +40,7 @@ class Capturing(Observer):
         self._request: Request | None = None
         self._updated: set[int] = set()  # optimizers
         self._is_over: Callable[[], bool] = lambda: False
+        self._goes_on: Callable[[Iterable[Any]], bool] = lambda _: False
 
     @property
     def _is_open(self) -> bool:
@@ -50,7 +51,8 @@ class Capturing(Observer):
             self._is_idle = False
             self._claimed.forget(IDLE)
         self._has_seen_call |= not self._framework.is_evaluating(module)
-        if self._is_open and (self._is_over() or self._is_full):
+        is_over = self._is_over() and not self._goes_on((*args, *kwargs.values()))
+        if self._is_open and (is_over or self._is_full):
             self._end_step()
         if self.is_done or (not self._is_training and is_warming_up()):
             return
@@ -122,6 +124,7 @@ class Capturing(Observer):
         self._note_training()
         self._updated.add(id(optimizer))
         self._is_over = lambda: True
+        self._goes_on = self._framework.pending_graphs()  # as a GAN's generator goes on
         # Until then, another optimizer may still have its turn in this step.
         if self._updated.issuperset(self._optimizers) and self._framework.is_real_call(()):
             self._end_step()

@@ -128,6 +128,9 @@ class MindSpore:
     def is_evaluating(self, module: Any) -> bool:
         return not (module.training or module.requires_grad or executor.requires_grad())
 
+    def pending_graphs(self) -> Callable[[Iterable[Any]], bool]:
+        return lambda _: False  # a graph lasts only as long as its gradient function runs
+
     def integers(self, value: Any) -> NDArray[Any] | None:
         is_integer = isinstance(value, ms.Tensor) and value.dtype in (ms.int32, ms.int64)
         return np.array(value.asnumpy()) if is_integer else None

@@ -50,6 +50,9 @@ class Framework(Protocol):
     def is_evaluating(self, module: Any) -> bool:
         """Whether it is in evaluation mode, with gradients off."""
 
+    def pending_graphs(self) -> Callable[[Iterable[Any]], bool]:
+        """A test of whether any of some inputs comes from a forward pass that ran before now."""
+
     def integers(self, value: object) -> NDArray[Any] | None:
         """A copy of a tensor of integers, or None for anything else."""
 

@@ -195,6 +195,15 @@ class PyTorch:
     def is_evaluating(self, module: Module) -> bool:
         return not (module.training or torch.is_grad_enabled())
 
+    def pending_graphs(self) -> Callable[[Iterable[Any]], bool]:
+        now = torch.autograd._get_sequence_nr()
+
+        def holds_one(inputs: Iterable[Any]) -> bool:
+            nodes: list[Any] = [one.grad_fn for one in inputs if isinstance(one, torch.Tensor)]
+            return any(node is not None and node._sequence_nr() < now for node in nodes)
+
+        return holds_one
+
     def integers(self, value: object) -> NDArray[Any] | None:
         if type(value) is not torch.Tensor:
             return None
