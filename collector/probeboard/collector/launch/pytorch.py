@@ -196,7 +196,7 @@ class PyTorch:
         return not (module.training or torch.is_grad_enabled())
 
     def pending_graphs(self) -> Callable[[Iterable[Any]], bool]:
-        now = torch.autograd._get_sequence_nr()
+        now = torch._C._autograd._get_sequence_nr()
 
         def holds_one(inputs: Iterable[Any]) -> bool:
             nodes: list[Any] = [one.grad_fn for one in inputs if isinstance(one, torch.Tensor)]
