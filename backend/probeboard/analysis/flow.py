@@ -127,6 +127,7 @@ class Flow:
             unread[self._receive_buffers(call, is_first)] = True
 
         junk = is_tensor & is_output & allocates[slots.call]
+        unread |= self._attention_scratch()
         if junk.any():
             junk |= self._views_of(junk) | self._still_being_filled(
                 junk, fills[slots.call] & is_first
@@ -162,6 +163,18 @@ class Flow:
         is_result = (self.fingerprint == result[slots.call]) & (self.fingerprint != ABSENT)
         overwritten: Bools = is_first & (slots.role == Role.INPUT) & is_result
         return overwritten
+
+    def _attention_scratch(self) -> Bools:
+        """torch's fused kernels fill their seeds, offsets and debug mask only when they need to."""
+        slots = self.trace.slots
+        fused = self.by_operator(lambda name: "._scaled_dot_product_" in name, bool)[slots.call]
+        if not fused.any():
+            return fused
+        is_extra = slots.by_form(lambda f: f.role is Role.OUTPUT and f.key not in ("0", "1"), bool)
+        is_extra &= self.trace.calls.phase[slots.call] == Phase.FORWARD
+        is_integer = slots.by_form(lambda form: "int" in form.dtype, bool)
+        scratch: Bools = fused & (is_extra | is_integer)
+        return scratch
 
     def _discards_addend(self) -> Bools:
         """By call: `baddbmm(scratch, a, b, beta=0)` and its kin."""
