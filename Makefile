@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 STACKS ?= .stacks
 OLDEST_TORCH := 2.1
+MICROMAMBA := $(shell command -v micromamba)
 
 # Without bytecode, each of the many processes in the tests and benchmarks would compile the source.
 unexport PYTHONDONTWRITEBYTECODE
@@ -15,8 +16,8 @@ demo: $(VENV)/.product
 test: $(VENV)/.tools
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadgroup --ignore tests/stacks
 
-stacks: $(STACKS)/.newest $(if $(shell command -v micromamba),$(STACKS)/.oldest)
-	PROBEBOARD_OLD_PYTHON=$(abspath $(STACKS))/oldest/bin/python \
+stacks: $(STACKS)/.newest $(if $(MICROMAMBA),$(STACKS)/.oldest)
+	PROBEBOARD_OLD_PYTHON=$(if $(MICROMAMBA),$(abspath $(STACKS))/oldest/bin/python) \
 		$(STACKS)/newest/bin/pytest tests/stacks --numprocesses 2 --dist loadgroup
 
 lint: $(VENV)/.tools node_modules/.package-lock.json
@@ -53,6 +54,6 @@ $(STACKS)/.newest: pyproject.toml tests/stacks/requirements.txt
 
 # The oldest Python and torch that the collector supports.
 $(STACKS)/.oldest:
-	micromamba create --yes --quiet --prefix $(abspath $(STACKS))/oldest --override-channels \
+	$(MICROMAMBA) create --yes --quiet --prefix $(abspath $(STACKS))/oldest --override-channels \
 		--channel conda-forge python=3.9 pytorch-cpu=$(OLDEST_TORCH) 'numpy<2'
 	touch $@

@@ -267,7 +267,7 @@ def test_compiled_code_makes_the_same_graphs_and_is_said_to_be_unseen(case, leve
 def global_state(model):
     return (
         nn.Module.__call__,
-        torch.autograd._engine_run_backward,
+        torch.autograd.Variable._execution_engine,
         torch._C._len_torch_function_stack(),
         torch._C._len_torch_dispatch_stack(),
         len(optimizers._global_optimizer_pre_hooks),

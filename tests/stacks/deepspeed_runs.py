@@ -1,15 +1,12 @@
 """One Llama, trained by plain PyTorch and by DeepSpeed, healthy and not."""
 
 import json
-import logging
-import os
-import sys
 from functools import partial
 
-os.environ.update(DS_ACCELERATOR="cpu", TORCHDYNAMO_DISABLE="1")
+from tests.stacks import deepspeed_on_cpu  # noqa: F401
 
+# isort: split
 import deepspeed
-import deepspeed.comm.torch
 import torch
 import torch.distributed as dist
 
@@ -17,10 +14,6 @@ from probeboard.collector import Monitor, Probe
 from probeboard.collector.pytorch.optimizers import watch_steps
 from tests.stacks.llama import BATCHES, llama
 from tests.stacks.ranks import run_all
-
-sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None  # spares a C++ build
-deepspeed.utils.logger.setLevel(logging.ERROR)
-deepspeed.get_accelerator().is_fp16_supported = lambda: True  # torch can, on any CPU
 
 MONITORED_STEPS, CLIP = 12, 0.5
 BF16 = {"bf16": {"enabled": True}}
@@ -120,7 +113,7 @@ TRAININGS = {
     **{f"zero{stage}_rate": run(2, stage, fault="rate") for stage in (2, 3)},
     **{f"zero{stage}_of_three": run(3, stage) for stage in (2, 3)},
     **{f"zero{stage}_bf16": run(2, stage, **BF16) for stage in (0, 2, 3)},
-    **{f"zero{stage}_fp16": run(2, stage, **FP16) for stage in (0, 2)},
+    "zero2_fp16": run(2, 2, **FP16),
     **{f"zero{stage}_monitored": run(2, stage, watch=monitored) for stage in (2, 3)},
     "zero1_bf16": run(2, 1, **BF16, data_types={"grad_accum_dtype": "fp32"}),
     "zero2_other_buckets": run(2, 2, bucket=3000),

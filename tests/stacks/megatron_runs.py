@@ -142,7 +142,8 @@ def train(
     )
     optimizer = get_megatron_optimizer(choices, chunks, use_gloo_process_groups=False)
     if fault == "kernel":
-        megatron_on_cpu.break_accumulation(models[0].decoder.layers[2].mlp.linear_fc1.weight)
+        weight = getattr(models[0], "module", models[0]).decoder.layers[2].mlp.linear_fc1.weight
+        megatron_on_cpu.break_accumulation(weight)
     share, shares = state.get_data_parallel_rank(), state.get_data_parallel_world_size()
     losses = []
 
@@ -175,6 +176,7 @@ OVERLAPPED = {"sharded": True, "overlap": True}
 VIRTUAL = {"pipeline": 2, "virtual": 2}
 EXPERTS = {"num_moe_experts": 4, "add_bias_linear": False, "expert_model_parallel_size": 2}
 EXPERTS |= {"moe_token_dispatcher_type": "allgather", "moe_ffn_hidden_size": 16}
+RECOMPUTED = {"recompute_granularity": "selective"}
 UNFUSED = {"gradient_accumulation_fusion": False}
 
 TRAININGS = {
@@ -199,6 +201,8 @@ TRAININGS = {
     "overlapped_tensor": run(4, **OVERLAPPED, tensor=2),
     "overlapped_virtual": run(4, **OVERLAPPED, **VIRTUAL),
     "bf16": run(1, bf16=True),
+    "bf16_wrong_kernel": run(1, bf16=True, fault="kernel"),
+    "recomputed": run(1, **RECOMPUTED),
     "bf16_overlapped": run(2, **OVERLAPPED, bf16=True),
     "experts": run(2, **EXPERTS),
     "experts_sharded": run(2, **EXPERTS, sharded=True),

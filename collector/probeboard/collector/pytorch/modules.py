@@ -154,7 +154,7 @@ class Modules:
     def _end(self, running: _Running, result: object) -> object:
         outputs = self._recorder.add(running.call, OUTPUT, values.results(result))
         self._backward.after(running.call, running.start, outputs)
-        self._gradients.watch_main_grads(running.taken, outputs)
+        self._gradients.watch_results(running.taken, outputs)
         self._recorder.end(running.call)
         return running.crossing and running.crossing.leave(result, outputs)
 

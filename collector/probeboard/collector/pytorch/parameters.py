@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.optim import Optimizer
@@ -68,6 +68,13 @@ def _attached_to(module: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor | 
             yield from child.named_buffers(prefix)
 
 
+class _Gradient(NamedTuple):
+    module: torch.nn.Module
+    name: str
+    weight: torch.Tensor
+    gradient: torch.Tensor | None
+
+
 class Gradients:
     """What one backward pass computes for each parameter, before it is added to `.grad`."""
 
@@ -80,6 +87,8 @@ class Gradients:
         self._names: dict[str, set[str]] = defaultdict(set)  # by module
         self._open: dict[str, tuple[Call, set[str]]] = {}
         self._slots: list[tuple[torch.Tensor, int]] = []
+        self._returned: set[int] = set()  # the ids of weights that their modules hand out
+        self._early: dict[str, list[_Gradient]] = defaultdict(list)  # theirs, by module
         self._main_grads: dict[int, torch.Tensor] = {}  # by a weight's id: as this pass found it
         self._computed: tuple[int, torch.Tensor | None] | None = None  # the last, for a tied weight
 
@@ -94,8 +103,10 @@ class Gradients:
                 hook = self._context.hook(self._on_gradient, path, module, name, id(parameter))
                 self._handles.append(parameter.register_hook(hook))
 
-    def watch_main_grads(self, taken: Leaves, outputs: Leaves) -> None:
-        """Of a module's weights, its own or passed in. Each is copied only while it is written."""
+    def watch_results(self, taken: Leaves, outputs: Leaves) -> None:
+        """`taken` holds a module's inputs and its weights."""
+        self._returned.update(id(one) for _, one in outputs if isinstance(one, torch.nn.Parameter))
+        # A `main_grad` is copied only for as long as the module's backward may write to it.
         weights = [one for _, one in taken if one.ndim > 1 and has_main_grad(one)]
         hook = self._context.hook(self._copy_main_grads, weights)
         for _, output in outputs if weights else ():
@@ -105,6 +116,8 @@ class Gradients:
     def finish_pass(self) -> None:
         self._main_grads.clear()
         self._computed = None
+        for path in list(self._early):
+            self._add_early(path)
         for path in list(self._open):
             self._close(path)
         for parameter, slot in self._slots:
@@ -145,6 +158,19 @@ class Gradients:
     ) -> None:
         if has_main_grad(weight := self._watched[path, key]):
             gradient = self._with_fused_share(weight, gradient)
+        if key in self._returned and gradient is not None and path not in self._open:
+            # As a bias that the caller adds. The module's backward, its parent, is yet to begin.
+            self._early[path].append(_Gradient(module, name, weight, gradient.clone()))
+        else:
+            self._add_early(path)
+            self._add(path, _Gradient(module, name, weight, gradient))
+
+    def _add_early(self, path: str) -> None:
+        for early in self._early.pop(path, ()):
+            self._add(path, early)
+
+    def _add(self, path: str, found: _Gradient) -> None:
+        module, name, weight, gradient = found
         if path in self._open and name in self._open[path][1]:
             self._close(path)
         if path not in self._open:
