@@ -204,3 +204,22 @@ def test_a_folder_that_cannot_be_written_does_not_stop_training(tmp_path, caplog
     (tmp_path / "file").touch()
     train(tmp_path / "file" / "below", steps=2)
     assert "cannot be written" in caplog.text
+
+
+def test_a_model_that_is_entered_by_another_method_has_its_activations(tmp_path):
+    class Trained(torch.nn.Module):  # as Lightning's
+        def __init__(self):
+            super().__init__()
+            self.layers = torch.nn.ModuleList([torch.nn.Linear(3, 3), torch.nn.Linear(3, 1)])
+
+        def training_step(self, batch):
+            return self.layers[1](self.layers[0](batch)).sum()
+
+    model = Trained()
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    with Monitor(model, optimizer, tmp_path):
+        for _ in range(2):
+            model.training_step(torch.ones(2, 3)).backward()
+            optimizer.step()
+    history = find_dump(tmp_path).logs[0].read()
+    assert history.curves(Quantity.ACTIVATION, names=["layers.0", "layers.1"]).known.all()

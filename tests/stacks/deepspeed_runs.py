@@ -128,7 +128,7 @@ TRAININGS = {
     "zero3_alone_monitored": run(1, 3, watch=monitored),
     "zero2_rate_monitored": run(2, 2, watch=monitored, fault="rate"),
     "zero2_overflowing": run(
-        2, 2, watch=monitored, fp16={"enabled": True, "initial_scale_power": 19, "hysteresis": 1}
+        2, 2, watch=monitored, fp16={"enabled": True, "initial_scale_power": 23, "hysteresis": 1}
     ),
 }
 

@@ -112,5 +112,5 @@ def test_a_step_that_overflows_is_a_skipped_step(runs):
     history, skipped = histories(folder)[0], read_json(folder / "skipped0.json")
     assert skipped[0] and not skipped[-1]
     assert (history.scalar(SKIPPED) == 1).tolist() == skipped
-    assert history.scalar(LOSS_SCALE)[:2].tolist() == [2**19, 2**18]
+    assert history.scalar(LOSS_SCALE)[:2].tolist() == [2**23, 2**22]
     assert probeboard.check_health(folder).verdict == "clean"

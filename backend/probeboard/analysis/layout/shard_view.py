@@ -181,13 +181,20 @@ def layout_specific(view: ShardView) -> Bools:
     if run.survey.absent:
         is_result = (view.kind == CallKind.MODULE) & ~view.is_backward & ~view.is_partial_sum
         specific |= ~(view.is_state | is_result)
-    # Such as `arange(len(batch))`: the same on each rank, and about its own rows.
-    is_index = np.array([len(view.form(row).shape) == 1 for row in range(len(view.slots))], bool)
-    specific |= is_operator & is_index & ~view.is_float & (view.is_cut & ~view.varies).any(axis=1)
+    specific |= is_operator & _only_fits_as_shards(view)
     tied = np.array([path in run.tied_modules for path in calls.module], bool)
     specific |= tied[view.call] & view.is_gradient
     specific |= layout_only_calls(run)[view.call] & ~view.is_state
     return specific | _is_rounding(view)
+
+
+def _only_fits_as_shards(view: ShardView) -> Bools:
+    """Equal pieces, as of `arange(len(batch))`, or of the script's own cutting of a batch."""
+    is_flat = np.array([len(view.form(row).shape) == 1 for row in range(len(view.slots))], bool)
+    is_outside = view.trace.calls.parent[view.call] == ABSENT
+    are_equal = (view.is_cut & ~view.varies).any(axis=1) & ~view.is_state
+    found: Bools = are_equal & (is_flat & ~view.is_float | is_outside)
+    return found
 
 
 def layout_only_calls(run: DistributedRun) -> Bools:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -44,7 +45,7 @@ class Passes:
 
     def attach(self) -> None:
         begin = self._in_training(self._training.hook(self._on_forward))
-        for model in self._training.models:
+        for model in (one for model in self._training.models for one in _entries(model)):
             if not isinstance(model, torch.jit.ScriptModule):
                 self._lasting.append(model.register_forward_pre_hook(begin, with_kwargs=True))
         for path, module in self._training.modules.items():
@@ -162,6 +163,17 @@ def _accumulated(parameter: Any) -> torch.Tensor | None:
 def _first_float(output: object) -> torch.Tensor | None:
     tensors = (output,) if type(output) is torch.Tensor else tensors_in(output, (torch.Tensor,))
     return next(filter(torch.is_floating_point, tensors), None)
+
+
+def _entries(model: torch.nn.Module) -> Iterator[torch.nn.Module]:
+    """Where a forward pass may begin. Lightning calls `training_step`, and not the module."""
+    has_forward = inspect.getattr_static(model, "forward") is not torch.nn.Module.forward
+    if has_forward:
+        yield model
+    if hasattr(type(model), "training_step") or not has_forward:
+        for child in filter(_has_weights, model.children()):
+            if not isinstance(child, torch.nn.TransformerEncoderLayer):  # it has a fast path
+                yield from _entries(child)
 
 
 def _has_weights(module: torch.nn.Module) -> bool:
