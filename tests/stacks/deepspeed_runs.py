@@ -62,6 +62,13 @@ def plain(path, watch=captured, **options):
     watch(path, model, optimizer, step)
 
 
+def overshoot(optimizer, *_):
+    """As an optimizer's kernel that is wrong on one card."""
+    for group in optimizer.param_groups:
+        for master in group["params"]:
+            master.data.sub_(master.grad.sign(), alpha=0.3 * group["lr"])
+
+
 def zero(path, stage, watch=captured, fault=None, micro=1, bucket=5000, tied=False, **settings):
     rank, count = dist.get_rank(), dist.get_world_size()
     model = llama(tie_word_embeddings=tied)
@@ -70,10 +77,14 @@ def zero(path, stage, watch=captured, fault=None, micro=1, bucket=5000, tied=Fal
     inner = adam(model, 2e-3 if fault == "rate" else 1e-3)
     if fault == "left out":
         del inner.param_groups[1]["params"][3]
+    if fault == "kernel" and rank == 1:
+        inner.register_step_post_hook(overshoot)
+    offload = {"offload_optimizer": {"device": "cpu"}} if settings.pop("offload", False) else {}
     config = {
         "train_micro_batch_size_per_gpu": BATCHES.shape[1] // count // micro,
         "gradient_accumulation_steps": micro,
         "gradient_clipping": 0.0 if fault == "unclipped" else CLIP,
+        "zero_force_ds_cpu_optimizer": False,
         "zero_allow_untested_optimizer": True,
         "zero_optimization": {
             "stage": stage,
@@ -82,6 +93,7 @@ def zero(path, stage, watch=captured, fault=None, micro=1, bucket=5000, tied=Fal
             "stage3_prefetch_bucket_size": bucket,
             "stage3_param_persistence_threshold": 100,
             "sub_group_size": 4000,
+            **offload,
         },
         **settings,
     }
@@ -116,6 +128,11 @@ TRAININGS = {
     "zero2_fp16": run(2, 2, **FP16),
     **{f"zero{stage}_monitored": run(2, stage, watch=monitored) for stage in (2, 3)},
     "zero1_bf16": run(2, 1, **BF16, data_types={"grad_accum_dtype": "fp32"}),
+    "zero2_kernel": run(2, 2, fault="kernel"),
+    "zero3_kernel": run(2, 3, fault="kernel"),
+    "zero2_offloaded": run(2, 2, offload=True),
+    "zero3_offloaded": run(2, 3, offload=True),
+    "zero3_modules": run(2, 3, watch=partial(captured, level="module")),
     "zero2_other_buckets": run(2, 2, bucket=3000),
     "zero2_accumulating": run(2, 2, micro=2),
     "zero2_unclipped": run(2, 2, fault="unclipped"),

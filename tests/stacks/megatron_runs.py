@@ -55,7 +55,7 @@ def chunk_of(config, virtual_stage, tied):
         whole = torch.randn(shape, generator=source) * 0.08 + ("norm.weight" in name)
         own = whole.chunk(parts, weight.partition_dim) if is_cut else [whole] * parts
         weight.data.copy_(own[state.get_tensor_model_parallel_rank()])
-    return Float16Module(config, model) if config.bf16 else model
+    return Float16Module(config, model) if config.bf16 or config.fp16 else model
 
 
 def forward_step(batches, model):
@@ -100,8 +100,8 @@ def train(
 ):
     state.initialize_model_parallel(tensor, pipeline, virtual)
     seed_all(0)
-    is_bf16 = settings.get("bf16", False)
-    dtype = torch.bfloat16 if is_bf16 else torch.float32
+    is_bf16, is_fp16 = settings.get("bf16", False), settings.get("fp16", False)
+    dtype = torch.bfloat16 if is_bf16 else torch.float16 if is_fp16 else torch.float32
     config = TransformerConfig(
         num_layers=LAYERS,
         hidden_size=32,
@@ -137,10 +137,15 @@ def train(
         lr=2e-3 if fault == "rate" else 1e-3,
         clip_grad=0.5,
         bf16=is_bf16,
+        fp16=is_fp16,
+        initial_loss_scale=1024,
         params_dtype=dtype,
         use_distributed_optimizer=sharded,
     )
     optimizer = get_megatron_optimizer(choices, chunks, use_gloo_process_groups=False)
+    config.grad_scale_func = optimizer.scale_loss
+    if fault == "stale":
+        chunks[0].disable_forward_pre_hook(param_sync=False)
     if fault == "kernel":
         weight = getattr(models[0], "module", models[0]).decoder.layers[2].mlp.linear_fc1.weight
         megatron_on_cpu.break_accumulation(weight)
@@ -203,6 +208,12 @@ TRAININGS = {
     "bf16": run(1, bf16=True),
     "bf16_wrong_kernel": run(1, bf16=True, fault="kernel"),
     "recomputed": run(1, **RECOMPUTED),
+    "fp16_sharded": run(2, fp16=True, sharded=True),
+    "fp16_monitored": run(1, fp16=True, watch=monitored),
+    "overlapped_stale": run(2, **OVERLAPPED, fault="stale"),
+    "x_tensors": run(4, sharded=True, tensor=2, watch=partial(captured, tensors=True)),
+    "x_one_tensors": run(1, watch=partial(captured, tensors=True)),
+    "x_modules": run(2, **OVERLAPPED, watch=partial(captured, level="module")),
     "bf16_overlapped": run(2, **OVERLAPPED, bf16=True),
     "experts": run(2, **EXPERTS),
     "experts_sharded": run(2, **EXPERTS, sharded=True),
