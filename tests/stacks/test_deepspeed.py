@@ -19,6 +19,7 @@ def runs(tmp_path_factory):
         ("zero2_of_three", "plain"),
         ("zero3_of_three", "plain"),
         ("zero2_accumulating", "plain"),
+        ("zero3_offloaded", "plain"),
         ("zero3_tied", "plain_tied"),
         ("zero3_tensors", "plain_tensors"),
         ("zero3", "zero2"),
@@ -63,6 +64,13 @@ def test_a_fault_is_named_in_the_first_step(runs, target, golden, module, rank, 
     assert suspect.module.endswith(module)
     assert (suspect.step, suspect.rank) == (0, rank)
     assert words in suspect.reason
+
+
+@pytest.mark.parametrize("target", ["zero2_kernel", "zero3_kernel"])
+def test_an_update_that_is_wrong_on_one_rank(runs, target):
+    suspect = first_suspect(runs / target, runs / "plain")
+    assert (suspect.step, suspect.rank, suspect.phase) == (0, 1, "optimizer")
+    assert suspect.kind == "computation"
 
 
 def test_clipping_within_the_step_is_not_said_to_be_missing(runs):

@@ -35,9 +35,21 @@ def test_a_layout_changes_nothing(runs, target, golden):
     assert not any("near-tie" in warning for warning in result.warnings)
 
 
-@pytest.mark.parametrize("target", ["bf16", "bf16_overlapped"])
+@pytest.mark.parametrize("target", ["bf16", "bf16_overlapped", "fp16_sharded"])
 def test_master_weights_compare_with_plain_ones(runs, target):
     assert_agrees(runs / target, runs / "one", error=0.03)
+
+
+def test_saved_tensors_join_across_tensor_and_data_parallelism(runs):
+    assert_agrees(runs / "sharded_tensor_saved", runs / "one_saved", error=1e-4)
+
+
+def test_weights_that_are_never_gathered_again(runs):
+    for result in (
+        probeboard.compare(runs / "overlapped_stale", runs / "one"),
+        probeboard.check_ranks(runs / "overlapped_stale"),
+    ):
+        assert (result.suspects[0].step, result.suspects[0].kind) == (1, "parameter")
 
 
 def test_each_micro_batchs_gradients_are_checked_in_a_pipeline(runs):
@@ -75,7 +87,7 @@ def test_training_keeps_its_bits(runs):
     assert watched == [plain, plain]
 
 
-@pytest.mark.parametrize("name", ["one", "bf16", "overlapped", "virtual", "experts"])
+@pytest.mark.parametrize("name", ["one", "bf16", "fp16", "overlapped", "virtual", "experts"])
 def test_the_monitor_counts_each_step_once_and_sees_it_move(runs, name):
     folder = runs / f"{name}_monitored"
     for history in histories(folder):

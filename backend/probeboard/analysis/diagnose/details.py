@@ -208,13 +208,15 @@ class Details:
         rows = self.rows
         if len({canonical_name(run.operator(node)) for run in rows.runs}) > 1:
             return []
+        if rows.node_kind[node] == CallKind.UPDATE:  # those are a scheduler's or a stack's notes
+            return []
         return [
             row
             for row in rows.inputs_of(node)
             if _is_passed(rows.target, row) != _is_passed(rows.golden, row)
             and not rows.is_incidental[row]
             and not self.argument(row)[:1].isdigit()
-            and not (rows.key(row).startswith(SETTING_PREFIX) or rows.is_optimizer_state[row])
+            and not rows.key(row).startswith(SETTING_PREFIX)
         ]
 
     def passed_further_out(self, node: int) -> list[Statement]:

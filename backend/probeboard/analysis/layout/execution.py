@@ -39,6 +39,8 @@ def _joined_trace(plan: LayoutPlan, side: int) -> Trace:
     for row, slot in enumerate(view.slots.tolist()):
         # What cannot be joined takes one shape on both sides, or that would be a finding.
         shape = (view if tensors.is_joined[row] else tensors.theirs).splits[row].shape
+        if row in tensors.sharded:  # the elements may have chosen another of the splits that tied
+            shape = tensors.sharded[row][side].shape
         forms[slot] = forms[slot]._replace(shape=shape, sharding=None, strides=None)
     constants, chosen = plan.constants[side], plan.piece[plan.constants[0]]
     held[constants] = accumulator.first[constants]

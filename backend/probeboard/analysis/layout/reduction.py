@@ -85,10 +85,10 @@ class _Inference:
         is_flowing &= ~(ours.overlaps | theirs.overlaps).any(axis=1) & ~ours.is_gradient
         by_norm = golden["statistics"][:, NORM] / plain["statistics"][:, NORM]
         is_flowing &= (ours.size == theirs.size) & ~ours.is_in_custom_backward
-        self.scale = self.factors.of_backward(by_norm[is_flowing])
-        is_saved = ours.is_in_custom_backward & (
-            np.abs(np.log(by_norm)) < np.abs(np.log(by_norm / self.scale))
-        )
+        typical = _typical(by_norm[is_flowing])  # with any loss scale
+        self.scale = self.factors.of_backward(typical)
+        is_saved = np.abs(np.log(by_norm)) < np.abs(np.log(by_norm / typical))
+        is_saved &= ours.is_in_custom_backward
         is_scaled = ours.is_backward & ours.is_float & ~ours.is_state & ~is_saved
         self.factor = np.where(is_scaled, self.scale, 1.0)
         self.values = values.scaled(plain, self.factor), golden
@@ -274,14 +274,15 @@ class ScaleFactors:
         nearest: Floats = self.allowed[apart.argmin(axis=1)]
         return nearest
 
-    def of_backward(self, ratios: Floats) -> float:
-        """From the ratios of the gradients, in the order in which they were made."""
-        first = ratios[np.isfinite(ratios) & (ratios > 0)][:_ROWS_TO_ASK]
-        if not len(first):
-            return self._usual
-        found = np.median(first, keepdims=True)
-        nearest = float(self.nearest(found)[0])
-        return nearest if abs(found[0] / nearest - 1) < _NEAR else self._usual
+    def of_backward(self, ratio: float) -> float:
+        nearest = float(self.nearest(np.array([ratio]))[0])
+        return nearest if abs(ratio / nearest - 1) < _NEAR else self._usual
+
+
+def _typical(ratios: Floats) -> float:
+    """Of the first gradients to be made. NaN if there are none."""
+    first = ratios[np.isfinite(ratios) & (ratios > 0)][:_ROWS_TO_ASK]
+    return float(np.median(first)) if len(first) else np.nan
 
 
 def _products(grid: GridCoord) -> set[int]:

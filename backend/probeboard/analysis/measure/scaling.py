@@ -30,7 +30,13 @@ def loss_scale(alignment: Alignment, stated: float | None = None) -> LossScale:
     phase = take(alignment.target.calls.phase, alignment.target_call, -1)[alignment.node]
     target, golden = alignment.slot_columns("magnitude", np.nan)
     doublings = np.log2(target / golden)
-    first = doublings[(phase == Phase.BACKWARD) & np.isfinite(doublings)][:_ROWS_TO_ASK]
+    kind = take(alignment.target.calls.kind, alignment.target_call, -1)[alignment.node]
+    # A backward that is written out as operators also works on what forward saved.
+    twin = take(alignment.target.calls.twin, alignment.target_call, ABSENT)[alignment.node]
+    is_written_out = (kind == CallKind.OPERATOR) & (twin == ABSENT)
+    flows = (phase == Phase.BACKWARD) & np.isfinite(doublings)
+    flows &= ~is_written_out | ~(flows & ~is_written_out).any()
+    first = doublings[flows][:_ROWS_TO_ASK]
     found = float(np.median(first)) if len(first) else 0.0
     if abs(found) < 0.9 or (scale := stated or _usual_scale(found)) is None:
         return LossScale(scales)
@@ -47,12 +53,8 @@ def loss_scale(alignment: Alignment, stated: float | None = None) -> LossScale:
         return LossScale(scales)  # the loss itself is that much larger
 
     # A scalar in forward may be the scale or the scaled loss. An update must see no scale.
-    kind = take(alignment.target.calls.kind, alignment.target_call, -1)[alignment.node]
     scales[((phase != Phase.FORWARD) | is_scalar) & (kind != CallKind.UPDATE) & is_scaled] = scale
-    # A backward that is written out as operators also works on what forward saved.
-    twin = take(alignment.target.calls.twin, alignment.target_call, ABSENT)[alignment.node]
-    is_saved = (kind == CallKind.OPERATOR) & (twin == ABSENT)
-    is_saved &= np.abs(doublings) < np.abs(doublings - np.log2(scale))
+    is_saved = is_written_out & (np.abs(doublings) < np.abs(doublings - np.log2(scale)))
     is_float = alignment.slot_column("roundoff") > 0
     scales[(phase == Phase.BACKWARD) & ~is_scalar & is_float & ~is_saved] = scale
 
