@@ -10,6 +10,6 @@ const files = readdirSync(folder, { recursive: true })
   .filter((path) => path.endsWith(".js") && readFileSync(path, "utf8").startsWith("// @ts-check"));
 
 export default [
-  { ignores: [".venv", "benchmarks"] },
+  { ignores: [".venv", ".stacks", "benchmarks"] },
   { ...js.configs.recommended, files, languageOptions: { globals: globals.browser } },
 ];

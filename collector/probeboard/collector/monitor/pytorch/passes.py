@@ -45,7 +45,7 @@ class Passes:
 
     def attach(self) -> None:
         begin = self._in_training(self._training.hook(self._on_forward))
-        for model in (one for model in self._training.models for one in _entries(model)):
+        for model in (one for root in self._training.models for one in _entries(root)):
             if not isinstance(model, torch.jit.ScriptModule):
                 self._lasting.append(model.register_forward_pre_hook(begin, with_kwargs=True))
         for path, module in self._training.modules.items():
