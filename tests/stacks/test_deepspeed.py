@@ -66,11 +66,18 @@ def test_a_fault_is_named_in_the_first_step(runs, target, golden, module, rank, 
     assert words in suspect.reason
 
 
-@pytest.mark.parametrize("target", ["zero2_kernel", "zero3_kernel"])
-def test_an_update_that_is_wrong_on_one_rank(runs, target):
-    suspect = first_suspect(runs / target, runs / "plain")
-    assert (suspect.step, suspect.rank, suspect.phase) == (0, 1, "optimizer")
-    assert suspect.kind == "computation"
+@pytest.mark.parametrize(
+    ("target", "golden", "rank"),
+    [
+        ("zero2_kernel", "plain", 1),
+        ("zero3_kernel", "zero3", 1),
+        ("zero3_kernel", "plain", None),  # the sketch of a whole weight cannot judge one part
+    ],
+)
+def test_an_update_that_is_wrong_on_one_rank(runs, target, golden, rank):
+    suspect = first_suspect(runs / target, runs / golden)
+    assert (suspect.step, suspect.phase, suspect.kind) == (0, "optimizer", "computation")
+    assert rank == (None if "does not say which is wrong" in suspect.reason else suspect.rank)
 
 
 def test_clipping_within_the_step_is_not_said_to_be_missing(runs):
