@@ -200,6 +200,21 @@ def test_snapshots_take_bounded_memory(tmp_path):
 
 
 @on_npu
+def test_ctrl_c_within_a_job_ends_the_step_and_spoils_no_later_one(tmp_path):
+    def interrupt(_):
+        CARD.faults.clear()
+        raise KeyboardInterrupt
+
+    tensors = [large(seed) for seed in range(3)]
+    CARD.faults["max"] = interrupt
+    with patch.object(streams, "MAX_HELD_BYTES", 100_000), pytest.raises(KeyboardInterrupt):
+        saved(tmp_path / "first", tensors)
+    assert not streams._queues
+    assert not trace_of(tmp_path / "first").complete
+    assert saved(tmp_path / "second", tensors).complete
+
+
+@on_npu
 def test_side_streams(tmp_path):
     def tensors():
         for seed in range(6):

@@ -251,10 +251,8 @@ def _laid_out(result: Tensor, layout: str) -> Tensor:
 def _hidden(arguments: Arguments, queries: int, keys: int) -> Tensor | None:
     """A one in the mask hides a key. With no mask, the modes hide nothing."""
     mask, mode = arguments.get("atten_mask"), arguments.get("sparse_mode", _MASKED_BAND)
-    before, after = (  # only v2 spells them right
-        arguments.get(f"{side}_tockens", arguments.get(f"{side}_tokens", _UNLIMITED))
-        for side in ("pre", "next")
-    )
+    word = "tokens" if {"pre_tokens", "next_tokens"} & arguments.keys() else "tockens"  # v2's
+    before, after = (arguments.get(f"{side}_{word}", _UNLIMITED) for side in ("pre", "next"))
     if mask is None:
         return None
     if mode in (_MASKED_BAND, _MASK):

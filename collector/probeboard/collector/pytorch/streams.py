@@ -73,6 +73,7 @@ class _Queue:
     def __init__(self, device: torch.device, stream: Any) -> None:
         self._device, self._stream = device, stream
         self._runtime = runtime_of(device.type)
+        self._jobs: set[Job] = set()
         self._unsent: list[Job] = []
         self._sent: deque[_Transfer] = deque()
         self._unsent_bytes = self.held_bytes = 0
@@ -85,6 +86,7 @@ class _Queue:
 
     def add(self, steps: Steps, held_bytes: int) -> Job:
         job = Job(self, steps, held_bytes)
+        self._jobs.add(job)
         self.held_bytes += held_bytes
         self._resume(job, None)
         return job
@@ -104,6 +106,7 @@ class _Queue:
         finally:
             self.is_advancing = False
         if not (self._unsent or self._sent):
+            self._fail(RuntimeError("interrupted"))  # only Ctrl-C leaves a job in neither list
             _queues.pop((self._device, self._stream), None)
 
     def advance_if_idle(self) -> None:
@@ -156,9 +159,8 @@ class _Queue:
             self._unsent_bytes += job.held_bytes
 
     def _fail(self, error: Exception) -> None:
-        jobs = [*self._unsent, *(job for transfer in self._sent for job in transfer.jobs)]
         self._unsent, self._unsent_bytes, self._sent = [], 0, deque()
-        for job in jobs:
+        for job in list(self._jobs):
             self._end(job, error)
 
     def _end(self, job: Job, outcome: object) -> None:
@@ -166,6 +168,7 @@ class _Queue:
             outcome.__traceback__ = None  # its frames hold the device's memory
         job.steps.close()
         job.outcome, job.wanted, job.queue = outcome, (), None
+        self._jobs.remove(job)
         self.held_bytes -= job.held_bytes
 
 
@@ -185,6 +188,12 @@ def start(device: torch.device, steps: Steps, held_bytes: int) -> Job:
             while queue.held_bytes > MAX_HELD_BYTES:
                 queue.advance(wait=True)
         return job
+
+
+def _finish_all() -> None:
+    with _lock:
+        while _queues:
+            next(iter(_queues.values())).advance(wait=True)
 
 
 def is_capturing(device: torch.device) -> bool:
@@ -212,12 +221,12 @@ class GraphGuard:
         self._patches.restore()
         if self in _guards:
             _guards.remove(self)
+        _finish_all()  # since no capture will be seen from here on
 
     def _beginning(self, begin: Callable[..., Any]) -> Callable[..., Any]:
         def capture_begin(graph: object, *args: Any, **kwargs: Any) -> Any:
             with _lock:
-                while _queues:
-                    next(iter(_queues.values())).advance(wait=True)
+                _finish_all()
                 result = begin(graph, *args, **kwargs)
                 self.open.add(id(graph))
             return result
