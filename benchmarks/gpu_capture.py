@@ -25,7 +25,7 @@ def main() -> None:
 def _row(hidden: int, batch: tuple[int, int]) -> tuple[object, ...]:
     (base, theirs, ours), (memory, *peaks) = zip(
         *(
-            apart(_train, tool, hidden, batch)
+            apart(_train, tool, hidden, batch, start="spawn")  # CUDA does not survive a fork
             for tool in (llamas.plain, llamas.msprobe, llamas.probe)
         ),
         strict=True,

@@ -82,9 +82,9 @@ def msprobe_tensors(model: torch.nn.Module, folder: Path) -> Recording:
     return msprobe(model, folder, "tensor")
 
 
-def apart(function: Callable[..., _Result], *arguments: object) -> _Result:
+def apart(function: Callable[..., _Result], *arguments: object, start: str = "fork") -> _Result:
     """Call it in a silent process of its own, since msprobe patches torch for good."""
-    with multiprocessing.get_context("fork").Pool(1, _silence) as pool:
+    with multiprocessing.get_context(start).Pool(1, _silence) as pool:
         return pool.apply(function, arguments)
 
 
