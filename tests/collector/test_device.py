@@ -172,13 +172,14 @@ def test_a_card_that_rounds_integer_sums_shares_nothing(tmp_path):
     assert norms[1] == pytest.approx(2 * norms[0])
 
 
+@pytest.mark.parametrize("kernel", ["sum", "linalg_vector_norm", "cat"])
 @on_npu
-def test_the_host_takes_over_from_a_kernel_that_fails(tmp_path):
+def test_the_host_takes_over_from_a_kernel_that_fails(kernel, tmp_path):
     def fail(_):
         raise RuntimeError("out of memory")
 
     tensor = large(100)
-    CARD.faults["linalg_vector_norm"] = fail
+    CARD.faults[kernel] = fail
     trace = saved(tmp_path, [tensor])
     assert trace.complete
     assert trace.slots.statistics[0, NORM] == pytest.approx(tensor.cpu().norm().item())

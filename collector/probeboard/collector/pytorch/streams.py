@@ -125,15 +125,18 @@ class _Queue:
         for job in self._unsent:
             for tensor in job.wanted:
                 parts[tensor.dtype].append(tensor)
-        values = {
-            dtype: torch.cat(alike).to("cpu", non_blocking=bool(self._stream))
-            for dtype, alike in parts.items()
-        }
+        values = {dtype: self._joined_on_host(alike) for dtype, alike in parts.items()}
         event = self._runtime.Event() if self._stream else None
         if event is not None:
             event.record(self._stream)
         self._sent.append(_Transfer(self._unsent, values, event))
         self._unsent, self._unsent_bytes = [], 0
+
+    def _joined_on_host(self, tensors: list[torch.Tensor]) -> torch.Tensor:
+        try:
+            return torch.cat(tensors).to("cpu", non_blocking=bool(self._stream))
+        except RuntimeError:  # the device cannot join this dtype, or is out of memory
+            return torch.cat([tensor.cpu() for tensor in tensors])
 
     def _deliver(self, transfer: _Transfer) -> None:
         # Copies, as freeing pinned memory records an event, which must not happen at any time.
