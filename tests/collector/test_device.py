@@ -166,6 +166,14 @@ def test_no_write_leaves_a_record_stale(tmp_path):
 
 
 @on_npu
+def test_a_fingerprint_follows_the_values_and_their_places_but_not_the_dtype(tmp_path):
+    narrow = large().bfloat16()
+    tensors = [narrow, narrow.float(), narrow.view(-1), narrow.roll(4), narrow.roll(4).float()]
+    first, *same, rolled, wide = saved(tmp_path, tensors).slots.fingerprint.tolist()
+    assert same == [first, first] and first != rolled == wide
+
+
+@on_npu
 def test_a_card_that_rounds_integer_sums_shares_nothing(tmp_path):
     CARD.faults["sum"] = lambda sums: sums if sums.is_floating_point() else sums * 0
     norms = saved(tmp_path, [large(), large() * 2]).slots.statistics[:, NORM]

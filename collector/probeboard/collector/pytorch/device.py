@@ -14,6 +14,7 @@ It keeps to what every Ascend card can do: float32, element-wise operators, `max
 from __future__ import annotations
 
 import hashlib
+import zlib
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from functools import cache
@@ -145,7 +146,7 @@ def _recognise(snapshot: _Snapshot) -> Steps:
     key = snapshot.dtype, snapshot.start, snapshot.run.stop, contents
     job = card.known.pop(key, None)
     if job is None or isinstance(job.outcome, Exception):
-        job = _start(_reduce(snapshot, rows), snapshot)
+        job = _start(_reduce(snapshot, columns), snapshot)
     card.known[key] = job
     if len(card.known) > _REMEMBERED:
         card.known.popitem(last=False)
@@ -154,8 +155,12 @@ def _recognise(snapshot: _Snapshot) -> Steps:
 
 def _word_sums(padded: torch.Tensor) -> list[torch.Tensor]:
     """A change escapes them only if it cancels both along the rows and along the columns."""
-    words = padded.view(torch.int64).view(-1, WIDTH)
+    words = _words(padded)
     return [words.sum(0), words.sum(1)]
+
+
+def _words(padded: torch.Tensor) -> torch.Tensor:
+    return padded.view(torch.int64).view(-1, WIDTH)
 
 
 def _sums_exactly(device: torch.device) -> bool:
@@ -169,11 +174,12 @@ def _sums_exactly(device: torch.device) -> bool:
 
 
 def _reduce(snapshot: _Snapshot, word_sums: NDArray[np.int64] | None) -> Steps:
+    """The fingerprint is of `word_sums`: those of the columns, where the device has exact ones."""
     moments, folded, word_sums = yield from _reduce_ordinary(snapshot, word_sums)
     if moments is None:
         moments, folded = yield from _reduce_guarded(snapshot)
+    fingerprint = None if word_sums is None else zlib.crc32(word_sums.tobytes())
     with np.errstate(all="ignore"):
-        fingerprint = None if word_sums is None else int(word_sums.sum())
         return Reduced(moments, sketch.project(*folded), fingerprint)
 
 
@@ -185,12 +191,12 @@ def _reduce_ordinary(snapshot: _Snapshot, word_sums: NDArray[np.int64] | None) -
     wanted = [values.max().view(1), values.min().view(1), wide.view(-1, WIDTH).sum(1)]
     wanted += [torch.linalg.vector_norm(grid, order, 1, dtype=wide.dtype) for order in (2, 0)]
     if word_sums is not None and wide is not snapshot.padded:  # so that a cast keeps its identity
-        wanted.append(wide.view(torch.int64).sum().view(1))
+        wanted.append(_words(wide).sum(0))
     wanted += _fold(snapshot, wide)
     size = len(values)
     del wide, narrow, values, grid  # or they would be held until the answer comes
-    high, low, totals, norms, nonzeros, *wide_sum, columns, rows = yield wanted
-    word_sums = wide_sum[0] if wide_sum else word_sums
+    high, low, totals, norms, nonzeros, *wide_sums, columns, rows = yield wanted
+    word_sums = wide_sums[0] if wide_sums else word_sums
     highest, lowest = (float(host.widen(one, snapshot.dtype)[0]) for one in (high, low))
     if not (host.is_tame(highest, lowest, snapshot.dtype) and np.isfinite(totals).all()):
         return None, None, word_sums
