@@ -224,6 +224,16 @@ def test_ctrl_c_within_a_job_ends_the_step_and_spoils_no_later_one(tmp_path):
 
 
 @on_npu
+def test_jobs_outlive_the_inference_mode_that_they_began_in(tmp_path):
+    def tensors():
+        with torch.inference_mode():
+            yield large() * 0 + 1
+            yield large().half() * 0 + torch.inf
+
+    assert saved(tmp_path, tensors()).slots.statistics[:, MAX].tolist() == [1, np.inf]
+
+
+@on_npu
 def test_side_streams(tmp_path):
     def tensors():
         for seed in range(6):

@@ -32,6 +32,7 @@ def register():
         "empty.memory_format": partial(_allocate, torch.empty),
         "empty_strided": partial(_allocate, torch.empty_strided),
         "resize_": _resize,
+        "_has_compatible_shallow_copy_type": lambda *_: True,  # or moving a model unties weights
         "copy_": _copy,
         "_to_copy": _to_copy,
         "_local_scalar_dense": lambda tensor: tensor.cpu().item(),
@@ -123,7 +124,8 @@ def _copy(target, source, non_blocking=False):
     if _is_ours(target):
         into.copy_(values)
     else:  # the host has nothing until it has waited
-        stream.copies.append((stream.clock[stream], partial(into.data.copy_, values.clone())))
+        deliver = torch.inference_mode()(partial(into.data.copy_, values.clone()))
+        stream.copies.append((stream.clock[stream], deliver))
     if not (non_blocking or (_is_ours(target) and _is_ours(source))):
         stream.synchronize()
     return target

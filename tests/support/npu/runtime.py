@@ -4,8 +4,6 @@ import threading
 from collections import Counter
 from contextlib import contextmanager
 
-import torch
-
 _QUERIES_UNTIL_DONE = 2  # so work is never finished when it is first asked about
 
 
@@ -158,10 +156,6 @@ def set_device(device):
 
 def get_device_name(device=None):
     return "A stand-in for an NPU"
-
-
-def get_amp_supported_dtype():
-    return [torch.float16, torch.bfloat16]
 
 
 def is_available():
