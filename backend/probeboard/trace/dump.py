@@ -8,8 +8,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from probeboard.core.warnings import Notice
 from probeboard.trace.arrays import ABSENT, Array, Ints
-from probeboard.trace.calls import Calls, Phase
+from probeboard.trace.calls import CallKind, Calls, Phase
 from probeboard.trace.experiments import Experiments
 from probeboard.trace.slots import Slots
 from probeboard.trace.stacks import Stack
@@ -57,6 +58,14 @@ class Trace:
     is_ordered: bool = True  # False for plain files, which say nothing of what came first
     run_id: str | None = None  # only captures have one
     experiments: Experiments = field(default_factory=Experiments)
+
+    @cached_property
+    def compiled(self) -> frozenset[CallKind]:
+        """The kinds of call that ran inside `torch.compile`, and so may be absent though they ran."""
+        codes = {getattr(warning, "code", None) for warning in self.warnings}
+        if Notice.INSIDE_COMPILE.code in codes:
+            return frozenset({CallKind.MODULE, CallKind.OPERATOR})
+        return frozenset({CallKind.OPERATOR} if Notice.OPERATORS_COMPILED.code in codes else ())
 
     @cached_property
     def first_slot(self) -> Ints:

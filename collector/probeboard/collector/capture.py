@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from probeboard.collector import environment
-from probeboard.collector.errors import NonFiniteError
-from probeboard.collector.experiments.plan import Experiment
+from probeboard.collector.errors import NonFiniteError, OptionError
+from probeboard.collector.experiments.plan import Experiment, surgery_for
 from probeboard.collector.experiments.substitution import Substitution
 from probeboard.collector.frameworks import Adapter, Session
 from probeboard.collector.lifecycle import Lifecycle
@@ -42,6 +42,8 @@ class Capture(Lifecycle):
         self._births = FirstBirths(options.overflow)
         self._triggers: list[Trigger] = [self._births] if options.overflow else []
         self._experiment = experiment
+        if options.inside_compiled and not surgery_for(adapter).CAN_TAP:
+            raise OptionError("inside_compiled needs torch 2.5 or later.")
         if experiment is not None:
             experiment.check_apart_from(destination.folder)
         self._departures = options.reference is not None and experiment is None

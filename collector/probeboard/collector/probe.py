@@ -39,6 +39,7 @@ class Probe:
         isolate: Goes on from each module's boundary with the values of `reference`, which is then
             a golden run with tensors.
         replace: The modules that give the results of `reference` in place of their own.
+        inside_compiled: Records the boundaries of modules inside `torch.compile` too.
         server, name: Where to upload each finished step, and what to call the run there.
         config: Settings of your own, to be stored with the run.
 
@@ -70,6 +71,7 @@ class Probe:
         differences: int = 1,
         isolate: bool = False,
         replace: str | Iterable[str] | None = None,
+        inside_compiled: bool = False,
         server: str | None = None,
         name: str | None = None,
         config: Mapping[str, Any] | None = None,
@@ -93,6 +95,7 @@ class Probe:
             differences=differences,
             isolate=isolate,
             replace=replace,
+            inside_compiled=inside_compiled,
             config=config,
         )
         self._models = as_models(model)

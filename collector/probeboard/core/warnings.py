@@ -323,8 +323,33 @@ class Notice(Wording):
         "脚本没有等待 {operator} 自身的 handle 时，其结果未被读取。",
     )
     INSIDE_COMPILE = (
-        "Calls inside torch.compile were not recorded. Run without it to see them.",
-        "torch.compile 内部的调用未被记录。去掉它再运行即可看到。",
+        "Calls inside torch.compile were not recorded. inside_compiled=True records the modules.",
+        "torch.compile 内部的调用未被记录。inside_compiled=True 可记录其中的模块。",
+    )
+    OPERATORS_COMPILED = (
+        "Inside torch.compile, modules were recorded but operators were not.",
+        "torch.compile 内部只记录了模块，未记录算子。",
+    )
+    TAPS_HARMLESS = (
+        "The taps inside torch.compile left a compiled module's result the same to the bit.",
+        "torch.compile 内部的探针未改变已编译模块的结果，逐位相同。",
+    )
+    TAPS_CHANGED = (
+        "The taps inside torch.compile changed the result of {module} by {error:percent}, as "
+        "rounding in other kernels can.",
+        "torch.compile 内部的探针使 {module} 的结果变化了 {error:percent}，属于不同 kernel 的舍入。",
+    )
+    TAPS_HID = (
+        "The taps inside torch.compile changed the result of {module} by {error:percent}, which is "
+        "more than rounding. They may hide a fault of the compiler: capture without them too.",
+        "torch.compile 内部的探针使 {module} 的结果变化了 {error:percent}，超出舍入范围。"
+        "它们可能掩盖了编译器的问题：请再不加探针采集一次。",
+    )
+    TAPS_NOT_COMPARED = (
+        "Whether the taps inside torch.compile changed the result is not known, as a function was "
+        "compiled and no module. Compare this with a capture without them.",
+        "编译的是函数而非模块，因此无法得知 torch.compile 内部的探针是否改变了结果。"
+        "请与不加探针的采集比对。",
     )
     INSIDE_TORCHSCRIPT = (
         "Calls inside TorchScript were not recorded.",

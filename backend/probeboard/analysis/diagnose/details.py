@@ -377,6 +377,7 @@ _BY_SENTENCE = {
     Detail.GOLDEN_ATTENTION.code: NextStep.MATCH_MASKING,
     Detail.NO_ORDER.code: NextStep.RECORD_ORDER,
 }
+_MAY_LIE_INSIDE = (Cause.COMPUTATION, Cause.INPUT, Cause.NONFINITE, Cause.STRUCTURE)
 _BY_CAUSE = {
     Cause.ARGUMENT: NextStep.MATCH_ARGUMENT,
     Cause.INPUT: NextStep.CHECK_DATA,
@@ -423,6 +424,9 @@ def _next_step(
 ) -> NextStep:
     rows, row = errors.rows, alarm.row
     codes = [*(detail.code for detail in suspect.details), suspect.reason_code]
+    is_unseen = any(CallKind.MODULE in run.trace.compiled for run in rows.runs)
+    if is_unseen and rows.node_compiled.any() and suspect.kind in _MAY_LIE_INSIDE:
+        return NextStep.LOOK_INSIDE_COMPILED
     if step := next(filter(None, map(_BY_SENTENCE.get, codes)), _BY_CAUSE.get(suspect.kind)):
         return step
     if suspect.kind is Cause.PARAMETER:
@@ -431,7 +435,8 @@ def _next_step(
     if rows.measures.evidence[row] <= Evidence.STATISTICS:
         return NextStep.CAPTURE_SKETCHES
     if confidence is not Confidence.HIGH:
-        return NextStep.ADD_BASELINE
+        is_isolated = rows.target.trace.experiments.is_isolated
+        return NextStep.ADD_BASELINE if is_isolated else NextStep.ISOLATE
     if not rows.is_computed[row] or rows.kind[row] != CallKind.OPERATOR:
         is_whole = rows.has_operators or not suspect.module
         return NextStep.READ_CODE if is_whole else NextStep.CAPTURE_OPERATORS

@@ -277,6 +277,7 @@ def _structural_findings(rows: Rows) -> list[Finding]:
     if any(len(trace.slots) for trace in traces):
         shared = shared[shared == CallKind.MODULE]  # a dump with values may omit minor operators
     outermost = ~rows.node_paired & take(rows.node_paired, rows.node_parent, True)
+    outermost &= ~rows.node_compiled
     outermost &= np.isin(rows.node_kind, shared) & (rows.node_phase == Phase.FORWARD)
     nodes = np.flatnonzero(outermost & (rows.alignment.call_column("repeats") == ABSENT))
     position = np.maximum.accumulate(rows.target.call)

@@ -140,6 +140,7 @@ def _is_own_work_of_one_side(rows: Rows, node: int) -> bool:
     calls, call = run.trace.calls, run.call[node]
     is_recorded_there = calls.kind[call] in other.trace.calls.kind
     is_extra = calls.artefact[call] or calls.repeats[call] != ABSENT
+    is_recorded_there &= not rows.node_compiled[node]
     return not rows.node_paired[node] and is_recorded_there and not is_extra
 
 

@@ -216,6 +216,19 @@ class Rows:
         return comparable
 
     @cached_property
+    def node_compiled(self) -> Bools:
+        """Calls of one run that the other may have made too, unseen, inside compiled code."""
+        compiled = np.zeros(self.nodes, bool)
+        for run in self.runs:
+            is_absent, is_operator = run.call == ABSENT, self.node_kind == CallKind.OPERATOR
+            if CallKind.MODULE in run.trace.compiled:
+                compiled |= is_absent & (self.node_kind == CallKind.MODULE)
+            if CallKind.OPERATOR in run.trace.compiled:
+                shows_some = self.parents_of(is_operator & ~is_absent)
+                compiled |= is_absent & is_operator & ~take(shows_some, self.node_parent, False)
+        return compiled
+
+    @cached_property
     def is_substituted(self) -> Bools:
         """The target went on with the golden value, so that later calls say nothing of this one."""
         slots = list(self.target.trace.experiments.substituted)

@@ -93,6 +93,16 @@ class NextStep(Sentence):
         "Check the training loop, and whether a loss scaler skipped the step.",
         "检查训练循环，以及损失缩放是否跳过了这一步。",
     )
+    LOOK_INSIDE_COMPILED = (
+        "Capture the compiled run with Probe(..., inside_compiled=True) to find the module.",
+        "用 Probe(..., inside_compiled=True) 采集已编译的运行，定位到模块。",
+    )
+    ISOLATE = (
+        "This is close to rounding. To settle it, capture the golden run with tensors=True, and "
+        "the target with Probe(..., reference=GOLDEN, isolate=True).",
+        "此差异接近舍入误差。请用 tensors=True 采集标杆运行，再用 "
+        "Probe(..., reference=GOLDEN, isolate=True) 采集待测运行来确认。",
+    )
     ADD_BASELINE = (
         "This is close to rounding. Settle it with --baseline, a known-good run at the target's "
         "precision.",

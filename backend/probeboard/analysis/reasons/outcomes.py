@@ -30,22 +30,28 @@ class Doubt(Sentence):
     AMPLIFIED = (
         "No call stands out, but the error in the {name} is {error:percent}, and only "
         "{bound:percent} can be put down to rounding. It first passes that at {where}. "
-        "Compare both runs in float32, or record fewer layers or iterations.",
+        "Compare both runs in float32, or hold each module to its own rounding with "
+        "Probe(..., reference=GOLDEN, isolate=True), where GOLDEN was captured with tensors=True.",
         "没有哪个调用明显异常，但 {name} 的误差达 {error:percent}，而舍入最多只能解释 "
-        "{bound:percent}。误差在 {where} 首次超过该值。请用 float32 比对，或减少层数、迭代次数。",
+        "{bound:percent}。误差在 {where} 首次超过该值。请用 float32 比对，或用 "
+        "Probe(..., reference=GOLDEN, isolate=True) 逐个检验模块（GOLDEN 需以 tensors=True 采集）。",
     )
     AFTER_NEAR_TIE = (
         "Rounding decides a near-tie the other way at {where}, and then the error in the {name} is "
         "{error:percent}, which could hide a fault. Compare both runs in float32, or give the "
-        "target the golden run's choices.",
+        "target the golden run's choices with Probe(..., reference=GOLDEN, isolate=True), where "
+        "GOLDEN was captured with tensors=True.",
         "舍入使 {where} 处的近似并列得出了不同的选择，随后 {name} 的误差达 {error:percent}，"
-        "可能掩盖问题。请用 float32 比对，或让待测运行沿用标杆运行的选择。",
+        "可能掩盖问题。请用 float32 比对，或用 Probe(..., reference=GOLDEN, isolate=True) "
+        "让待测运行沿用标杆运行的选择（GOLDEN 需以 tensors=True 采集）。",
     )
     INSENSITIVE = (
         "A fault of {size:percent} in a typical layer could have gone unseen. Record both runs "
-        "with Probe, from one checkpoint, or in float32.",
+        "with Probe, from one checkpoint, or in float32. Or capture the golden run with "
+        "tensors=True, and the target with Probe(..., reference=GOLDEN, isolate=True).",
         "典型层中 {size:percent} 的错误也可能看不出来。请用 Probe 采集，从同一检查点开始，"
-        "或改用 float32。",
+        "或改用 float32。也可用 tensors=True 采集标杆运行，再用 "
+        "Probe(..., reference=GOLDEN, isolate=True) 采集待测运行。",
     )
     DRIFT_UNRECORDED = (
         "By step {step} the median weight differs by {error:percent}, and the updates that parted "

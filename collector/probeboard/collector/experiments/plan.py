@@ -30,6 +30,8 @@ _LISTED = 5
 class Surgery(Protocol):
     """What an experiment does to one framework's models. Each adapter has a module of this name."""
 
+    CAN_TAP: bool  # whether calls inside compiled code can be recorded
+
     def named_modules(self, model: Any, prefix: str) -> Iterable[tuple[str, Any]]: ...
 
     def weights_of(self, module: Any) -> Iterable[Any]:

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from probeboard.collector.mindspore.parameters import state_of
 
+CAN_TAP = False
+
 
 def named_modules(model: ms.nn.Cell, prefix: str) -> Iterable[tuple[str, Any]]:
     return model.cells_and_names(name_prefix=prefix)  # type: ignore[no-any-return]

@@ -1,4 +1,4 @@
-"""Keeps out of `torch.compile`'s way. Recording inside it would change the graph, and the bits."""
+"""Keeps out of `torch.compile`'s way. Only `taps` records inside it, as that changes the graph."""
 
 from __future__ import annotations
 
@@ -10,9 +10,8 @@ from typing import Any
 
 import torch
 
+from probeboard.collector.options import Options
 from probeboard.core.warnings import Notice
-
-UNSEEN = Notice.INSIDE_COMPILE()
 
 _frames: Any = torch._C._dynamo.eval_frame
 _compiler: Any = getattr(torch, "compiler", None)
@@ -35,6 +34,8 @@ is_tracing: Callable[[], bool] = getattr(_compiler, "is_compiling", _is_dynamo_c
 is_intercepting: Callable[[], object] = getattr(
     _frames, "get_eval_frame_callback", _swapped_callback
 )
+# While `taps` is on: it calls a module in compiled code, given the plain way and the arguments.
+call_tapped: Callable[..., Any] | None = None
 
 
 def exempt(*functions: Callable[..., Any]) -> None:
@@ -42,6 +43,18 @@ def exempt(*functions: Callable[..., Any]) -> None:
     if frames := sys.modules.get("torch._dynamo.eval_frame"):
         for function in (*functions, _is_dynamo_compiling, _swapped_callback):
             frames.skip_code(function.__code__)
+
+
+def unseen(options: Options) -> str:
+    """The warning for a run that has compiled code."""
+    return Notice.OPERATORS_COMPILED() if options.inside_compiled else Notice.INSIDE_COMPILE()
+
+
+def switch_function_mode(mode: Any, on: bool) -> None:
+    """Other modes keep their order, even those entered later."""
+    modes = [torch.overrides._pop_mode() for _ in range(torch._C._len_torch_function_stack())]
+    for one in [mode] * on + [one for one in reversed(modes) if one is not mode]:
+        torch.overrides._push_mode(one)
 
 
 def is_compiled(module: torch.nn.Module) -> bool:

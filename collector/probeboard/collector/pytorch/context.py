@@ -54,5 +54,5 @@ class Context(context.Context):
     def _zone_of(self, frames: list[FrameType]) -> Zone:
         zone = zones.zone_of(frames)
         if zone is Zone.COMPILED:
-            self.recorder.notices.warn(compiler.UNSEEN)
+            self.recorder.notices.warn(compiler.unseen(self.recorder.options))
         return zone

@@ -7,7 +7,7 @@ path, and would miss the end of a call that checkpointing cuts short.
 from __future__ import annotations
 
 import sys
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch.utils.hooks import RemovableHandle
@@ -30,6 +30,9 @@ from probeboard.collector.recording.context import OpenModule, Zone
 from probeboard.collector.recording.recorder import Leaves
 from probeboard.core.warnings import Notice
 
+if TYPE_CHECKING:
+    from probeboard.collector.pytorch.taps import Taps
+
 # In inference they take a fused path, with other bits, unless a function mode is in force.
 _FUSED_IN_INFERENCE = (
     torch.nn.MultiheadAttention,
@@ -47,6 +50,8 @@ def call_module(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         for modules in _attached:
             if id(module) in modules.known:
                 return modules.run(module, args, kwargs)
+    elif compiler.call_tapped is not None:
+        return compiler.call_tapped(_plain_call, module, args, kwargs)
     return _plain_call(module, *args, **kwargs)
 
 
@@ -66,6 +71,7 @@ class Modules:
         backward: Backward,
         gradients: Gradients,
         operators: Operators | None,
+        taps: Taps | None,
     ) -> None:
         self.known = context.modules
         self._context = context
@@ -73,6 +79,7 @@ class Modules:
         self._backward = backward
         self._gradients = gradients
         self._operators = operators
+        self._taps = taps
 
     def attach(self) -> None:
         global _plain_call
@@ -101,7 +108,10 @@ class Modules:
         if running.crossing is not None:
             args, kwargs = running.crossing.args, running.crossing.kwargs
         try:
-            result = _plain_call(module, *args, **kwargs)
+            if self._taps is not None and compiler.is_compiled(module):
+                result = self._taps.run_compared(module, _plain_call, args, kwargs)
+            else:
+                result = _plain_call(module, *args, **kwargs)
         except BaseException:
             context.observe(self._recorder.end, running.call)
             if running.crossing is not None:
@@ -148,6 +158,8 @@ class Modules:
 
     def _add_weights(self, call: Call, taken: Leaves, module: torch.nn.Module) -> None:
         state = [*state_of(module), *quantized.packed_state(module)]
+        if self._taps is not None and compiler.is_compiled(module):
+            state = [one for one in state if "." not in one[0]]  # its children show their own
         taken += self._recorder.add(call, PARAMETER, state)
         self._gradients.watch(self.known[id(module)][0], module)
 
@@ -163,7 +175,7 @@ class Modules:
         if self._context.thread.hides_operators or quantized.packs_weights(module):
             return True
         if compiler.is_compiled(module):
-            warn(compiler.UNSEEN)
+            warn(compiler.unseen(self._recorder.options))
             return True
         if isinstance(module, torch.jit.ScriptModule):
             warn(Notice.INSIDE_TORCHSCRIPT())

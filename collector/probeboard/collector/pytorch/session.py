@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
@@ -22,6 +22,9 @@ from probeboard.collector.pytorch.streams import GraphGuard
 from probeboard.collector.recording.recorder import Recorder
 from probeboard.collector.recording.saving import Saved
 
+if TYPE_CHECKING:
+    from probeboard.collector.pytorch.taps import Taps
+
 
 class Session:
     def __init__(self, models: Sequence[torch.nn.Module], recorder: Recorder) -> None:
@@ -31,7 +34,14 @@ class Session:
         self._gradients = Gradients(context, self._backward)
         sees_operators = recorder.options.level != "module"
         self._operators = operators.Operators(context, self._backward) if sees_operators else None
-        self._modules = modules.Modules(context, self._backward, self._gradients, self._operators)
+        self._taps: Taps | None = None
+        if recorder.options.inside_compiled:
+            from probeboard.collector.pytorch.taps import Taps  # it loads the compiler
+
+            self._taps = Taps(context, self._backward)
+        self._modules = modules.Modules(
+            context, self._backward, self._gradients, self._operators, self._taps
+        )
         self._collectives = Collectives(context)
         self._averagings = [
             Averaging(context, path, module)
@@ -50,7 +60,7 @@ class Session:
         for path, module in context.modules.values():
             context.observe(self._gradients.watch, path, module)
         parts: list[Any] = [self._modules, self._collectives, Updates(context), *self._averagings]
-        for part in (GraphGuard(), *parts):
+        for part in filter(None, (GraphGuard(), *parts, self._taps)):
             undo.callback(part.detach)
             part.attach()
         patches = Patches()
@@ -100,6 +110,8 @@ class Session:
                 self._context.observe(self._finish_pass)
 
     def _finish_pass(self) -> None:
+        if self._taps is not None:
+            self._taps.finish_pass()
         self._backward.finish_pass()
         self._gradients.finish_pass()
         for averaging in self._averagings:
@@ -108,6 +120,8 @@ class Session:
     def _finish(self) -> None:
         self._finish_pass()
         self._collectives.finish()
+        if self._taps is not None:
+            self._taps.finish()
         if compiler.calls_captured() != self._compiled_before:
-            self._recorder.notices.warn(compiler.UNSEEN)
+            self._recorder.notices.warn(compiler.unseen(self._recorder.options))
         self._context.check_a_module_was_called()

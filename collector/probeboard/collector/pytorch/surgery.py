@@ -18,6 +18,8 @@ from torch.utils._pytree import tree_map_only
 from probeboard.collector.pytorch.parameters import state_of
 from probeboard.collector.pytorch.quantized import packed_state
 
+CAN_TAP = torch.__version__ >= "2.5"  # it compares as a version
+
 
 def named_modules(model: torch.nn.Module, prefix: str) -> Iterable[tuple[str, Any]]:
     named: Iterable[tuple[str, Any]] = model.named_modules(prefix=prefix)
@@ -89,10 +91,7 @@ def undone(models: Sequence[torch.nn.Module]) -> Iterator[None]:
     parameters = [one for model in models for one in model.parameters() if not is_lazy(one)]
     with ExitStack() as undo:
         undo.callback(torch.set_grad_enabled, torch.is_grad_enabled())
-        undo.callback(torch.set_rng_state, torch.get_rng_state())
-        for device in {one.device for one in parameters if one.device.type not in ("cpu", "meta")}:
-            backend = getattr(torch, device.type)
-            undo.callback(backend.set_rng_state, backend.get_rng_state(device), device)
+        undo.enter_context(same_random_numbers(models))
         for one in parameters:
             undo.callback(one.requires_grad_, one.requires_grad)
             undo.callback(setattr, one, "grad", one.grad)
@@ -108,6 +107,18 @@ def undone(models: Sequence[torch.nn.Module]) -> Iterator[None]:
                     _set_state_aside(optimizer, undo)
 
         undo.callback(register_optimizer_step_pre_hook(before_step).remove)
+        yield
+
+
+@contextmanager
+def same_random_numbers(models: Sequence[torch.nn.Module]) -> Iterator[None]:
+    """What is drawn within is drawn again afterwards."""
+    devices = {one.device for model in models for one in model.parameters()}
+    with ExitStack() as undo:
+        undo.callback(torch.set_rng_state, torch.get_rng_state())
+        for device in (one for one in devices if one.type not in ("cpu", "meta")):
+            backend = getattr(torch, device.type)
+            undo.callback(backend.set_rng_state, backend.get_rng_state(device), device)
         yield
 
 

@@ -48,7 +48,7 @@ class Backward(ABC):
         self._context = context
         self._recorder = context.recorder
         self._handles: list[Any] = []
-        self._latest: dict[str | None, Call] = {}  # the last backward call of each module
+        self.latest: dict[str | None, Call] = {}  # the last backward call of each module
         self._watches: dict[Call, _Watch] = {}
         self._open: list[_Watch] = []
         self._begun: dict[Call, Call] = {}  # in this pass, by forward call
@@ -81,7 +81,7 @@ class Backward(ABC):
 
     def gradients_call(self, path: str, class_name: str) -> Call:
         """To hold the gradients of a module's own parameters."""
-        call = Call(GRADIENTS, class_name, BACKWARD, path, self._latest.get(path))
+        call = Call(GRADIENTS, class_name, BACKWARD, path, self.latest.get(path))
         call.micro_step = self._context.micro_step
         if call.parent is not None:
             call.stack, call.micro_step = call.parent.stack, call.parent.micro_step
@@ -200,7 +200,7 @@ class Backward(ABC):
         call.stack, call.micro_step = forward.stack, forward.micro_step
         watch.call = self._begun[forward] = self._recorder.begin(call)
         if forward.kind == MODULE:
-            self._latest[forward.module] = call
+            self.latest[forward.module] = call
         self._open.append(watch)
         self._context.differentiating.append(call)
         return call
