@@ -111,6 +111,8 @@ def diagnose(
     has_layers = (rows.node_family == Family.CONTRACTION).any()
     if seen is not None and seen >= 1 and has_layers and np.isnan(case.tolerances).all():
         doubts.append(Statement.of(Doubt.INSENSITIVE, size=seen))
+    if not any(CallKind.MODULE in trace.compiled for trace in (target, golden)):
+        rewrites.covered[rows.node_compiled] = True  # by the modules around them
     shown = _as_shown(trial, healthy, inherited)
     shown.rule[rewrites.excused] = "rewritten"
     return Diagnosis(

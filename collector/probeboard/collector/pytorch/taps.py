@@ -28,11 +28,13 @@ from probeboard.collector.pytorch.tensors import TorchReader
 from probeboard.collector.recording import values
 from probeboard.collector.recording.calls import BACKWARD, INPUT, MODULE, OUTPUT, PARAMETER, Call
 from probeboard.core import dtypes
+from probeboard.core.capture import NONE
 from probeboard.core.masking import mask_source
 from probeboard.core.warnings import Notice
 
 # A module's number is a tensor, so that layers which share their compiled code go on sharing it.
 _SITE = "_probeboard_site"
+_TRACKED = "\t"  # before the key of a tensor that requires a gradient
 _ENTER, _LEAVE, _ARRIVES, _DEPARTS = range(4)
 _FUSION_ROUNDINGS, _FLOAT32_NOISE = 8.0, 1e-4  # what other kernels may do to a model's result
 
@@ -43,7 +45,10 @@ _Leaves = list[tuple[str, torch.Tensor]]
 def _note(tensors: list[torch.Tensor], number: torch.Tensor, event: int, keys: str) -> torch.Tensor:
     """`number` is a module's as it is entered, and then that of its call, which this returns."""
     # The compiler reuses its buffers, so the same object need not be the same value.
-    leaves = list(zip(keys.split("\n"), (tensor.detach() for tensor in tensors)))
+    leaves = [
+        (key.removeprefix(_TRACKED), tensor.detach().requires_grad_(key.startswith(_TRACKED)))
+        for key, tensor in zip(keys.split("\n"), tensors)
+    ]
     call = _active.observe(event, int(number), leaves) if _active else None
     return torch.tensor(-1 if call is None else call, device="cpu")
 
@@ -110,7 +115,7 @@ def _leave(call: torch.Tensor, result: Any) -> Any:
 
 
 def _noted(leaves: _Leaves, number: torch.Tensor, event: int) -> torch.Tensor:
-    keys = "\n".join([key for key, _ in leaves])
+    keys = "\n".join([_TRACKED + key if one.requires_grad else key for key, one in leaves])
     call: torch.Tensor = note([tensor.detach() for _, tensor in leaves], number, event, keys)
     return call
 
@@ -165,6 +170,7 @@ class Taps:
         self._open: list[Call] = []
         self._stacks: dict[Any, int] = {}
         self._differentiating: dict[Call, Call] = {}  # by forward call
+        self._awaited: set[Call] = set()  # forward calls from which a gradient is yet to depart
         self._compared: set[int] = set()  # the modules that have run without taps
 
     def attach(self) -> None:
@@ -174,7 +180,7 @@ class Taps:
         # Between graphs dynamo would compile these, once for each module.
         compiler.exempt(call_tapped, _enter, _leave, _noted, _forked, _tensors_in)
         compiler.exempt(_Tapped.__torch_function__)
-        _active = self
+        _active, self._backward.leaving_compiled = self, self._close_finished
         self._switch(True)
 
     def detach(self) -> None:
@@ -251,7 +257,9 @@ class Taps:
         context.situate(call)
         if self._open:
             call.parent = self._open[-1]
-        call.stack = self._stack_of(module, call.stack)
+        call.stack = self._stack_of(module, call.parent.stack if call.parent else NONE)
+        if any(tensor.requires_grad and "." not in key for key, tensor in leaves):
+            self._awaited.add(call)
         context.count_call(call, module)
         recorder.add(recorder.begin(call), INPUT, [*leaves, *values.settings(module)])
         recorder.add(call, PARAMETER, [*state_of(module), *quantized.packed_state(module)])
@@ -271,6 +279,12 @@ class Taps:
 
     def _depart(self, number: int, leaves: _Leaves) -> None:
         self._recorder.add(self._begin_backward(self._calls[number]), OUTPUT, leaves)
+        self._awaited.discard(self._calls[number])
+
+    def _close_finished(self) -> None:
+        for forward in list(self._differentiating)[::-1]:
+            if forward not in self._awaited:
+                self._close(forward)
 
     def _begin_backward(self, forward: Call) -> Call:
         """Autograd has left every call that does not hold this one."""
@@ -290,14 +304,14 @@ class Taps:
     def _close(self, forward: Call) -> None:
         self._recorder.end(self._differentiating.pop(forward))
 
-    def _stack_of(self, module: torch.nn.Module, fallback: int) -> int:
+    def _stack_of(self, module: torch.nn.Module, outer: int) -> int:
         """The real stack is of generated code, so the module's `forward` stands for it."""
         code = getattr(type(module).forward, "__code__", None)
-        if code is not None and code not in self._stacks:
+        if code is not None and (code, outer) not in self._stacks:
             line = mask_source(linecache.getline(code.co_filename, code.co_firstlineno).strip())
             frame = [code.co_filename, code.co_firstlineno, code.co_name, line]
-            self._stacks[code] = self._recorder.rows.add("stacks", [fallback, [frame]])
-        return self._stacks.get(code, fallback)
+            self._stacks[code, outer] = self._recorder.rows.add("stacks", [outer, [frame]])
+        return self._stacks.get((code, outer), outer)
 
 
 class _CopyingGraphs(TorchFunctionMode):

@@ -52,6 +52,8 @@ class Backward(ABC):
         self._watches: dict[Call, _Watch] = {}
         self._open: list[_Watch] = []
         self._begun: dict[Call, Call] = {}  # in this pass, by forward call
+        # Ends the calls that were recorded inside a compiled graph, once autograd is past it.
+        self.leaving_compiled: Callable[[], None] = lambda: None
         self._substitution = self._recorder.substitution
         self._is_wanted = BACKWARD in self._recorder.options.phases or bool(self._substitution)
 
@@ -81,6 +83,7 @@ class Backward(ABC):
 
     def gradients_call(self, path: str, class_name: str) -> Call:
         """To hold the gradients of a module's own parameters."""
+        self.leaving_compiled()
         call = Call(GRADIENTS, class_name, BACKWARD, path, self.latest.get(path))
         call.micro_step = self._context.micro_step
         if call.parent is not None:
@@ -219,6 +222,7 @@ class Backward(ABC):
         call, shares = watch.call, watch.shares
         if call is None:
             return
+        self.leaving_compiled()
         watch.call, watch.exited, watch.arrived, watch.shares = None, 0, set(), {}
         self._open.remove(watch)
         self._context.differentiating.remove(call)
