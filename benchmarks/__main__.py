@@ -18,7 +18,7 @@ NAMES = [
     "dashboard",
     "server_load",
 ]
-BY_NAME_ONLY = ["accuracy", "gpu_capture"]  # one takes over an hour, and the other needs a GPU
+BY_NAME_ONLY = ["accuracy", "experiments", "gpu_capture"]  # they need an hour, models or a GPU
 
 names = sys.argv[1:] or NAMES
 if unknown := set(names) - {*NAMES, *BY_NAME_ONLY}:

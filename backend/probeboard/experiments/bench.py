@@ -68,6 +68,7 @@ class Bench:
                 capture.next_step()
             except BaseException as error:
                 capture.suspend(error)
+                capture.next_step(may_stop=False)
                 raise
             finally:
                 capture.close()

@@ -61,7 +61,7 @@ class Trace:
 
     @cached_property
     def compiled(self) -> frozenset[CallKind]:
-        """The kinds of call that ran inside `torch.compile`, and so may be absent though they ran."""
+        """The kinds of call that may have run unrecorded, inside `torch.compile`."""
         codes = {getattr(warning, "code", None) for warning in self.warnings}
         if Notice.INSIDE_COMPILE.code in codes:
             return frozenset({CallKind.MODULE, CallKind.OPERATOR})

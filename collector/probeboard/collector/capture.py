@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from probeboard.collector import environment
-from probeboard.collector.errors import NonFiniteError, OptionError
+from probeboard.collector.errors import ExperimentError, NonFiniteError, OptionError
 from probeboard.collector.experiments.plan import Experiment, surgery_for
 from probeboard.collector.experiments.substitution import Substitution
 from probeboard.collector.frameworks import Adapter, Session
@@ -90,6 +90,12 @@ class Capture(Lifecycle):
             )
 
     def _stop(self) -> None:
+        recorder = self.recorder
+        if recorder is not None and recorder.substitution is not None:  # its step never ended
+            try:
+                self._end_experiment(recorder, recorder.substitution)
+            except ExperimentError as error:
+                self.notices.warn(str(error), gap=True)
         self.suspend()
 
     def _end_experiment(self, recorder: Recorder, substitution: Substitution) -> None:

@@ -337,7 +337,7 @@ class Notice(Wording):
     TAPS_CHANGED = (
         "The taps inside torch.compile changed the result of {module} by {error:percent}, as "
         "rounding in other kernels can.",
-        "torch.compile 内部的探针使 {module} 的结果变化了 {error:percent}，属于不同 kernel 的舍入。",
+        "torch.compile 内部的探针使 {module} 的结果变化了 {error:percent}，在舍入范围内。",
     )
     TAPS_HID = (
         "The taps inside torch.compile changed the result of {module} by {error:percent}, which is "

@@ -14,7 +14,7 @@ import numpy as np
 
 from probeboard.analysis.diagnose.dataflow import recent_ranked, same_value_in
 from probeboard.analysis.diagnose.drift import step_noise
-from probeboard.analysis.diagnose.isolation import layer_bounds
+from probeboard.analysis.diagnose.isolation import layer_bounds, unseen_gain
 from probeboard.analysis.diagnose.patterns import fits
 from probeboard.analysis.diagnose.propagation import Propagation
 from probeboard.analysis.diagnose.rows import COMPOUND, FLOAT32_NOISE, Rows, weight_names
@@ -237,6 +237,17 @@ def optimizer(case: Case, _: Floats) -> Floats:
     return _only((is_opaque | rows.is_optimizer_state) & rows.is_float, loosely)
 
 
+@_rule(Effect.RAISES)
+def unseen_code(case: Case, _: Floats) -> Floats:
+    """In isolation no earlier error leaves room for the many steps of code that is not recorded."""
+    rows, errors = case.rows, case.errors
+    if not rows.target.trace.experiments.is_isolated:
+        return _NOWHERE
+    return np.minimum(
+        case.margin * unseen_gain(rows, errors.judged) * errors.rounding, ALL_ERROR / 2
+    )
+
+
 @_rule(Effect.LOWERS)
 def isolated(case: Case, _: Floats) -> Floats:
     """A layer that is given the golden values has a few roundings, and they are independent."""
@@ -244,6 +255,19 @@ def isolated(case: Case, _: Floats) -> Floats:
     if not rows.target.trace.experiments.is_isolated:
         return _NOWHERE
     return layer_bounds(rows, errors.conditioning, errors.carried, errors.judged)
+
+
+@_rule(Effect.RAISES)
+def running_sum(case: Case, so_far: Floats) -> Floats:
+    """Some kernels add up a bias's gradient in 16 bits. Only isolation is fine enough to see it."""
+    rows = case.rows
+    if not rows.target.trace.experiments.is_isolated:
+        return _NOWHERE
+    arriving = rows.most_by_node(rows.size, rows.is_float & ~rows.is_output)
+    arriving = np.where(arriving > 0, arriving, take(arriving, rows.node_parent, 0.0))
+    terms = np.fmax(arriving[rows.node] / rows.size, 1)
+    summed = so_far + case.margin * case.errors.own * np.sqrt(terms)
+    return _only(rows.is_reduced_gradient & rows.is_float, summed)
 
 
 # Integers, flags and checksums.

@@ -1,9 +1,11 @@
 """What it means for the judge that the target went on with golden values. Columns are by row."""
 
+import re
+
 import numpy as np
 
 from probeboard.analysis.diagnose.conditioning import Conditioning
-from probeboard.analysis.diagnose.rows import FLOAT32_NOISE, Rows
+from probeboard.analysis.diagnose.rows import COMPOUND, FLOAT32_NOISE, Rows
 from probeboard.analysis.reasons.experiments import Proof
 from probeboard.analysis.results import Statement
 from probeboard.core.operators import Family, Trait, family_of, has_trait, layer_type
@@ -15,9 +17,11 @@ _CAST_AT_MOST = 0.75
 _FEW_ROUNDINGS = 8.0
 _BFLOAT16 = dtypes.float_format("bfloat16").roundoff
 # In roundoffs. The layers of six pretrained models stayed under 1.2, and a GELU of 8 steps 1.4.
-_ROUNDINGS = 2.0
-_MOST_SLACK = 1.4  # where a few elements are most of the norm, each still rounds by so little
+_ROUNDINGS = 1.8
+_MOST_SLACK = 1.25  # where a few elements are most of the norm, each still rounds by so little
 _LEAST_SIZE = 64
+_UNSEEN_GAIN = 2.5
+_ATTENDS = re.compile("(?i)attention|attn")
 _LEAST_PEERS, _ABOVE_PEERS = 3, 2.0
 
 
@@ -91,6 +95,27 @@ def layer_bounds(rows: Rows, conditioning: Conditioning, carried: Floats, judged
     is_whole = np.isfinite(bound) & ~is_handed_on & (makers == rows.node)
     bound[rows.target.producer[is_whole]] = bound[is_whole]
     return bound
+
+
+def unseen_gain(rows: Rows, judged: Bools) -> Floats:
+    """For the boundary values that no pair of recorded operators made; else NaN."""
+    is_seen = take(
+        judged & rows.is_computed & (rows.kind == CallKind.OPERATOR), rows.golden.producer, False
+    )
+    is_layer = rows.is_computed & ~np.isin(rows.family, COMPOUND)
+    is_unseen = (rows.kind == CallKind.MODULE) & rows.is_float & ~rows.is_parameter
+    is_unseen &= ~is_seen & ~is_layer
+    # Attention answers to the absolute error of its scores, which its projections' size sets.
+    given = rows.most_by_node(
+        rows.magnitude, rows.is_output & rows.is_float & (rows.phase == Phase.FORWARD)
+    )
+    largest = np.zeros(rows.nodes + 1)
+    np.maximum.at(largest, rows.node_parent, given)
+    attends = rows.by_operator(lambda name: bool(_ATTENDS.search(name)), bool)
+    gain = np.maximum(_UNSEEN_GAIN, attends * largest[:-1] ** 2 / 3)
+    gain = np.maximum(gain, take(gain, rows.node_forward, 0.0))
+    maker = np.where(rows.is_output, rows.node, rows.node_parent[rows.node])
+    return np.where(is_unseen & (maker != ABSENT), gain[maker], np.nan)
 
 
 def until_realigned(rows: Rows, flips: Bools) -> Bools:

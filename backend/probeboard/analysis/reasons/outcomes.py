@@ -34,7 +34,8 @@ class Doubt(Sentence):
         "Probe(..., reference=GOLDEN, isolate=True), where GOLDEN was captured with tensors=True.",
         "没有哪个调用明显异常，但 {name} 的误差达 {error:percent}，而舍入最多只能解释 "
         "{bound:percent}。误差在 {where} 首次超过该值。请用 float32 比对，或用 "
-        "Probe(..., reference=GOLDEN, isolate=True) 逐个检验模块（GOLDEN 需以 tensors=True 采集）。",
+        "Probe(..., reference=GOLDEN, isolate=True) 逐个检验模块"
+        "（GOLDEN 需以 tensors=True 采集）。",
     )
     AFTER_NEAR_TIE = (
         "Rounding decides a near-tie the other way at {where}, and then the error in the {name} is "

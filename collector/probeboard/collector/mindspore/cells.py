@@ -23,7 +23,10 @@ from probeboard.collector.recording.context import OpenModule
 # Every cell has these, and they say nothing about what it computes.
 _NOT_SETTINGS = frozenset(
     f"self.{name}"
-    for name in ("requires_grad", "is_top_cell", "arguments_key", "grad_ops_label", "has_bprop")
+    for name in (
+        *("requires_grad", "is_top_cell", "arguments_key", "grad_ops_label", "has_bprop"),
+        *("instance_count", "pynative", "parameter_broadcast_done", "ge_sync_data"),  # until 2.5
+    )
 )
 
 

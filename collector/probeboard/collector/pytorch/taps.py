@@ -146,7 +146,7 @@ def _tensors_in(key: str, value: Any) -> _Leaves:
     return leaves
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _is_in_subgraph() -> bool:
     """That of checkpointing or of control flow, where an operator may have no effect."""
     from torch._dynamo.symbolic_convert import InstructionTranslator
