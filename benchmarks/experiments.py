@@ -6,7 +6,6 @@ It downloads five small pretrained models.
 import copy
 import logging
 import random
-import statistics
 import sys
 import time
 from bisect import bisect_left
@@ -144,7 +143,7 @@ def cost(count):
         action()
         return time.process_time() - started
 
-    step = statistics.fmean(seconds(lambda: run(model)) for model in (golden, target))
+    step = seconds(lambda: (run(golden), run(target))) / 2
     golden.zero_grad(), target.zero_grad()
     whole = seconds(lambda: probeboard.compare_models(target, golden, run))
     return count, f"{step:.1f} s", f"{whole:.1f} s", f"{whole / step:.1f}"

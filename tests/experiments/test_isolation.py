@@ -39,6 +39,20 @@ def test_a_fault_that_inherited_noise_hides_is_named(tmp_path, level):
     assert named(isolated(tmp_path, target, golden, level=level)) == {("blocks.5.down", "forward")}
 
 
+def test_attention_with_large_scores_is_no_suspect_and_its_result_is_still_held(tmp_path):
+    def attend(self, x):
+        return self.out(nn.functional.scaled_dot_product_attention(self.q(x), self.k(x), x))
+
+    torch.manual_seed(0)
+    layers = {name: nn.Linear(32, 32) for name in ("q", "k", "out")}
+    golden = nn.Sequential(type("Attention", (Wrap,), {})(attend, **layers), nn.Tanh())
+    layers["k"].bias.data.normal_(std=40)
+    target = copy.deepcopy(golden).bfloat16()
+    assert isolated(tmp_path, target, golden, level="module").verdict == "noise"
+    add_noise(target[0], 0.015)
+    assert named(isolated(tmp_path, target, golden, level="module")) == {("0", "forward")}
+
+
 @pytest.mark.parametrize("level", ["op", "module"])
 def test_independent_faults_show_at_once(tmp_path, level):
     golden, target = deep_net(count=3), deep_net(count=3)

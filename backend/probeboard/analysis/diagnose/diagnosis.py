@@ -153,6 +153,7 @@ def _as_if_healthy(trial: Trial) -> Bounds:
     level = case.at_level_of(trial.first.row)
     is_after = (np.arange(len(level)) > trial.first.row) & ~case.rows.is_parameter
     is_after &= (level < bounds.value) & np.isnan(case.tolerances) & ~case.rows.is_optimizer_state
+    is_after &= ~case.errors.is_isolated
     rule = bounds.rule.copy()
     rule[is_after] = "before_fault"
     return Bounds(np.where(is_after, level, bounds.value), rule)

@@ -90,18 +90,21 @@ def layer_bounds(rows: Rows, conditioning: Conditioning, carried: Floats, judged
     is_handed_on &= take(rows.node_parent[rows.node], made, ABSENT) == rows.node
     handed_on = np.hypot(1.5 * take(rows.error, made, 0.0), _ROUNDINGS * unit)
     bound = np.where(results, np.where(is_handed_on, handed_on, bound), np.nan)
+    # So should a module that, in the golden run, only hands on what another gave.
+    is_relayed = rows.is_substituted & take(rows.is_substituted & judged, made, False) & judged
+    is_relayed &= (rows.roundoff > FLOAT32_NOISE) & (rows.phase == Phase.FORWARD) & ~results
+    is_relayed &= (rows.size >= _LEAST_SIZE) & ~rows.stats_only
+    relayed = _ROUNDINGS * _MOST_SLACK * rows.roundoff * conditioning.underflow
     # A layer that is one operator holds that operator to the same.
     makers = take(rows.node_parent[rows.node], rows.target.producer, ABSENT)
     is_whole = np.isfinite(bound) & ~is_handed_on & (makers == rows.node)
     bound[rows.target.producer[is_whole]] = bound[is_whole]
-    return bound
+    return np.where(is_relayed, relayed, bound)
 
 
 def unseen_gain(rows: Rows, judged: Bools) -> Floats:
-    """For the boundary values that no pair of recorded operators made; else NaN."""
-    is_seen = take(
-        judged & rows.is_computed & (rows.kind == CallKind.OPERATOR), rows.golden.producer, False
-    )
+    """For the boundary values that no pair of recorded calls made; else NaN."""
+    is_seen = take(judged, rows.golden.producer, False)
     is_layer = rows.is_computed & ~np.isin(rows.family, COMPOUND)
     is_unseen = (rows.kind == CallKind.MODULE) & rows.is_float & ~rows.is_parameter
     is_unseen &= ~is_seen & ~is_layer

@@ -14,8 +14,8 @@ class Proof(Sentence):
     )
     ISOLATED = (
         "The target was isolated: each module was given the golden run's values, so the outcomes "
-        "hold only the last one's error.",
-        "待测运行已隔离：每个模块的输入都取自标杆运行，因此结果中只含最后一个模块的误差。",
+        "say little.",
+        "待测运行已隔离：每个模块的输入都取自标杆运行，因此最终结果的误差参考意义不大。",
     )
     SUBSTITUTED_UNJUDGED = (
         "The target went on with golden values in place of {count} of its own that differed and "
