@@ -115,6 +115,31 @@ def test_generation_follows_the_golden_tokens(tmp_path):
     assert (suspect.module, suspect.confirmed) == ("model.layers.0.self_attn.v_proj", True)
 
 
+def test_sampling_that_rounding_turns_another_way_is_no_fault():
+    def sample(model):
+        return model.generate(IDS[:, :5], max_new_tokens=8, do_sample=True, pad_token_id=0)
+
+    golden, target = llama(), llama(torch.bfloat16)
+
+    def parts_ways(seed):
+        drawn = [(torch.manual_seed(seed), sample(model))[1] for model in (golden, target)]
+        return not torch.equal(drawn[0][:, :-1], drawn[1][:, :-1])
+
+    torch.manual_seed(next(filter(parts_ways, range(100))))
+    result = probeboard.compare_models(target, golden, sample, level="module")
+    assert (result.verdict, result.isolated) == ("noise", True)
+
+
+def test_autocast_is_no_fault():
+    golden, target = llama(), llama()
+
+    def run(model):
+        with torch.autocast("cpu", enabled=model is target):
+            model(IDS)
+
+    assert assert_agree(target, golden, run).verdict == "noise"
+
+
 @pytest.mark.parametrize("fails_at", [None, 0, 2])
 def test_the_models_are_left_as_they_were(fails_at):
     golden, target = awkward(), awkward()

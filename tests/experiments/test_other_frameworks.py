@@ -119,3 +119,4 @@ def test_an_msprobe_dump_is_a_reference(tmp_path):
     assert torch.equal(output, golden.head(golden.blocks[1](golden.blocks[0](BATCH))))
     result = probeboard.compare(tmp_path / "run", tmp_path / "golden")
     assert {one.module for one in result.suspects} == {"blocks.0.up", "blocks.1.act"}
+    assert {one.evidence for one in result.suspects} == {"tensor"}

@@ -295,7 +295,7 @@ def _nested(path: str, other: str) -> bool:
 def _partners(comparison: TraceComparison, own: Ints, other: Ints) -> Ints:
     """By slot of one side. Values that differ harmlessly are other things, and get none."""
     diagnosis = comparison.diagnosis
-    rows = comparison.alignment.paired & diagnosis.comparable & (diagnosis.rule != "cancels")
+    rows = comparison.alignment.paired & ~diagnosis.rewrites.excused & (diagnosis.rule != "cancels")
     partner = np.full(int(own.max(initial=ABSENT)) + 1, ABSENT)
     partner[own[rows]] = other[rows]
     return partner
@@ -307,18 +307,22 @@ def _merged(plain: ComparisonResult, judged: _Judged) -> ComparisonResult:
     found = {suspect.module for suspect in isolated.suspects}
     # Isolation places a fault better: in a plain run it may first stand out some layers later.
     suspects = isolated.suspects + [
-        one
-        for one in plain.suspects
-        if one.module not in found and not (found and _was_cleared(one, judged.details))
+        one for one in plain.suspects if one.module not in found and not _was_cleared(one, judged)
     ]
     doubts = [one for one in plain.doubts if one.code not in _SETTLED_BY_ISOLATION]
     doubts += [one for one in isolated.doubts if one.code not in {d.code for d in doubts}]
     if suspects:
         verdict, doubts = Verdict.DIVERGED, []
-    elif doubts or isolated.verdict is Verdict.INCONCLUSIVE:
+    elif (
+        doubts
+        or isolated.verdict is Verdict.INCONCLUSIVE
+        or (plain.verdict is Verdict.INCONCLUSIVE and not plain.doubts)
+    ):
         verdict = Verdict.INCONCLUSIVE
+    elif plain.verdict is not Verdict.NOISE:  # the pass, and so its outcomes, are isolation's
+        return replace(isolated, verdict=Verdict.NOISE)
     else:
-        verdict = Verdict.NOISE if plain.doubts else plain.verdict
+        verdict = Verdict.NOISE
     seen = [one.sensitivity for one in (plain, isolated) if one.sensitivity is not None]
     said = {text.partition(": ")[2]: text for text in [*isolated.warnings, *plain.warnings]}
     return replace(
@@ -331,12 +335,14 @@ def _merged(plain: ComparisonResult, judged: _Judged) -> ComparisonResult:
     )
 
 
-def _was_cleared(suspect: Suspect, isolated: TraceComparison) -> bool:
-    """Whether it is a computation that was isolated, and there did not stand out."""
-    trace = isolated.alignment.target
+def _was_cleared(suspect: Suspect, isolated: _Judged) -> bool:
+    """Whether a suspect of the plain run was isolated, and turned out to inherit its error."""
+    trace, found = isolated.details.alignment.target, isolated.result.suspects
     calls = trace.slots.call[list(trace.experiments.substituted)]
     sites = {(trace.calls.module[one], Phase(trace.calls.phase[one]).name.lower()) for one in calls}
-    return suspect.kind is Cause.COMPUTATION and _site(suspect) in sites
+    if suspect.kind is Cause.INPUT:  # the model made this data itself, as it does in generation
+        return bool(suspect.micro_step) and all(one.kind is not Cause.INPUT for one in found)
+    return suspect.kind is Cause.COMPUTATION and bool(found) and _site(suspect) in sites
 
 
 def _modules_with_births(comparison: TraceComparison) -> set[str]:

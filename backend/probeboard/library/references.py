@@ -10,13 +10,14 @@ from probeboard.analysis.flow import Flow
 from probeboard.analysis.measure.measures import load_tensor
 from probeboard.core.reference import Boundary, GoldenCall, GoldenTensor, Reference, Weight
 from probeboard.readers import find_dump
-from probeboard.trace import MAX, MIN, NORM, CallKind, Phase, Role, Trace, ValueKind
+from probeboard.trace import MAX, MIN, NORM, CallKind, Content, Phase, Role, Trace, ValueKind
 from probeboard.trace.arrays import ABSENT, Array, Ints
 
 
 def open_reference(path: Path) -> Reference:
     """The collector calls this. Raises InputError."""
-    snapshots = {(one.step, one.rank): one for one in find_dump(path).snapshots}
+    dump = find_dump(path)
+    snapshots = {(one.step, one.rank): one for one in dump.snapshots}
 
     def read(step: int, rank: int) -> list[GoldenCall]:
         trace = snapshots[step, rank].read()
@@ -24,7 +25,7 @@ def open_reference(path: Path) -> Reference:
         slots = np.where(Flow(trace).overwritten, ABSENT, np.arange(len(trace.slots)))
         return list(_calls(trace, trace, slots))
 
-    return Reference(str(path), snapshots, read)
+    return Reference(str(path), snapshots, read, Content.SKETCHES in dump.content)
 
 
 def aligned_reference(label: str, run: Trace, source: Trace, partner: Ints) -> Reference:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from probeboard.collector import environment
@@ -34,6 +35,8 @@ class Capture(Lifecycle):
         options: Options,
         experiment: Experiment | None = None,
     ) -> None:
+        if experiment is not None and experiment.isolate and not experiment.reference.has_sketches:
+            options = replace(options, boundaries="all")
         self.micro_steps: Numbers | None = None  # to record only these
         self.recorder: Recorder | None = None
         self.session: Session | None = None

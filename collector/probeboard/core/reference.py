@@ -48,4 +48,5 @@ class Reference:
     label: str
     snapshots: Collection[tuple[int, int]]  # steps and ranks
     read: Callable[[int, int], list[GoldenCall]]  # each module's in order. Raises InputError
+    has_sketches: bool = True  # otherwise only tensors can show a small error against it
     is_aligned: bool = False  # a comparison has paired it, and it has the target's paths and keys

@@ -173,15 +173,19 @@ def _followed_back(errors: Propagation, is_birth: Bools, wrong: Bools, effect: F
 
 
 def without_echoes(findings: list[Finding]) -> list[Finding]:
-    """Isolation shows every module's own errors, and wrong code in forward is wrong in backward."""
-    in_forward = {
-        one.suspect.module for one in findings if one.suspect.phase == "forward" and one.spreads
-    }
-    return [
-        one
-        for one in findings
-        if one.suspect.phase != "backward" or one.suspect.module not in in_forward
-    ]
+    """Isolation shows all of a module's errors. Its first explains the rest, in backward too."""
+    kept: list[Finding] = []
+    first: dict[str | None, int] = {}
+    for finding in findings:
+        module = finding.suspect.module
+        if module in first and finding.suspect.kind not in (Cause.PARAMETER, Cause.ARGUMENT):
+            earlier = kept[first[module]]
+            kept[first[module]] = replace(earlier, harm=earlier.harm + finding.harm)
+            continue
+        if finding.spreads and module:
+            first.setdefault(module, len(kept))
+        kept.append(finding)
+    return kept
 
 
 def ranked(findings: list[Finding]) -> list[Finding]:

@@ -20,6 +20,7 @@ _BFLOAT16 = dtypes.float_format("bfloat16").roundoff
 _ROUNDINGS = 1.8
 _MOST_SLACK = 1.25  # where a few elements are most of the norm, each still rounds by so little
 _LEAST_SIZE = 64
+_IDS = ("0", "input_ids", "decoder_input_ids")
 _UNSEEN_GAIN = 2.5
 _ATTENDS = re.compile("(?i)attention|attn")
 _LEAST_PEERS, _ABOVE_PEERS = 3, 2.0
@@ -33,11 +34,26 @@ def after_substitution(rows: Rows, carried: Floats) -> Floats:
     return np.where(rows.is_substituted, _CAST * target * (target > golden), carried)
 
 
+def swapped_away(rows: Rows) -> Bools:
+    """Faulty values within a leaf module whose result was substituted. No later call gets them."""
+    if not rows.is_substituted.any():
+        return rows.is_substituted
+    is_sealed = rows.any_by_node(rows.is_substituted & rows.is_output)
+    is_sealed &= ~rows.parents_of(rows.node_kind == CallKind.MODULE)
+    is_within = (is_sealed | take(is_sealed, rows.node_parent, False))[rows.node]
+    faulty: Bools = is_within & (rows.error > _few_roundings(rows))
+    return faulty
+
+
+def _few_roundings(rows: Rows) -> Floats:
+    return _FEW_ROUNDINGS * np.maximum(rows.precision, FLOAT32_NOISE)
+
+
 def isolated_rows(rows: Rows, incoming: Floats) -> Bools:
     """Those of an isolated run that inherit no fault, so that an alarm there is one of its own."""
     if not rows.target.trace.experiments.is_isolated:
         return np.zeros(len(rows), bool)
-    isolated: Bools = incoming <= _FEW_ROUNDINGS * np.maximum(rows.precision, FLOAT32_NOISE)
+    isolated: Bools = incoming <= _few_roundings(rows)
     isolated &= (rows.phase != Phase.OPTIMIZER) & rows.is_float & ~rows.is_parameter
     return isolated
 
@@ -48,6 +64,9 @@ def layer_bounds(rows: Rows, conditioning: Conditioning, carried: Floats, judged
     is_leaf = is_module & ~rows.parents_of(is_module) & (rows.node_phase == Phase.FORWARD)
     roundoff = rows.most_by_node(rows.roundoff, rows.is_float)
     is_leaf &= (roundoff > FLOAT32_NOISE) & (roundoff <= _BFLOAT16)
+    carried = np.where(
+        rows.is_parameter & rows.stats_only, rows.error, carried
+    )  # no better is known
     is_leaf &= rows.most_by_node(carried, ~rows.is_output) <= _CAST_AT_MOST * roundoff
     is_leaf &= ~rows.any_by_node(rows.by_form(lambda form: bool(form.quantization), bool))
     results = is_leaf[rows.node] & rows.is_output & rows.is_substituted & rows.is_float & judged
@@ -90,8 +109,9 @@ def layer_bounds(rows: Rows, conditioning: Conditioning, carried: Floats, judged
     is_handed_on &= take(rows.node_parent[rows.node], made, ABSENT) == rows.node
     handed_on = np.hypot(1.5 * take(rows.error, made, 0.0), _ROUNDINGS * unit)
     bound = np.where(results, np.where(is_handed_on, handed_on, bound), np.nan)
+    is_new = judged & ~_returns_its_input(rows)
     # So should a module that, in the golden run, only hands on what another gave.
-    is_relayed = rows.is_substituted & take(rows.is_substituted & judged, made, False) & judged
+    is_relayed = rows.is_substituted & take(rows.is_substituted & is_new, made, False) & judged
     is_relayed &= (rows.roundoff > FLOAT32_NOISE) & (rows.phase == Phase.FORWARD) & ~results
     is_relayed &= (rows.size >= _LEAST_SIZE) & ~rows.stats_only
     relayed = _ROUNDINGS * _MOST_SLACK * rows.roundoff * conditioning.underflow
@@ -104,7 +124,7 @@ def layer_bounds(rows: Rows, conditioning: Conditioning, carried: Floats, judged
 
 def unseen_gain(rows: Rows, judged: Bools) -> Floats:
     """For the boundary values that no pair of recorded calls made; else NaN."""
-    is_seen = take(judged, rows.golden.producer, False)
+    is_seen = take(judged & ~_returns_its_input(rows), rows.golden.producer, False)
     is_layer = rows.is_computed & ~np.isin(rows.family, COMPOUND)
     is_unseen = (rows.kind == CallKind.MODULE) & rows.is_float & ~rows.is_parameter
     is_unseen &= ~is_seen & ~is_layer
@@ -119,6 +139,23 @@ def unseen_gain(rows: Rows, judged: Bools) -> Floats:
     gain = np.maximum(gain, take(gain, rows.node_forward, 0.0))
     maker = np.where(rows.is_output, rows.node, rows.node_parent[rows.node])
     return np.where(is_unseen & (maker != ABSENT), gain[maker], np.nan)
+
+
+def _returns_its_input(rows: Rows) -> Bools:
+    """In the golden run. Later users of that tensor seem to take it from this call, and do not."""
+    value = take(rows.golden.flow.fingerprint, rows.golden.slot, ABSENT)
+    place = rows.node.astype(np.int64) << 32 | value + 1
+    return rows.is_output & np.isin(place, place[~rows.is_output & (value != ABSENT)])
+
+
+def sampled_otherwise(rows: Rows) -> Bools:
+    """The token of a decoding step, which the caller drew from golden logits that were cast."""
+    if not rows.target.trace.experiments.is_isolated:
+        return np.zeros(len(rows), bool)
+    is_later = (rows.node_parent == ABSENT) & (rows.alignment.call_column("micro_step") > 0)
+    is_token = rows.by_form(lambda form: form.key in _IDS and form.shape[-1:] == (1,), bool)
+    sampled: Bools = is_later[rows.node] & is_token & rows.is_discrete & rows.is_substituted
+    return sampled & ~rows.is_output & (rows.error > 0)
 
 
 def until_realigned(rows: Rows, flips: Bools) -> Bools:

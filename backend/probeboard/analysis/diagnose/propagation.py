@@ -12,6 +12,8 @@ from probeboard.analysis.diagnose.drift import Drift
 from probeboard.analysis.diagnose.isolation import (
     after_substitution,
     isolated_rows,
+    sampled_otherwise,
+    swapped_away,
     until_realigned,
 )
 from probeboard.analysis.diagnose.rows import COMPOUND, FLOAT32_NOISE, UNDERSTATED, Rows
@@ -51,6 +53,7 @@ class Propagation:
         self.own: Floats = self.rounding * _ROUNDING * conditioning.underflow
         self.own = self.own + self._quantized_input()
 
+        self._flows_on: Bools = judged & ~swapped_away(rows)
         measured = self._measured_level()
         self.hidden_level: Floats = np.maximum(measured, self._unseen_level())
         self.level: Floats = np.where(rows.stats_only, self.hidden_level, measured)
@@ -114,7 +117,7 @@ class Propagation:
 
     def _measured_level(self) -> Floats:
         rows, conditioning = self.rows, self.conditioning
-        telling = self.judged & rows.is_output & rows.is_float & ~self.is_repeat
+        telling = self._flows_on & rows.is_output & rows.is_float & ~self.is_repeat
         telling &= rows.measures.differs & (rows.measures.evidence != Evidence.CHECKSUM)
         telling &= (rows.family != Family.COPY) & (rows.kind != CallKind.SAVED)
         telling &= conditioning.cancellation < _MOSTLY_CANCELLED
@@ -172,10 +175,13 @@ class Propagation:
         within = np.append(given, 0.0)
         np.maximum.at(within, parent, rows.most_by_node(plain, leaving))
         within = within[rows.node]
-        lately = recent_largest(plain, self.judged & leaving, window=16) * rows.is_ordered
+        lately = recent_largest(plain, self._flows_on & leaving, window=16) * rows.is_ordered
         is_steered = take(self.node_has_other_indices, parent, False)[rows.node]
         lately[is_steered & self.choices.after_flip] = 1
-        is_placed = rows.is_output & (rows.kind != CallKind.SAVED) & (within > 0)
+        is_placed = rows.is_output & (rows.kind != CallKind.SAVED)
+        is_placed &= (within > 0) | rows.any_by_node(rows.is_substituted & ~rows.is_output)[
+            rows.node
+        ]
         return np.where(rows.is_computed, given[rows.node], np.where(is_placed, within, lately))
 
     def _weighed(self) -> Floats:
@@ -206,6 +212,7 @@ class Choices:
         self.made &= ~self._by_another_operator(self.made)
         after_inexact = np.maximum.accumulate(inexact)
         rewritten = self._by_rewritten_code(decided & after_inexact & (rows.error > 0))
+        rewritten |= sampled_otherwise(rows)
         self.made |= rewritten
         self.ranks |= rewritten
         # A choice that no weight follows, as for an accuracy, changes nothing that matters.

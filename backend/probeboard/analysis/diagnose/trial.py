@@ -102,7 +102,8 @@ class Judge:
         for alarm in tests.bias_alarms(case.errors, bounds):
             if self.baseline is None or not abs(alarm.error) < self.baseline[alarm.row]:
                 yield alarm
-        yield from tests.handover_alarms(case.errors)
+        if not rows.is_substituted.any():  # or a value and its stand-in would pass for one
+            yield from tests.handover_alarms(case.errors)
         yield from tests.update_alarms(case)
         yield from tests.activation_alarms(rows)
         if rows.is_checkpoint and all(run.trace.complete for run in rows.runs):
