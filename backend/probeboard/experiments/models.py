@@ -48,6 +48,7 @@ from probeboard.trace.arrays import ABSENT, Ints
 from probeboard.trace.experiments import Experiments, Replacement
 
 _OF_BACKWARD = ("gradients", "updated weights")
+_OTHER_CONVENTION = 0.3  # another order or scale moves a value at least this far
 _SETTLED_BY_ISOLATION = (Doubt.AFTER_NEAR_TIE.code, Doubt.INSENSITIVE.code)
 
 
@@ -295,7 +296,9 @@ def _nested(path: str, other: str) -> bool:
 def _partners(comparison: TraceComparison, own: Ints, other: Ints) -> Ints:
     """By slot of one side. Values that differ harmlessly are other things, and get none."""
     diagnosis = comparison.diagnosis
-    rows = comparison.alignment.paired & ~diagnosis.rewrites.excused & (diagnosis.rule != "cancels")
+    # A small difference in rewritten code may be a fault that the plain run's noise drowned.
+    is_other = diagnosis.rewrites.excused & ~(comparison.measures.error < _OTHER_CONVENTION)
+    rows = comparison.alignment.paired & ~is_other & (diagnosis.rule != "cancels")
     partner = np.full(int(own.max(initial=ABSENT)) + 1, ABSENT)
     partner[own[rows]] = other[rows]
     return partner
