@@ -18,13 +18,13 @@ from tests.support.experiments import BATCH, add_noise, deep_net, record, step_o
 IDS = torch.randint(3, 90, (2, 12), generator=torch.Generator().manual_seed(0))
 
 
-def llama(dtype=torch.float32):
+def llama(dtype=torch.float32, layers=2):
     torch.manual_seed(0)
     config = transformers.LlamaConfig(
         vocab_size=96,
         hidden_size=32,
         intermediate_size=64,
-        num_hidden_layers=2,
+        num_hidden_layers=layers,
         num_attention_heads=2,
         initializer_range=0.1,
     )

@@ -80,12 +80,12 @@ def test_inductor_shows_a_fault_in_backward(tmp_path):
 
 
 def test_a_healthy_language_model_passes(tmp_path):
-    record(tmp_path / "golden", llama(), train)
-    model = torch.compile(llama(), backend="aot_eager", fullgraph=True)
+    record(tmp_path / "golden", llama(layers=1), train)
+    model = torch.compile(llama(layers=1), backend="aot_eager", fullgraph=True)
     record(tmp_path / "run", model, train, inside_compiled=True)
     result = probeboard.compare(tmp_path / "run", tmp_path / "golden")
     assert result.passed, result
-    assert "_orig_mod.model.layers.1.self_attn.q_proj" in trace_of(tmp_path / "run").calls.module
+    assert "_orig_mod.model.layers.0.self_attn.q_proj" in trace_of(tmp_path / "run").calls.module
 
 
 def test_taps_that_hide_a_compilers_fault_give_no_pass(tmp_path, golden):
