@@ -1,5 +1,6 @@
 """Each rule has a case that is answered rightly with it, and wrongly without it."""
 
+import copy
 import json
 from contextlib import nullcontext
 from typing import NamedTuple
@@ -277,6 +278,67 @@ def a_fault_within_the_usual_bound(folder):
 def a_tolerance_of_the_users(folder):
     in_bfloat16(folder, torch.square)
     (folder / "rules").write_text("tolerances: [{operator: square, tolerance: 0.01%}]")
+    return Expected("diverged", "0")
+
+
+def isolated_in_bfloat16(folder, golden, run=lambda model, x: model(x), kernels=None, **options):
+    target = copy.deepcopy(golden).bfloat16()
+    with Probe(golden, folder / "golden", tensors=True, **options) as probe, probe.step():
+        run(golden, X)
+    options |= {"reference": folder / "golden", "isolate": True, "tensors": True}
+    with (
+        kernels or nullcontext(),
+        Probe(target, folder / "target", **options) as probe,
+        probe.step(),
+    ):
+        run(target, X.bfloat16())
+
+
+@case("isolated")
+def a_fault_of_under_a_percent_in_an_isolated_layer(folder):
+    noise = Spoiling("addmm", lambda y: aten.add(y, aten.flip(y, [0]), alpha=0.008))
+    isolated_in_bfloat16(folder, nn.Sequential(linear()), kernels=noise)
+    return Expected("diverged", "0")
+
+
+@case("unseen_code")
+def attention_with_large_scores_between_isolated_layers(folder):
+    class Attention(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.query, self.key, self.out = linear(), linear(), linear()
+            self.key.bias.data = 40 * X[0]
+
+        def forward(self, x):
+            return self.out((self.query(x) @ self.key(x.flip(1)).T / 8).softmax(-1) @ x)
+
+    isolated_in_bfloat16(folder, nn.Sequential(Attention()), level="module")
+    return NOISE
+
+
+@case("running_sum")
+def a_bias_gradient_that_is_summed_in_16_bits(folder):
+    def run(model, x):
+        (model(x.repeat(8, 1)).float() * X[0]).sum().backward()
+
+    def in_turn(gradients):
+        total = terms = X[0].bfloat16()
+        for _ in range(127):
+            total = aten.add(total, terms)
+        return *gradients[:2], total
+
+    kernels = Spoiling("native_layer_norm_backward", in_turn)
+    isolated_in_bfloat16(folder, nn.Sequential(nn.LayerNorm(64)), run, kernels)
+    return NOISE
+
+
+@case("quantized")
+def a_scale_that_is_off_by_about_a_step(folder):
+    layer = linear()
+    layer.weight.data *= 1.0075
+    quantized = torch.ao.quantization.quantize_dynamic(nn.Sequential(layer), {nn.Linear})
+    record(folder / "target", quantized[0], tensors=True)
+    record(folder / "golden", linear(), tensors=True)
     return Expected("diverged", "0")
 
 
