@@ -312,11 +312,13 @@ class Hop(Site):
     """Where the non-finite values reached a rank, or came out of a module."""
 
     from_rank: int | None = None
+    omitted: int = 0  # later hops on this rank, for which there was no room
 
 
 @dataclass(frozen=True, kw_only=True)
 class OverflowResult(Result):
     spread: list[Hop] = field(default_factory=list)  # of the first suspect, in causal order
+    later_spreads: list[list[Hop]] = field(default_factory=list)  # of each of the others
     harmless: list[Suspect] = field(default_factory=list)
     harmless_count: int = 0  # the list above is cut short on a large run
 

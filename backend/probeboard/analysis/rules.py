@@ -1,7 +1,8 @@
 """The user's own tolerances and ignore rules, from a YAML file that CI can keep."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from probeboard.analysis.yaml_files import check_keys, load_text
@@ -34,6 +35,11 @@ class Rules:
     loss_scale: float | None = None  # the target's, over the golden run's
     tf32: frozenset[str] = frozenset()  # the kinds of product that TF32 or HF32 rounds
 
+    def over(self, earlier: Iterable[Rule], label: str) -> "Rules":
+        """With rules from elsewhere, over which these hold."""
+        both = f"{label} and {self.label}" if self.rules else label
+        return replace(self, label=both, rules=(*earlier, *self.rules))
+
 
 NO_RULES = Rules()
 
@@ -51,6 +57,18 @@ def parse_rules(text: str | bytes, label: str) -> Rules:
         return Rules(label, tuple(rules), _loss_scale(document), _tf32(document))
     except ValueError as error:
         raise InputError(label, str(error)) from None
+
+
+def rules_text(rules: Iterable[Rule]) -> str:
+    """A file that `parse_rules` reads as these rules."""
+    import yaml
+
+    document: dict[str, list[dict[str, object]]] = {"tolerances": [], "ignore": []}
+    for rule in rules:
+        entry = {key: getattr(rule, key) for key in (*SELECTORS, "tolerance")}
+        section = "ignore" if rule.tolerance is None else "tolerances"
+        document[section].append({key: one for key, one in entry.items() if one is not None})
+    return yaml.safe_dump(document, sort_keys=False, allow_unicode=True)
 
 
 def _loss_scale(document: dict[str, Any]) -> float | None:

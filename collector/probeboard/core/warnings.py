@@ -247,6 +247,10 @@ class Warn(Wording):
         "it lacks {count:,} of the golden run's {quantity}s, such as {name}.",
         "缺少标杆运行的 {count:,} 条 {quantity} 曲线，例如 {name}。",
     )
+    EXTRA_CURVES = (
+        "it has {count:,} parameters that the golden run lacks, such as {name}.",
+        "比标杆运行多出 {count:,} 个参数，例如 {name}。",
+    )
     RANKS_UNSHARED = (
         "they share {count} of {total} ranks.",
         "{total} 个 rank 中只有 {count} 个是共有的。",

@@ -1,6 +1,7 @@
 """Reduces one rank's step to what its peers can be held to."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,6 +34,12 @@ class Update:
     gradient: Mark
 
 
+class Output(NamedTuple):
+    call: str
+    magnitude: JsonNumber  # the root mean square
+    size: int = 0
+
+
 @dataclass(frozen=True)
 class RankSummary:
     step: int
@@ -41,7 +48,7 @@ class RankSummary:
     users: dict[str, Site]  # the first call that takes each of the survey's weights
     turns: list[Turn]
     updates: dict[str, Update]
-    outputs: dict[str, tuple[str, JsonNumber]]  # each module's first call, and its typical element
+    outputs: dict[str, Output]  # by module: the first output of its largest call
     complete: bool
     warnings: list[Coded]
 
@@ -103,16 +110,27 @@ def _updates(trace: Trace, digests: Array) -> dict[str, Update]:
     return updates
 
 
-def _outputs(trace: Trace) -> dict[str, tuple[str, JsonNumber]]:
+def _outputs(trace: Trace) -> dict[str, Output]:
     """A dump without modules has its operators in their place."""
     calls, slots = trace.calls, trace.slots
     is_module = calls.kind == CallKind.MODULE
     shown = is_module if is_module.any() else calls.kind == CallKind.OPERATOR
     shown &= (calls.phase == Phase.FORWARD) & (calls.repeats == ABSENT)
     is_result = (slots.role == Role.OUTPUT) & (slots.roundoff > 0) & slots.known.any(axis=1)
-    outputs: dict[str, tuple[str, JsonNumber]] = {}
-    for slot in np.flatnonzero(is_result & shown[slots.call]).tolist():
+    results = np.flatnonzero(is_result & shown[slots.call])
+    firsts = results[np.unique(slots.call[results], return_index=True)[1]]
+    sizes = np.nan_to_num(slots.magnitude, nan=np.inf, posinf=np.inf)
+    largest: dict[str, int] = {}
+    for slot in firsts.tolist():
         call = int(slots.call[slot])
         name = (is_module[call] and calls.module[call]) or calls.name[call]
-        outputs.setdefault(name, (calls.name[call], json_number(float(slots.magnitude[slot]))))
-    return outputs
+        if sizes[slot] > sizes[largest.setdefault(name, slot)]:
+            largest[name] = slot
+    return {
+        name: Output(
+            calls.name[slots.call[slot]],
+            json_number(float(slots.magnitude[slot])),
+            int(slots.size[slot]),
+        )
+        for name, slot in largest.items()
+    }

@@ -1,7 +1,7 @@
 """Compares two monitored runs."""
 
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from probeboard.analysis.curves.pairs import pair_curves, pair_names
 from probeboard.analysis.curves.parting import Parting
 from probeboard.analysis.health.conclusion import rank_findings
 from probeboard.analysis.health.findings import Finding
-from probeboard.analysis.results import ComparisonResult, Counts, Verdict, abridge
+from probeboard.analysis.reasons.health import Symptom
+from probeboard.analysis.results import ComparisonResult, Counts, Statement, Verdict, abridge
 from probeboard.analysis.settings import differing_settings
 from probeboard.core.history import Quantity
 from probeboard.core.messages import Coded
@@ -29,6 +30,7 @@ class RankComparison:
     agreement: dict[str, float]
     warnings: list[Coded]
     complete: bool
+    extra: list[str] = field(default_factory=list)  # parameters that only the target has
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ def compare_rank(ours: RankLog, theirs: RankLog) -> ComparedRank:
         directions.by_name(),
         [*warnings, *lacking, *_unshared_steps(target, golden)],
         target.complete and golden.complete and not (directions.warnings or lacking),
+        _unshared_parameters(target, golden)[1],
     )
     return ComparedRank(ours.rank, summary, directions)
 
@@ -86,6 +89,10 @@ def conclude(target: Dump, golden: Dump, ranks: Sequence[RankComparison]) -> Com
     findings = [finding for rank in ranks for finding in rank.findings]
     # Once the runs have parted, every later difference follows.
     suspects = rank_findings([one for one in findings if one.step == min(findings).step])
+    if extra := list(dict.fromkeys(name for rank in ranks for name in rank.extra)):
+        warnings.insert(0, Warn.EXTRA_CURVES.about(target.label, count=len(extra), name=extra[0]))
+        more = Statement.of(Symptom.TARGET_HAS_MORE, count=len(extra), name=extra[0])
+        suspects[:1] = [first.detailed(more) for first in suspects[:1]]
     if suspects or not is_whole:
         verdict = Verdict.DIVERGED if suspects else Verdict.INCONCLUSIVE
     else:
@@ -121,17 +128,23 @@ def _lacking_steps(target: History, golden: History) -> list[str]:
 
 
 def _lacking_parameters(target: History, golden: History) -> list[str]:
-    """Which modules are watched is a choice, but every weight is."""
+    quantity, lost = _unshared_parameters(golden, target)
+    return [
+        Warn.LACKS_GOLDEN_CURVES.about(
+            target.label, count=len(lost), quantity=quantity.value, name=name
+        )
+        for name in lost[:1]
+    ]
+
+
+def _unshared_parameters(one: History, other: History) -> tuple[Quantity, list[str]]:
+    """Those that only the first has. Which modules are watched is a choice, but every weight is."""
     for quantity in (Quantity.WEIGHT, Quantity.GRADIENT):
-        ours, theirs = target.names(quantity), golden.names(quantity)
-        paired = set(pair_names(ours, theirs).values())
-        if ours and (lost := [name for name in theirs if name not in paired]):
-            return [
-                Warn.LACKS_GOLDEN_CURVES.about(
-                    target.label, count=len(lost), quantity=quantity.value, name=lost[0]
-                )
-            ]
-    return []
+        ours, theirs = one.names(quantity), other.names(quantity)
+        paired = pair_names(ours, theirs)
+        if theirs and (alone := [name for name in ours if name not in paired]):
+            return quantity, alone
+    return Quantity.WEIGHT, []
 
 
 def _unshared_steps(target: History, golden: History) -> list[str]:

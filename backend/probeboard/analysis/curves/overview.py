@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -41,7 +41,17 @@ class CurveMap:
     names: list[str]
     columns: list[tuple[int, int]]  # the first and last step of each, or its rank twice
     values: list[list[Cell]]  # by name: the one in each cell that is furthest from the usual
-    usual: list[Cell]  # by name: the median
+    usual: list[Cell]  # by name: the value of median size
+
+
+class _Extremes(NamedTuple):
+    """By column of a map and by name, the values of least and greatest size. NaN overrides both."""
+
+    names: list[str]
+    low: Array
+    high: Array
+    known: Array
+    usual: Array  # by name
 
 
 def catalogue(history: History, ranks: list[int]) -> Catalogue:
@@ -77,8 +87,7 @@ def over_steps(
 ) -> CurveMap:
     steps = history.steps[rows]
     starts = _starts(len(steps), columns)
-    names, low, high, usual = _extremes(history, quantity, statistic, rows, starts)
-    return _map(names, _spans(steps, starts), low, high, usual)
+    return _map(_spans(steps, starts), _extremes(history, quantity, statistic, rows, starts))
 
 
 def over_ranks(
@@ -94,16 +103,16 @@ def over_ranks(
         found.append(
             _extremes(history, quantity, statistic, rows, _starts(rows.stop - rows.start, 1))
         )
-    names = list(dict.fromkeys(name for own, *_ in found for name in own))
+    names = list(dict.fromkeys(name for one in found for name in one.names))
     places = {name: place for place, name in enumerate(names)}
-    low, high, usual = (
-        np.full((len(found), len(names)), blank) for blank in (np.inf, -np.inf, np.nan)
-    )
+    low, high, usual = np.full((3, len(found), len(names)), np.nan)
+    known = np.zeros(low.shape, bool)
     for rank, (own, *extremes) in enumerate(found):
-        for table, values in zip((low, high, usual), extremes, strict=True):
+        for table, values in zip((low, high, known, usual), extremes, strict=True):
             if values.size:
                 table[rank, [places[name] for name in own]] = values.ravel()
-    return _map(names, [(one.rank, one.rank) for one in histories], low, high, _median(usual))
+    columns = [(one.rank, one.rank) for one in histories]
+    return _map(columns, _Extremes(names, low, high, known, _median(usual)))
 
 
 def lowest_over_steps(
@@ -129,8 +138,7 @@ def _spans(steps: Ints, starts: Ints) -> list[tuple[int, int]]:
 
 def _extremes(
     history: History, quantity: Quantity, statistic: str | None, rows: slice, starts: Ints
-) -> tuple[list[str], Array, Array, Array]:
-    """The least and greatest size in each span, which NaN overrides, and each name's median."""
+) -> _Extremes:
     some = history.curves(
         quantity, statistic, rows=slice(None, None, len(history.steps) // _STEPS_FOR_MEDIAN + 1)
     )
@@ -139,30 +147,37 @@ def _extremes(
     for start in range(0, len(some.names) if len(starts) else 0, width):
         block = slice(start, start + width)
         curves = history.curves(quantity, statistic, some.names[block], rows)
-        sizes = np.abs(curves.values)
-        low[:, block] = np.minimum.reduceat(np.where(curves.known, sizes, np.inf), starts)
-        high[:, block] = np.maximum.reduceat(np.where(curves.known, sizes, -np.inf), starts)
-    return some.names, low, high, _median(np.abs(some.values))
+        low[:, block] = _signed(np.minimum, np.inf, curves, starts)
+        high[:, block] = _signed(np.maximum, 0, curves, starts)
+    is_blank = (low == np.inf) & (high == 0)
+    return _Extremes(some.names, low, high, ~is_blank, _median(some.values))
+
+
+def _signed(extreme: np.ufunc, blank: float, curves: Curves, starts: Ints) -> Array:
+    """The extreme size in each span, with the sign of the value that has it."""
+    sizes = np.abs(curves.values)
+    found: Array = extreme.reduceat(np.where(curves.known, sizes, blank), starts)
+    if (is_negative := curves.values < 0).any():
+        of_negatives = extreme.reduceat(np.where(is_negative, sizes, blank), starts)
+        found[(found == of_negatives) & (found != blank)] *= -1
+    return found
 
 
 def _median(values: Array) -> Array:
-    """Of each column's finite values."""
+    """Of each column's finite values, by size."""
     finite = np.isfinite(values)
-    ordered = np.sort(
-        np.vstack([np.where(finite, values, np.nan), np.full(values.shape[1], np.nan)]), 0
-    )
-    median: Array = ordered[np.maximum(finite.sum(0) - 1, 0) // 2, np.arange(values.shape[1])]
+    padded = np.vstack([np.where(finite, values, np.nan), np.full(values.shape[1], np.nan)])
+    columns, middle = np.arange(values.shape[1]), np.maximum(finite.sum(0) - 1, 0) // 2
+    median: Array = padded[np.argsort(np.abs(padded), 0)[middle, columns], columns]
     return median
 
 
-def _map(
-    names: list[str], columns: list[tuple[int, int]], low: Array, high: Array, usual: Array
-) -> CurveMap:
+def _map(columns: list[tuple[int, int]], extremes: _Extremes) -> CurveMap:
     """A cell shows its highest, unless that is ordinary and its lowest is far less so."""
+    names, low, high, known, usual = extremes
     with np.errstate(all="ignore"):
-        is_dip = (10 * low < usual) & (high < 3 * usual)
-    values = np.where(is_dip, low, high)
-    cells = [_cells(line, line != -np.inf) for line in values.T]
+        is_dip = (10 * np.abs(low) < np.abs(usual)) & (np.abs(high) < 3 * np.abs(usual))
+    cells = [*map(_cells, np.where(is_dip, low, high).T, known.T)]
     return CurveMap(names, columns, cells, _cells(usual, ~np.isnan(usual)))
 
 

@@ -112,13 +112,14 @@ class Parting:
         gaps[~np.isfinite(first - second)] = 0
         bound = _bound(gaps, floor)
         for row, column in _first_row(gaps > bound):
-            gap = float(gaps[row, column])
-            values = _sides(ours, theirs, row, column) | {
-                "error": gap,
-                "bound": float(bound[row, 0]),
-            }
+            values, symptom = _sides(ours, theirs, row, column), Symptom.VALUES_UNEQUAL
+            if golden := abs(values["golden"]):  # a reader checks the share against that figure
+                explained = bound[row, 0] * size[row, column] + self._resolution
+                error = abs(values["target"] - values["golden"]) / golden
+                values |= {"error": error, "bound": float(explained / golden)}
+                symptom = Symptom.CURVES_PART
             step, name = int(ours.steps[row]), ours.names[column]
-            yield Alarm(step, name, Symptom.CURVES_PART, {**values}, float(np.log1p(gap)))
+            yield Alarm(step, name, symptom, {**values}, float(np.log1p(gaps[row, column])))
 
 
 def _bound(gaps: Array, floor: float) -> Array:

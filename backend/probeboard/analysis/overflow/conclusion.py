@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from itertools import groupby
 
 from probeboard.analysis import causality
@@ -51,6 +51,7 @@ def conclude(dump: Dump, summaries: Sequence[OverflowSummary]) -> OverflowResult
         verdict=verdict,
         suspects=[lineage.origin.suspect for lineage in causes[:MAX_SUSPECTS]],
         spread=_spread(causes[0]) if causes else [],
+        later_spreads=[*map(_spread, causes[1:MAX_SUSPECTS])],
         harmless=harmless[:MAX_HARMLESS],
         harmless_count=len(harmless) + sum(summary.omitted for summary in summaries),
         warnings=abridge(
@@ -134,10 +135,19 @@ def _independent(harmful: list[_Lineage]) -> list[_Lineage]:
 
 
 def _spread(lineage: _Lineage) -> list[Hop]:
-    """Every rank that it reached; then, as far as there is room, the modules on each."""
-    room = max(0, _MAX_SPREAD - len(lineage.receipts)) // (len(lineage.receipts) + 1)
-    hops = lineage.origin.path[:room]
+    """The whole path on the rank of its birth, and where it first reached each other rank.
+
+    The ranks share the rest of the room, for their modules and their later collectives.
+    """
+    home, own_path = lineage.origin.suspect.rank, lineage.origin.path
+    later: dict[int, list[Hop]] = {home: []}
     for sender, receipt in lineage.receipts:
         site = {column.name: getattr(receipt.suspect, column.name) for column in fields(Site)}
-        hops += [Hop(**site, from_rank=sender), *receipt.path[:room]]
+        later.setdefault(site["rank"], []).extend([Hop(**site, from_rank=sender), *receipt.path])
+    room, hops = max(_MAX_SPREAD // len(later), 1), []
+    for rank, path in later.items():
+        kept = [*(own_path if rank == home else ()), *path[:room]]
+        if len(path) > room:
+            kept[-1] = replace(kept[-1], omitted=len(path) - room)
+        hops += kept
     return hops

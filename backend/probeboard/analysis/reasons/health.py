@@ -36,8 +36,8 @@ class Symptom(Sentence):
         "从 {usual:number} 开始攀升，到第 {step} 步已达 {value:number}",
     )
     LEAPS = (
-        "its norm goes from {usual:number} to {value:number} by step {step}, after changing slowly",
-        "范数此前变化缓慢，到第 {step} 步却从 {usual:number} 变为 {value:number}",
+        "its size goes from {usual:number} to {value:number} by step {step}, after changing slowly",
+        "大小此前变化缓慢，到第 {step} 步却从 {usual:number} 变为 {value:number}",
     )
     RATE_JUMPS = (
         "it jumps to {value:number} from at most {usual:number}, and step {step} goes wrong",
@@ -101,6 +101,10 @@ class Symptom(Sentence):
     VALUES_UNEQUAL = (
         "it is {target:number} in the target and {golden:number} in the golden run",
         "待测运行中为 {target:number}，标杆运行中为 {golden:number}",
+    )
+    TARGET_HAS_MORE = (
+        "the target has {count} parameters that the golden run lacks, such as {name}",
+        "待测运行比标杆运行多出 {count} 个参数，例如 {name}",
     )
     DIRECTIONS_PART = (
         "only {share:percent} of its signs agree with the golden run's",

@@ -106,6 +106,11 @@ class Disagreement(Sentence):
         "all-reduce 的结果与各输入之和不符",
     )
     NOT_AS_SENT = "what arrived is not what rank {rank} sent", "收到的数据与 rank {rank} 发送的不同"
+    OUTPUT_IS_ODD = (
+        "the root mean square of its output is {value:number} on this rank, and {usual:number} on "
+        "its peers",
+        "其输出的均方根在本 rank 上为 {value:number}，在其他同级 rank 上为 {usual:number}",
+    )
     NO_COUNTERPART = (
         "this {operation} has no counterpart on rank {ranks}",
         "该 {operation} 在 rank {ranks} 上没有对应的调用",
@@ -122,6 +127,14 @@ class RankHeadline(Sentence):
         "各 rank 的共有数据一致，通信调用也一一对应。",
     )
     RANKS_FAILED = "The ranks disagree.", "各 rank 之间不一致。"
+    RANK_BREAKS_AWAY = (
+        "A rank's activations break away from its peers'.",
+        "某个 rank 的激活值突然偏离了其他 rank。",
+    )
+    RANK_STANDS_OUT = (
+        "A rank's activations are far from its peers', and no step shows whether that is normal.",
+        "某个 rank 的激活值与其他 rank 相差很大，且没有哪一步能说明这是否正常。",
+    )
     RANKS_INCONCLUSIVE = (
         "No disagreement was found, but too little could be checked.",
         "未发现不一致，但可检查的内容太少。",
@@ -170,6 +183,12 @@ class RankStep(Sentence):
         "If this is the first step, check seeds, loading and the initial broadcast. If not, "
         "record the optimizer of an earlier step.",
         "若这是第一步，请检查随机种子、权重加载和初始广播；否则请记录更早一步的优化器。",
+    )
+    CHECK_BATCH = (
+        "Look at this module's inputs on this rank. If they are like the other ranks', check its "
+        "device with OpCheck; if not, check its batch.",
+        "查看该模块在本 rank 上的输入。若与其他 rank 相近，请用 OpCheck 检查其设备；"
+        "否则请检查其数据。",
     )
     CHECK_BRANCHES = (
         "Look for a condition that holds on some ranks only, at or before this call.",

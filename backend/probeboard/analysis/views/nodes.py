@@ -1,6 +1,6 @@
 """Chooses, orders and describes the nodes of an outline."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -12,6 +12,7 @@ from probeboard.analysis.results import JsonNumber
 from probeboard.analysis.views.arrays import prominence
 from probeboard.analysis.views.names import PhaseName, StatusName, figure, label, optional
 from probeboard.analysis.views.outline import STATUS_WEIGHT, Measure, Outline
+from probeboard.analysis.views.rows import ComparedRows, Flows
 from probeboard.trace import CallKind, Phase
 from probeboard.trace.arrays import ABSENT, Bools, Floats, Ints
 
@@ -24,11 +25,13 @@ class NodeFilter:
     phase: PhaseName | None = None
     micro_step: int | None = None
     name: str | None = None
-    search: str | None = None  # in the name or the module's path, in any letter case
+    search: str | None = None  # words, each in either side's name or module, in any letter case
     statuses: Sequence[StatusName] = ()
     nonfinite: bool = False
     after: int | None = None
     before: int | None = None
+    suffixes: Collection[str] = ()  # that make a value's name of its call's, for the search
+    among: Bools | None = None  # by node
 
     def matches(self, outline: Outline) -> Bools:
         phase = None if self.phase is None else Phase[self.phase.upper()]
@@ -46,7 +49,9 @@ class NodeFilter:
             is_alone = has_status(outline.sidedness, self.statuses) & (outline.sidedness > 0)
             found &= has_status(outline.status, self.statuses) | is_alone
         if self.search:
-            found &= outline.searchable.containing(self.search)
+            found &= outline.searchable.matching(self.search, self.suffixes)
+        if self.among is not None:
+            found &= self.among
         if self.after is not None:
             found[: self.after + 1] = False
         if self.before is not None:
@@ -88,6 +93,14 @@ class NodeView:
 
 def has_status(status: Ints, wanted: Sequence[StatusName]) -> Bools:
     return np.array([label(member) in wanted for member in Status])[status]
+
+
+def holding(outline: Outline, rows: Flows, wanted: Sequence[StatusName]) -> Bools:
+    """By node: whether it or one of its values has such a status, which a worse one may hide."""
+    found = NodeFilter(statuses=wanted).matches(outline)
+    if isinstance(rows, ComparedRows):
+        found[rows.node[has_status(rows.status, wanted)]] = True
+    return found
 
 
 def tree_listing(

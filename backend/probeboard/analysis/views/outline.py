@@ -1,8 +1,9 @@
 """The calls of one step and rank, each summed up in a status and a few figures."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -52,6 +53,8 @@ class Outline(Tree):
     min: Floats
     mean: Floats
     norm: Floats
+    # Where that is another. The first release kept none.
+    golden_name: Objects = field(default_factory=lambda: objects(()))
 
     def __len__(self) -> int:
         return len(self.name)
@@ -72,9 +75,13 @@ class Outline(Tree):
 
     @cached_property
     def searchable(self) -> Searchable:
-        names = zip(self.name.tolist(), self.module.tolist(), self.partner.tolist(), strict=True)
+        columns = self.name, self.module, self.partner, self.golden_name
+        lines = zip_longest(*(column.tolist() for column in columns))
         return Searchable(
-            [f"{name}\n{module or ''}\n{other or ''}" for name, module, other in names]
+            [
+                f"{name}\n{path or ''}\n{other or ''}\n{theirs or ''}\n"
+                for name, path, other, theirs in lines
+            ]
         )
 
 
@@ -125,6 +132,7 @@ def outline_of_comparison(comparison: TraceComparison) -> Outline:
         target_call=narrow(alignment.target_call),
         golden_call=narrow(alignment.golden_call),
         partner=_partners(alignment),
+        golden_name=_golden_names(alignment),
         status=status,
         sidedness=sidedness,
         worst=tree.largest_inside(status),
@@ -172,12 +180,19 @@ def _partners(alignment: Alignment) -> Objects:
     return np.where((alignment.target_call != ABSENT) & (ours != theirs), theirs, np.array(None))
 
 
+def _golden_names(alignment: Alignment) -> Objects:
+    theirs = take(objects(alignment.golden.calls.name), alignment.golden_call, None)
+    return np.where(alignment.call_column("name") != theirs, theirs, np.array(None))
+
+
 def _largest_outputs(trace: Trace, calls: Ints) -> dict[str, Array]:
+    """In a checkpoint, weights stand in for them."""
     slots = trace.slots
+    role = Role.PARAMETER if slots.are_only_weights else Role.OUTPUT
     highest, lowest = slots.statistics[:, MAX], slots.statistics[:, MIN]
     magnitude = np.maximum(np.abs(highest), np.where(slots.masked, 0, np.abs(lowest)))
     nonfinite = slots.nonfinite & ~(slots.masked & (highest < np.inf))
-    outputs = np.flatnonzero((slots.role == Role.OUTPUT) & (slots.kind == ValueKind.TENSOR))
+    outputs = np.flatnonzero((slots.role == role) & (slots.kind == ValueKind.TENSOR))
     key = prominence(magnitude[outputs], nonfinite[outputs])
     top = take(outputs, top_of_groups(slots.call[outputs], key, len(trace.calls)), ABSENT)
     chosen = take(top, calls, ABSENT)

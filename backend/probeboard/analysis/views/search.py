@@ -1,6 +1,6 @@
 """Finds a piece of text among very many short ones."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -16,13 +16,24 @@ class Searchable:
     def __init__(self, texts: Sequence[str]) -> None:
         self._count = len(texts)
         self._pages = {
-            start: _BETWEEN.join(texts[start : start + _PER_PAGE]).lower()
+            start: _BETWEEN.join(texts[start : start + _PER_PAGE]).casefold()
             for start in range(0, len(texts), _PER_PAGE)
         }
 
+    def matching(self, search: str, suffixes: Collection[str] = ()) -> Bools:
+        """By text: whether it has every word, in any letter case.
+
+        A word may also be a line of the text with one of the `suffixes`, as a value's name is.
+        """
+        found = np.ones(self._count, bool)
+        endings = {suffix.casefold() for suffix in suffixes if suffix}
+        for word in search.casefold().split():
+            owners = {f"{word.removesuffix(end)}\n" for end in endings if word.endswith(end)}
+            found &= np.logical_or.reduce([*map(self.containing, {word, *owners} - {"\n"})])
+        return found
+
     def containing(self, needle: str) -> Bools:
-        """By text, in any letter case."""
-        needle, found = needle.lower(), np.zeros(self._count, bool)
+        needle, found = needle.casefold(), np.zeros(self._count, bool)
         for start, page in self._pages.items():
             if needle in page:
                 found[start : start + _PER_PAGE] = [needle in one for one in page.split(_BETWEEN)]
