@@ -139,8 +139,9 @@ def test_a_server(monkeypatch, capsys):
         here = dict.fromkeys(("http://127.0.0.1:8000", "http://board:8000"), server.url)
         for line in example("docs/rest-api.md", "curl", **here).splitlines():
             answer = subprocess.run(shlex.split(line), capture_output=True, check=True).stdout
-            assert json.loads(answer)["id"] in (1, 2)
-        assert server.settled("/comparisons/1")["result"]["suspects"][0]["module"] == FAULTY
+        [listed] = json.loads(answer)["items"]
+        comparison = server.settled(f"/comparisons/{listed['id']}")
+        assert comparison["result"]["suspects"][0]["module"] == FAULTY
         exec(example("docs/rest-api.md", "Client(", **here), {})
         assert FAULTY in capsys.readouterr().out
         assert statuses(commands("docs/uploading.md", "probeboard upload", **here)) == [0]

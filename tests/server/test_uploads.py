@@ -1,6 +1,7 @@
 """The resumable protocol."""
 
 import json
+import subprocess
 import sys
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,6 @@ from http.client import HTTPConnection
 
 import pytest
 
-from probeboard.client import __main__ as client_command
 from probeboard.client import upload
 from probeboard.core.packs import CHECKSUM_HEADER, Piece, build_pack, checksum
 from tests.support.cli import error_of, run
@@ -125,6 +125,6 @@ def test_a_part_imported_in_place_exports_with_its_step_and_rank(server, tmp_pat
 def test_the_collectors_own_command_reads_the_environment(server, tmp_path, monkeypatch):
     monkeypatch.setenv("PROBEBOARD_SERVER", server.url)
     monkeypatch.setenv("PROBEBOARD_PROJECT", "port")
-    monkeypatch.setattr(sys, "argv", ["client", str(write_steps(tmp_path / "plain"))])
-    assert client_command.main() == 0
+    command = [sys.executable, "-m", "probeboard.client", write_steps(tmp_path / "plain")]
+    subprocess.run(command, check=True, capture_output=True)
     assert [run["name"] for run in server.client.items("/runs", project="port")] == ["plain"]

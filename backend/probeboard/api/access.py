@@ -12,7 +12,7 @@ from starlette.types import Scope as Connection
 
 from probeboard.api import problems
 from probeboard.api.settings import Settings, is_loopback
-from probeboard.store import tokens
+from probeboard.store import runs, tokens
 from probeboard.store.database import Database
 from probeboard.store.errors import UnavailableError
 from probeboard.store.tokens import Scope, Token
@@ -23,6 +23,7 @@ SIGN_IN_PAGE = "/sign-in"
 _READS = ("GET", "HEAD")
 _OPEN = re.compile(f"/healthz|{SIGN_IN_PAGE}|/api/v1/session|/static/.*")
 _A_RUN = re.compile("/api/v1/(runs|set-aside)/[^/]*/?")
+_A_RUN_BY_ID = re.compile("/api/v1/runs/([0-9]{1,9})")
 
 
 class Guard:
@@ -47,11 +48,23 @@ class Guard:
                     query = request.scope["query_string"].decode("latin-1")
                     back = quote(f"{root}{path}?{query}".rstrip("?"))
                     return RedirectResponse(f"{root}{SIGN_IN_PAGE}?next={back}", 303)
-                _check_scope(token, request.method, path)
+                _check_scope(token, await self._scope_for(request.method, path))
                 request.state.token = token
         except (HTTPException, UnavailableError) as error:
             return problems.respond(request, error)
         return None
+
+    async def _scope_for(self, method: str, path: str) -> Scope:
+        if method != "DELETE" or not _A_RUN.fullmatch(path):
+            return Scope.READ if method in _READS else Scope.WRITE
+        if (run := _A_RUN_BY_ID.fullmatch(path)) is None:
+            return Scope.ADMIN
+        is_empty = await run_in_threadpool(self._holds_no_data, int(run[1]))
+        return Scope.WRITE if is_empty else Scope.ADMIN
+
+    def _holds_no_data(self, run: int) -> bool:
+        with self._database.reading() as connection:
+            return runs.holds_no_data(connection, run)
 
     def _check_host(self, request: Request) -> None:
         """A web page can point a name of its own at this machine, and would then be same-site."""
@@ -94,12 +107,9 @@ def unauthorised() -> HTTPException:
     )
 
 
-def _check_scope(token: Token | None, method: str, path: str) -> None:
+def _check_scope(token: Token | None, needed: Scope) -> None:
     if token is None:
         raise unauthorised()
-    needed = Scope.READ if method in _READS else Scope.WRITE
-    if method == "DELETE" and _A_RUN.fullmatch(path):
-        needed = Scope.ADMIN
     if not token.scope.covers(needed):
         raise HTTPException(
             403, f"This needs a token of {needed.value} scope, and yours has {token.scope.value}."

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated
+from urllib.parse import quote
 
 from fastapi import Depends, Path, Query, Request
 from pydantic import Field, StringConstraints
@@ -52,7 +53,9 @@ Name = Annotated[
 
 
 def attachment(name: str) -> dict[str, str]:
-    return {"Content-Disposition": f'attachment; filename="{name}"'}
+    encoded = quote(name, safe="")
+    given = f'filename="{name}"' if encoded == name else f"filename*=utf-8''{encoded}"
+    return {"Content-Disposition": f"attachment; {given}"}
 
 
 def _window(limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = 100, cursor: Text = None) -> Window:

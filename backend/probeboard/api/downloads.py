@@ -108,9 +108,7 @@ class StoredComparison:
 
     @cached_property
     def _sheets(self) -> list[Sheet]:
-        book = Book.of_comparison(self.view.id)
-        query = book.at(Position()).order_by(book.table.c.step, book.table.c.rank)
-        return [Sheet(self._connection, book, row) for row in self._connection.execute(query)]
+        return [*Book.of_comparison(self.view.id).sheets(self._connection, Position())]
 
     def _as_compared(self, dump: Dump, side: Side) -> Dump:
         places = {(one.sides[side].step, one.sides[side].rank) for one in self._sheets}

@@ -1,12 +1,14 @@
 """The commands that talk to a server."""
 
 import json
+import sys
 from pathlib import Path
 
 import click
 
 from probeboard.cli.output import json_option, progress_bar
 from probeboard.client import Client
+from probeboard.client.answers import describe_answers, exit_status
 
 server_option = click.option(
     "--server",
@@ -28,17 +30,25 @@ server_option = click.option(
     help="The run's project. It is compared with the run pinned there.",
 )
 @click.option("--no-tensors", is_flag=True, help="Leave saved tensors out.")
+@click.option("--wait", is_flag=True, help="Wait for the run's verdict, and exit with it.")
 @json_option
 def upload(
-    path: Path, server: str, name: str | None, project: str | None, no_tensors: bool, as_json: bool
+    path: Path,
+    server: str,
+    name: str | None,
+    project: str | None,
+    no_tensors: bool,
+    wait: bool,
+    as_json: bool,
 ) -> None:
     """Upload the dump at PATH, and wait until it is ready.
 
     If an upload of it was cut short, live or not, this sends only what is missing.
     """
     notices: list[str] = []  # shown once the progress bar has gone
+    client = Client(server)
     with progress_bar("Uploading", "B") as progress:
-        run = Client(server).upload(
+        run = client.upload(
             path,
             name,
             project=project,
@@ -50,7 +60,15 @@ def upload(
         click.echo(notice, err=True)
     for warning in run["warnings"]:
         click.echo(f"warning: {warning}", err=True)
-    click.echo(json.dumps(run, indent=2) if as_json else f"Run {run['id']} is ready: {run['name']}")
+    if not as_json:
+        click.echo(f"Run {run['id']} is ready: {run['name']}")
+    if wait:
+        run = client.judged(run)
+    if as_json:
+        click.echo(json.dumps(run, indent=2))
+    elif wait:
+        click.echo("\n".join(describe_answers(run, server)))
+    sys.exit(exit_status(run) if wait else 0)
 
 
 @click.command()

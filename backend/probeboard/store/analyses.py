@@ -6,12 +6,13 @@ from functools import cache
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from pydantic import TypeAdapter
-from sqlalchemy import Connection, Select, insert, null, or_, select, update
+from sqlalchemy import Connection, Select, insert, null, select, update
 
 from probeboard.analysis.elements import TensorResult
 from probeboard.analysis.registry import ANALYSES, RunKind
 from probeboard.analysis.results import ComparisonResult, Result, Statement
-from probeboard.store import jobs, runs, schema
+from probeboard.analysis.rules import Rule
+from probeboard.store import briefs, jobs, project_rules, runs, schema
 from probeboard.store.database import insert_row
 from probeboard.store.errors import ConflictError, NotFoundError
 from probeboard.store.jobs import JobKind
@@ -36,6 +37,8 @@ class Comparison(jobs.JobState):
     baseline: int | None
     baseline_name: str | None
     monitored: bool  # if so, it has curves rather than calls
+    project: str  # the target's
+    project_rules: list[Rule]  # as they were when it was started
     headline: Statement | None  # the verdict in a sentence
     result: TensorResult | ComparisonResult | None
 
@@ -47,20 +50,6 @@ class Analysis(jobs.JobState, Generic[_Result]):
     run_name: str
     headline: Statement | None  # the verdict in a sentence
     result: _Result | None
-
-
-@dataclass(frozen=True, kw_only=True)
-class AnalysisBrief(jobs.JobState):
-    """Of any kind. `run` is a comparison's target, and the result has only its first suspect."""
-
-    id: int
-    kind: str
-    path: str  # of its page, and below `/api/v1` of the whole of it
-    run: int
-    run_name: str
-    golden: int | None
-    golden_name: str | None
-    result: Result | None
 
 
 class Inputs(NamedTuple):
@@ -79,19 +68,27 @@ def create(
     golden: int | None = None,
     baseline: int | None = None,
     options: dict[str, Any] | None = None,
+    *,
+    is_automatic: bool = False,
 ) -> int:
+    """A comparison keeps its project's rules as they are now, unless `options` has its own."""
     for run in {target, golden, baseline}:
         if run is not None:
             runs.origin(connection, run)  # refuses a run that does not exist or has no data
+    job, options = JobKind.CHECK if is_automatic else JobKind.ANALYSIS, options or {}
+    if kind == COMPARISON:
+        job, of_target = JobKind.COMPARISON, runs.get(connection, target)
+        if RunKind.of(of_target.format) is not RunKind.MONITORED:
+            options = {
+                project_rules.OPTION: project_rules.stored(connection, of_target.project)
+            } | options
     new = insert(analyses).values(
-        job_id=jobs.create(
-            connection, JobKind.COMPARISON if kind == COMPARISON else JobKind.ANALYSIS
-        ),
+        job_id=jobs.create(connection, job),
         kind=ANALYSES[kind].name,
         target_id=target,
         golden_id=golden,
         baseline_id=baseline,
-        options=options or {},
+        options=options,
     )
     return insert_row(connection, new)
 
@@ -110,14 +107,8 @@ def finished_comparison(connection: Connection, analysis: int) -> Inputs:
 
 def page(connection: Connection, kind: str, window: Window, run: int | None) -> Page[Any]:
     """Newest first."""
-    return _page(connection, _query(run).where(analyses.c.kind == kind), window, _view)
-
-
-def brief_page(
-    connection: Connection, window: Window, run: int | None, project: str | None
-) -> Page[AnalysisBrief]:
-    query = _query(run).where(_TARGET.c.project == project) if project else _query(run)
-    return _page(connection, query, window, _brief)
+    query = _query(run).where(analyses.c.kind == kind)
+    return fetch_page(connection, query, [analyses.c.id], window, _view, descending=True)
 
 
 def inputs(connection: Connection, kind: str, analysis: int) -> Inputs:
@@ -136,41 +127,37 @@ def of_job(connection: Connection, job: int) -> Inputs:
 
 
 def jobs_reading(connection: Connection, run: int) -> list[int]:
-    return list(connection.scalars(select(analyses.c.job_id).where(_reads(run))))
+    return list(connection.scalars(select(analyses.c.job_id).where(briefs.reads(run))))
 
 
 def restart(connection: Connection, job: int) -> None:
     """Drop what an analysis had stored, and queue it again."""
-    delete_pairings(connection, of_job(connection, job).id)
+    analysis = of_job(connection, job).id
+    delete_pairings(connection, analysis)
+    briefs.forget(connection, analysis)
     connection.execute(update(analyses).filter_by(job_id=job).values(result=null()))
     jobs.restart(connection, job)
 
 
 def save_result(connection: Connection, analysis: int, result: Result) -> None:
-    connection.execute(update(analyses).filter_by(id=analysis).values(result=asdict(result)))
+    stored = asdict(result)
+    connection.execute(update(analyses).filter_by(id=analysis).values(result=stored))
+    briefs.save(connection, analysis, stored)
 
 
 _TARGET, _GOLDEN, _BASELINE = map(schema.runs.alias, ("target", "golden", "baseline"))
 
 
-def _reads(run: int) -> Any:
-    return or_(*(column == run for column in analyses.c["target_id", "golden_id", "baseline_id"]))
-
-
 def _query(run: int | None = None) -> Select[Any]:
     names = (one.c.name.label(f"{one.name}_name") for one in (_TARGET, _GOLDEN, _BASELINE))
     query = (
-        select(analyses, *jobs.STATE_COLUMNS, *names, _TARGET.c.format)
+        select(analyses, *jobs.STATE_COLUMNS, *names, *_TARGET.c["format", "project"])
         .join(schema.jobs, schema.jobs.c.id == analyses.c.job_id)
         .join(_TARGET, _TARGET.c.id == analyses.c.target_id)
         .outerjoin(_GOLDEN, _GOLDEN.c.id == analyses.c.golden_id)
         .outerjoin(_BASELINE, _BASELINE.c.id == analyses.c.baseline_id)
     )
-    return query if run is None else query.where(_reads(run))
-
-
-def _page(connection: Connection, query: Select[Any], window: Window, view: Any) -> Page[Any]:
-    return fetch_page(connection, query, [analyses.c.id], window, view, descending=True)
+    return query if run is None else query.where(briefs.reads(run))
 
 
 def _row(connection: Connection, kind: str, analysis: int) -> Any:
@@ -209,21 +196,6 @@ def _comparison(row: Any) -> Comparison:
         baseline=row.baseline_id,
         baseline_name=row.baseline_name,
         monitored=RunKind.of(row.format) is RunKind.MONITORED,
-    )
-
-
-def _brief(row: Any) -> AnalysisBrief:
-    whole = row.result and masked_result(row.result)
-    first = whole and {"verdict": whole["verdict"], "suspects": whole["suspects"][:1]}
-    collection = ANALYSES[row.kind].collection
-    return AnalysisBrief(
-        **jobs.JobState.fields_of(row),
-        id=row.id,
-        kind=row.kind,
-        path=f"/{collection}/{row.id}",
-        run=row.target_id,
-        run_name=row.target_name,
-        golden=row.golden_id,
-        golden_name=row.golden_name,
-        result=_adapter(Result).validate_python(first) if first else None,
+        project=row.project,
+        project_rules=project_rules.of_options(row.options),
     )

@@ -29,6 +29,7 @@ class JobKind(str, Enum):
     IMPORT = "import"
     COMPARISON = "comparison"
     ANALYSIS = "analysis"
+    CHECK = "check"  # an analysis of a new run that nobody asked for
 
 
 class JobStatus(str, Enum):
@@ -44,6 +45,7 @@ STATE_COLUMNS = jobs.c["status", "error", "tasks_done", "tasks_total", "created_
 
 _QUEUED = {"status": JobStatus.QUEUED.value, "lease_owner": None}
 _STRAGGLE_SECONDS = 2.0
+_CHECK_DELAY_SECONDS = 10.0
 _LIVE_SECONDS = 100.0  # a collector that is heard from less often has died
 
 
@@ -104,10 +106,12 @@ def claim(
     now = time.time()
     is_free = jobs.c.status.in_(ACTIVE) & (jobs.c.lease_until < now)
     wanted = select(jobs.c.id).where(is_free, jobs.c.id.not_in(list(held)), ~_waits_for_import())
+    wanted = wanted.where(~_gives_way(now))
     if not retries:
         wanted = wanted.where(jobs.c.attempts == 0)
+    order = jobs.c.kind == JobKind.CHECK.value, jobs.c.lease_until, jobs.c.id
     with database.reading() as connection:
-        job = connection.scalar(wanted.order_by(jobs.c.lease_until, jobs.c.id).limit(1))
+        job = connection.scalar(wanted.order_by(*order).limit(1))
     if job is None:
         return None
     lease = update(jobs).where(jobs.c.id == job, is_free)
@@ -126,6 +130,14 @@ def claim(
             return None
         won = connection.execute(select(jobs.c.kind, jobs.c.attempts).filter_by(id=job)).one()
     return Claim(job, JobKind(won.kind), won.attempts, now)
+
+
+def _gives_way(now: float) -> ColumnElement[bool]:
+    """An automatic check waits a while for idle workers, so that it slows nobody's comparison."""
+    others = jobs.alias("others")
+    is_busy = exists().where(others.c.status == JobStatus.RUNNING.value, others.c.lease_until > now)
+    is_new = jobs.c.created_at > now - _CHECK_DELAY_SECONDS
+    return (jobs.c.kind == JobKind.CHECK.value) & is_new & is_busy
 
 
 def _waits_for_import() -> ColumnElement[bool]:

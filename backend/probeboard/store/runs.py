@@ -5,19 +5,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, delete, exists, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
 
-from probeboard.analysis.registry import RUN_ANALYSES
+from probeboard.analysis.registry import COMPARISON, RUN_ANALYSES
+from probeboard.analysis.results import Verdict
 from probeboard.core import messages
 from probeboard.core.masking import mask_environment, mask_message
 from probeboard.core.warnings import Warn
-from probeboard.store import jobs
+from probeboard.store import briefs, jobs
 from probeboard.store.database import insert_row
 from probeboard.store.errors import ConflictError, NotFoundError
 from probeboard.store.paging import Page, Window, fetch_page
+from probeboard.store.schema import analyses, notes, runs, snapshots, tags
 from probeboard.store.schema import jobs as jobs_table
-from probeboard.store.schema import runs, snapshots, tags
 from probeboard.store.schema.trace_tables import is_recorded
+from probeboard.store.search import has_every_word
 from probeboard.trace import Content, Dump
 
 DEFAULT_PROJECT = "default"
@@ -44,13 +46,27 @@ class Run(jobs.JobState):
     environment: dict[str, Any]
     analyses: list[str]  # the kinds that suit it
     warnings: list[str]
+    commit: str | None  # of the code that was run
+    answers: list[briefs.AnalysisBrief]  # its latest of each kind. The first has its verdict
 
 
 @dataclass(frozen=True)
 class RunFilter:
-    search: str | None = None  # in the name, the project or a tag
+    search: str | None = None  # each word in the name, the project, a tag or an answer
     project: str | None = None
     tag: str | None = None
+    verdict: Verdict | None = None
+    module: str | None = None  # of any suspect among its answers
+
+
+@dataclass(frozen=True)
+class Dependents:
+    """What goes when a run is deleted."""
+
+    pin: bool
+    comparisons: int
+    other_analyses: int
+    notes: int
 
 
 class Origin(NamedTuple):
@@ -107,24 +123,47 @@ def create(
 
 
 def get(connection: Connection, run: int) -> Run:
-    return _view(_row(connection, run))
+    return _view(_row(connection, run), briefs.answers(connection, [run])[run])
 
 
 def page(connection: Connection, window: Window, wanted: RunFilter | None = None) -> Page[Run]:
     """Newest first."""
-    query, wanted = _QUERY, wanted or RunFilter()
-    has_tag = exists().where(tags.c.run_id == runs.c.id)
-    if wanted.search:
-        in_name, in_project, in_tag = (
-            column.icontains(wanted.search, autoescape=True)
-            for column in (runs.c.name, runs.c.project, tags.c.tag)
-        )
-        query = query.where(in_name | in_project | has_tag.where(in_tag))
+
+    def has_word(word: str) -> ColumnElement[bool]:
+        return briefs.is_named(runs, word) | briefs.has_answer_with(word)
+
+    wanted = wanted or RunFilter()
+    query = _QUERY.where(has_every_word(wanted.search, has_word))
     if wanted.project:
         query = query.where(runs.c.project == wanted.project)
     if wanted.tag:
-        query = query.where(has_tag.where(tags.c.tag == wanted.tag))
-    return fetch_page(connection, query, [runs.c.id], window, _view, descending=True)
+        query = query.where(briefs.has_tag(runs, tags.c.tag == wanted.tag))
+    if wanted.verdict:
+        query = query.where(briefs.has_verdict(wanted.verdict))
+    if wanted.module:
+        query = query.where(briefs.has_suspect(wanted.module))
+    rows = fetch_page(connection, query, [runs.c.id], window, lambda row: row, descending=True)
+    answers = briefs.answers(connection, [row.id for row in rows.items])
+    return Page([_view(row, answers[row.id]) for row in rows.items], rows.next_cursor)
+
+
+def pinned_in(connection: Connection, project: str) -> int | None:
+    run: int | None = connection.scalar(select(runs.c.id).filter_by(project=project, pinned=True))
+    return run
+
+
+def dependents(connection: Connection, run: int) -> Dependents:
+    kinds = connection.scalars(select(analyses.c.kind).where(briefs.reads(run))).all()
+    comparisons = kinds.count(COMPARISON.name)
+    noted = connection.execute(select(func.count(notes.c.id)).filter_by(run_id=run)).scalar_one()
+    return Dependents(_row(connection, run).pinned, comparisons, len(kinds) - comparisons, noted)
+
+
+def holds_no_data(connection: Connection, run: int) -> bool:
+    """Whether its import failed or was cancelled, and left nothing. False for an unknown run."""
+    ended = jobs_table.c.status.in_((jobs.JobStatus.FAILED.value, jobs.JobStatus.CANCELLED.value))
+    query = select(runs.c.id).join(jobs_table).where(ended, jobs_table.c.grown_at.is_(None))
+    return connection.scalar(query.where(runs.c.id == run)) is not None
 
 
 def origin(connection: Connection, run: int) -> Origin:
@@ -212,7 +251,8 @@ def _warning(stored: Any) -> str:
     return mask_message(stored) if isinstance(stored, str) else messages.from_json(stored)
 
 
-def _view(row: Any) -> Run:
+def _view(row: Any, answers: list[briefs.AnalysisBrief]) -> Run:
+    environment = mask_environment(row.environment)
     return Run(
         **jobs.JobState.fields_of(row),
         id=row.id,
@@ -229,7 +269,9 @@ def _view(row: Any) -> Run:
         ranks=row.ranks,
         values=row.slots or 0,
         disk_bytes=row.disk_bytes,
-        environment=mask_environment(row.environment),
+        environment=environment,
         analyses=[name for name, one in RUN_ANALYSES.items() if one.suits(row.format, row.ranks)],
         warnings=[*map(_warning, row.warnings)],
+        commit=environment.get("code.commit"),
+        answers=answers,
     )

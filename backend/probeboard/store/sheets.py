@@ -1,5 +1,6 @@
 """A sheet is one step and rank of a run or of a comparison. Both are browsed alike."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias, TypeVar
@@ -15,8 +16,9 @@ from probeboard.analysis.views.rows import ComparedRows, Flows
 from probeboard.store.blocks import read_block
 from probeboard.store.errors import NotFoundError
 from probeboard.store.paging import Page, Window, fetch_page
-from probeboard.store.schema import blocks, pairings, snapshots
+from probeboard.store.schema import blocks, forms, pairings, snapshots
 from probeboard.store.schema.trace_tables import is_recorded
+from probeboard.trace import Role
 
 Side: TypeAlias = Literal["target", "golden"]
 _T = TypeVar("_T")
@@ -58,6 +60,11 @@ class Book:
             raise NotFoundError(f"There is no data at {place}." if place else "There is no data.")
         return Sheet(connection, self, record)
 
+    def sheets(self, connection: Connection, at: Position) -> Iterator["Sheet"]:
+        """Here None takes every step or rank."""
+        query = self.at(at).order_by(self.table.c.step, self.table.c.rank)
+        return (Sheet(connection, self, record) for record in connection.execute(query).all())
+
 
 @dataclass(frozen=True)
 class Sheet:
@@ -87,6 +94,15 @@ class Sheet:
             for snapshot in (self.record.target_snapshot_id, self.record.golden_snapshot_id)
         )
         return {"target": target, "golden": golden}
+
+    @cached_property
+    def suffixes(self) -> set[str]:
+        """What may follow a call's name or a module's path in the name of a value."""
+        structures = [side.structure_id for side in self.sides.values()]
+        query = select(*forms.c["suffix", "key", "role"]).distinct()
+        found = self.connection.execute(query.where(forms.c.structure_id.in_(structures))).all()
+        weights = {f".{form.key}" for form in found if form.role == Role.PARAMETER}
+        return weights | {form.suffix for form in found}
 
     def read_ahead(self) -> None:
         """Unpack what the tree and a call's details need."""

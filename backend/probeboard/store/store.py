@@ -9,6 +9,8 @@ from sqlalchemy.exc import DBAPIError
 
 from probeboard import migrations
 from probeboard.core.errors import InputError, ProbeboardError
+from probeboard.core.messages import Message
+from probeboard.core.warnings import Warn
 from probeboard.readers import find_dump
 from probeboard.store import analyses, jobs, runs, schema
 from probeboard.store.database import Database
@@ -70,7 +72,7 @@ class Store:
 
     def open_dump(self, run: int) -> Dump:
         """The run's dump. Of a growing run, it lists only the snapshots that are imported."""
-        dump = self.open_arrived(run)
+        dump = self._open(run, Warn.STILL_RUNNING)
         listed = dump.snapshots
         if self.files.growing(run).is_dir():
             query = select(*schema.snapshots.c["step", "rank"]).filter_by(run_id=run)
@@ -84,6 +86,9 @@ class Store:
 
     def open_arrived(self, run: int) -> Dump:
         """The run's dump, with all that has arrived of it."""
+        return self._open(run, None)
+
+    def _open(self, run: int, if_live: Warn | None) -> Dump:
         with self.database.reading() as connection:
             origin = runs.origin(connection, run)
         if origin.path:
@@ -91,7 +96,7 @@ class Store:
         path = self.files.dump_path(run, origin.label, self.intake.room)
         with self.files.lock_run(run):  # so that no step is listed while it is half appended
             dump = find_dump(path, origin.label)
-        return dump.excusing(lambda gap: gap.may_be_running and origin.is_live)
+        return _still_running(dump, if_live) if origin.is_live else dump
 
     def end_job(self, job: int, status: JobStatus, error: str | None = None) -> bool:
         """Fail or cancel a job, and drop what it had stored. False if it had already ended.
@@ -182,6 +187,18 @@ def installation_of(connection: Connection) -> str:
         name = uuid.uuid4().hex
         connection.execute(insert(installation).values(name=name))
     return name
+
+
+def _still_running(dump: Dump, warning: Warn | None) -> Dump:
+    """Its files cannot tell a rank that runs from one that was killed, but its uploads do."""
+    warnings = []
+    for text in dump.warnings:
+        if not (isinstance(text, Message) and text.code == Warn.NOT_ENDED.code):
+            warnings.append(text)
+        elif warning:
+            warnings.append(warning.about(text.subject))
+    beside = [_still_running(one, warning) for one in dump.beside]
+    return replace(dump.excusing(lambda gap: gap.may_be_running), warnings=warnings, beside=beside)
 
 
 def _is_import(connection: Connection, job: int) -> bool:

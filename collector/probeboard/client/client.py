@@ -14,6 +14,7 @@ from probeboard.core.errors import ProbeboardError
 
 Json = dict[str, Any]
 
+_ACTIVE = ("queued", "running")
 _log = logging.getLogger("probeboard")
 
 
@@ -94,6 +95,26 @@ class Client:
         """The overflow analysis. Its verdict and suspects are under `result`."""
         return self._start("overflow-analyses", {"run": _id(run)}, wait)
 
+    def judged(self, run: Json | int) -> Json:
+        """The run, once its checks and its comparison with its project's golden run are done.
+
+        The first of its `answers` has its verdict.
+        """
+        began = time.monotonic()
+        run = self._transport.request("POST", f"/runs/{_id(run)}/checks", repeatable=True)
+        while run["live"] or any(one["status"] in _ACTIVE for one in (run, *run["answers"])):
+            _pause(began)
+            run = self.run(run)
+        projects = {one["name"]: one for one in self.get("/projects")["items"]}
+        golden = projects[run["project"]]["golden"]
+        if golden not in (None, run["id"], *(one["golden"] for one in run["answers"])):
+            self.compare(run, golden)  # which says why, if the two cannot be compared
+            run = self.run(run)
+        for job in (run, *run["answers"]):
+            if job["status"] in ("failed", "cancelled"):
+                raise JobError(job["error"] or f"runs/{run['id']} was cancelled")
+        return run
+
     def get(self, path: str, **query: object) -> Json:
         """Any route below `/api/v1`."""
         return dict(self._transport.request("GET", path, query=query))
@@ -114,12 +135,16 @@ class Client:
 
     def _follow(self, collection: str, subject: Json, wait: bool) -> Json:
         began = time.monotonic()
-        while wait and subject["status"] in ("queued", "running") and not subject.get("live"):
-            time.sleep(min(0.02 + (time.monotonic() - began) / 20, 1.0))
+        while wait and subject["status"] in _ACTIVE and not subject.get("live"):
+            _pause(began)
             subject = self.get(f"/{collection}/{subject['id']}")
         if subject["status"] in ("failed", "cancelled"):
             raise JobError(subject["error"] or f"{collection}/{subject['id']} was cancelled")
         return subject
+
+
+def _pause(began: float) -> None:
+    time.sleep(min(0.02 + (time.monotonic() - began) / 20, 1.0))
 
 
 def _id(subject: Json | int) -> int:

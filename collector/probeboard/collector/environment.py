@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import os
 import platform
+import subprocess
 import sys
+import sysconfig
 from collections.abc import Iterator, Mapping
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 from probeboard.collector import seeds
@@ -27,15 +31,19 @@ _LIBRARIES = """
     accelerate apex deepspeed diffusers flash_attn megatron.core mindformers mindspeed mindspore
     numpy peft torch torch_npu torchvision transformer_engine transformers triton vllm xformers
 """.split()  # noqa: SIM905
+_PROGRAMS = Path(sysconfig.get_path("scripts"))
+_GIT_SECONDS = 2
 
 
 def describe(framework: Mapping[str, object], config: Mapping[str, Any] | None) -> dict[str, str]:
     """By dotted name. `framework` holds what an adapter found, `config` the user's own settings."""
+    given = os.environ.get("PROBEBOARD_COMMIT")
     facts = {
         "version.python": platform.python_version(),
         "system.machine": platform.machine(),
         **{f"version.{name}": _version(name) for name in _LIBRARIES},
         **{f"env.{name}": os.environ.get(name) for name in _VARIABLES},
+        "code.commit": _commit(_code_folder()) if given is None else given or None,
         "seed.seed_all": seeds.last_seed,
         **framework,
         **dict(_flattened("config", config or {})),
@@ -43,6 +51,35 @@ def describe(framework: Mapping[str, object], config: Mapping[str, Any] | None) 
     return mask_environment(
         {name: str(value) for name, value in sorted(facts.items()) if value is not None}
     )
+
+
+def _code_folder() -> Path:
+    """The script's folder, or the working one if an installed program such as pytest runs it."""
+    script = Path(getattr(sys.modules.get("__main__"), "__file__", None) or ".")
+    is_installed = "-packages" in str(script) or script.parent == _PROGRAMS
+    return Path() if is_installed else script.parent
+
+
+@cache
+def _commit(folder: Path) -> str | None:
+    """With `-dirty` if tracked files have changed. Once, since the code is loaded once."""
+    head = _git(folder, "rev-parse", "--verify", "HEAD")
+    changes = head and _git(folder, "status", "--porcelain", "--untracked-files=no")
+    return f"{head}-dirty" if changes else head
+
+
+def _git(folder: Path, *arguments: str) -> str | None:
+    try:
+        return subprocess.run(
+            ["git", "--no-optional-locks", "-C", str(folder), *arguments],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            check=True,
+            errors="replace",
+            timeout=_GIT_SECONDS,
+        ).stdout.strip()
+    except (OSError, subprocess.SubprocessError):  # no git, no repository, or a slow shared disk
+        return None
 
 
 def _version(library: str) -> object:

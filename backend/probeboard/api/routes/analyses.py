@@ -7,12 +7,14 @@ from pydantic import BaseModel
 
 from probeboard.analysis import registry
 from probeboard.analysis.reasons import Language
+from probeboard.analysis.results import Verdict
 from probeboard.analysis.views.languages import translated
 from probeboard.api.dependencies import App, Id, IdField, Index, Paged, Reader, Services, Text
 from probeboard.api.routes.runs import cancel
 from probeboard.api.routing import api_router, response_model
-from probeboard.store import analyses
-from probeboard.store.analyses import Analysis, AnalysisBrief
+from probeboard.store import analyses, briefs
+from probeboard.store.analyses import Analysis
+from probeboard.store.briefs import AnalysisBrief, AnalysisFilter
 from probeboard.store.paging import Page
 
 router = api_router("/analyses", "analyses")
@@ -28,10 +30,19 @@ def list_analyses(
     window: Paged,
     run: Index = None,
     project: Text = None,
+    tag: Text = None,
+    search: Text = None,
+    verdict: Verdict | None = None,
+    module: Text = None,
+    checks: bool = False,
     language: Language = "en",
 ) -> Page[AnalysisBrief]:
-    """Analyses of every kind, newest first, each with its verdict and first suspect."""
-    return translated(analyses.brief_page(connection, window, run, project), language)
+    """Analyses of every kind, newest first, each with its verdict and first suspect.
+
+    An automatic check that has found nothing is listed only with `checks`.
+    """
+    wanted = AnalysisFilter(run, project, tag, search, verdict, module, checks)
+    return translated(briefs.page(connection, window, wanted), language)
 
 
 def add_lifecycle(routes: APIRouter, kind: str, model: Any) -> None:

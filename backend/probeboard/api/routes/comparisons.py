@@ -1,4 +1,5 @@
-from typing import Literal
+from itertools import islice
+from typing import Any, Literal
 
 from fastapi import UploadFile
 from fastapi.responses import FileResponse, PlainTextResponse
@@ -6,17 +7,21 @@ from pydantic import BaseModel, Field
 
 from probeboard.analysis.align import mapping_text
 from probeboard.analysis.options import CompareOptions, OptionFile
+from probeboard.analysis.views.names import StatusName
+from probeboard.analysis.views.nodes import has_status
 from probeboard.api.dependencies import App, Id, IdField, Name, Paged, Reader, attachment
 from probeboard.api.downloads import StoredComparison
 from probeboard.api.routes.analyses import add_lifecycle, queue
 from probeboard.api.routing import api_router, response_model
-from probeboard.core.errors import InputError
+from probeboard.core.errors import InputError, ProbeboardError
 from probeboard.jobs.local import export_alignment
 from probeboard.readers.text import printable, text_of
 from probeboard.reports.files import MEDIA_TYPES
-from probeboard.store import analyses, sheets
+from probeboard.store import analyses, project_rules, sheets
 from probeboard.store.analyses import COMPARISON, Comparison
+from probeboard.store.errors import NotFoundError
 from probeboard.store.paging import Page
+from probeboard.store.sheets import Book, Position
 
 router = api_router("/comparisons", "comparisons")
 
@@ -34,6 +39,7 @@ class Options(BaseModel):
     layout: TextFile | None = Field(None, description="What a parallel layout does not show.")
     steps: str | None = Field(None, description="Only these steps, such as `0,4-7`.")
     ranks: str | None = Field(None, description="Only these ranks.")
+    use_project_rules: bool = Field(True, description="Whether the target's project's rules apply.")
 
     def parse(self) -> CompareOptions:
         mappings = [OptionFile(file.label, file.text) for file in self.mappings]
@@ -48,6 +54,12 @@ class ComparisonRequest(Options):
     target: IdField
     golden: IdField
     baseline: IdField | None = Field(None, description="A good run at the target's precision.")
+
+
+class Place(BaseModel):
+    step: int
+    rank: int
+    node: int
 
 
 class Repairing(BaseModel):
@@ -88,13 +100,27 @@ def rerun_comparison(app: App, connection: Reader, id: Id, request: Repairing) -
     runs = {"target": inputs.target, "golden": inputs.golden, "baseline": inputs.baseline}
     again = ComparisonRequest.model_validate(runs | inputs.options)
     if request.pairs:
+        _check_phases(connection, id, request.pairs)
         again.mappings.append(TextFile(label="by-hand.yaml", text=mapping_text(request.pairs)))
     return _queue(app, again)
+
+
+def _check_phases(connection: Reader, id: int, pairs: dict[str, str | None]) -> None:
+    """By the names of the first step and rank. A name that is not there gets a warning later."""
+    for sheet in islice(Book.of_comparison(id).sheets(connection, Position()), 1):
+        outline = sheet.outline
+        phases = dict(zip(outline.golden_name.tolist(), outline.phase.tolist(), strict=False))
+        phases |= zip(outline.name.tolist(), outline.phase.tolist(), strict=True)
+        for ours, theirs in pairs.items():
+            if theirs and len({phases[name] for name in (ours, theirs) if name in phases}) > 1:
+                raise ProbeboardError(f"{ours} and {theirs} are of different phases.")
 
 
 def _queue(app: App, request: ComparisonRequest) -> Comparison:
     others = {"golden": request.golden, "baseline": request.baseline}
     options = request.parse().to_json()
+    if not request.use_project_rules:
+        options |= {"use_project_rules": False, project_rules.OPTION: []}
     queued: Comparison = queue(app, COMPARISON, request.target, **others, options=options)
     return queued
 
@@ -104,6 +130,17 @@ def list_compared_snapshots(connection: Reader, id: Id, window: Paged) -> Page[s
     """The steps and ranks that were compared, each with its worst status."""
     analyses.job_of(connection, COMPARISON, id)
     return sheets.pairing_page(connection, id, window)
+
+
+@router.get("/{id}/first")
+def find_first_value(connection: Reader, id: Id, status: StatusName) -> Place:
+    """The step, rank and node of the first value with that status."""
+    analyses.job_of(connection, COMPARISON, id)
+    for sheet in Book.of_comparison(id).sheets(connection, Position()):
+        rows: Any = sheet.rows
+        for node in rows.node[has_status(rows.status, [status])][:1].tolist():
+            return Place(step=sheet.record.step, rank=sheet.record.rank, node=node)
+    raise NotFoundError(f"No value of comparison {id} is {status}.")
 
 
 @router.get(

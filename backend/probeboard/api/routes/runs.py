@@ -7,13 +7,14 @@ from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 
 from probeboard.analysis.reasons import Language
+from probeboard.analysis.results import Verdict
 from probeboard.analysis.views.languages import translated
 from probeboard.api.dependencies import App, At, Id, Name, Paged, Reader, Services, Text
 from probeboard.api.forms import ARCHIVE_BODY, receive_archive
 from probeboard.api.routing import api_router
 from probeboard.core.errors import ProbeboardError
 from probeboard.readers import archives
-from probeboard.store import jobs, projects, runs, sheets, slots
+from probeboard.store import automatic, jobs, projects, runs, sheets, slots
 from probeboard.store.errors import ConflictError
 from probeboard.store.paging import Page
 from probeboard.store.runs import Run, RunFilter
@@ -53,10 +54,13 @@ def list_runs(
     search: Text = None,
     project: Text = None,
     tag: Text = None,
+    verdict: Verdict | None = None,
+    module: Text = None,
     language: Language = "en",
 ) -> Page[Run]:
-    """Runs, newest first. `search` looks in names, projects and tags."""
-    return translated(runs.page(connection, window, RunFilter(search, project, tag)), language)
+    """Runs, newest first. `search` looks in names, projects, tags, verdicts and suspects."""
+    wanted = RunFilter(search, project, tag, verdict, module)
+    return translated(runs.page(connection, window, wanted), language)
 
 
 @router.post("", status_code=201, responses={202: {"model": Run}}, openapi_extra=ARCHIVE_BODY)
@@ -151,6 +155,22 @@ def _require_unchanged(run: Run, was: RunFields) -> None:
 def delete_run(app: App, id: Id) -> None:
     """Delete a run, its uploaded files and every analysis of it."""
     app.store.delete_run(id)
+
+
+@router.get("/{id}/dependents")
+def get_dependents(connection: Reader, id: Id) -> runs.Dependents:
+    """What deleting it would delete too."""
+    return runs.dependents(connection, id)
+
+
+@router.post("/{id}/checks", status_code=202)
+def check_run(app: App, id: Id) -> Run:
+    """Queue those that it lacks of the analyses which a new run gets by itself."""
+    with app.store.database.writing(alone=True) as connection:
+        automatic.compare_with_pinned(connection, id)
+        automatic.check(connection, id)
+    app.runner.wake()
+    return _current(app, id)
 
 
 @router.post("/{id}/cancel")

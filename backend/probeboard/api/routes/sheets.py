@@ -37,19 +37,28 @@ def _sheet(connection: Reader, collection: Literal["runs", "comparisons"], id: I
     return book.open(connection, at)
 
 
+Opened = Annotated[Sheet, Depends(_sheet)]
+
+
 def _filter(
+    sheet: Opened,
     parent: Index = None,
     phase: PhaseName | None = None,
     micro_step: Index = None,
     name: Text = None,
     search: Text = None,
     status: Annotated[list[StatusName] | None, Query()] = None,
+    holding: Annotated[list[StatusName] | None, Query()] = None,
     nonfinite: bool = False,
     after: Index = None,
     before: Index = None,
 ) -> NodeFilter:
     statuses = status or ()
-    return NodeFilter(parent, phase, micro_step, name, search, statuses, nonfinite, after, before)
+    return replace(
+        NodeFilter(parent, phase, micro_step, name, search, statuses, nonfinite, after, before),
+        suffixes=sheet.suffixes if search and "." in search else (),
+        among=nodes.holding(sheet.outline, sheet.rows, holding) if holding else None,
+    )
 
 
 def _span(window: Paged, offset: Count = 0) -> range:
@@ -57,7 +66,6 @@ def _span(window: Paged, offset: Count = 0) -> range:
     return range(start, start + window.limit)
 
 
-Opened = Annotated[Sheet, Depends(_sheet)]
 Filtered = Annotated[NodeFilter, Depends(_filter)]
 Span = Annotated[range, Depends(_span)]
 

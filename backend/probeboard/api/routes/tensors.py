@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from fastapi import Depends, Query
@@ -16,6 +16,7 @@ from probeboard.api.dependencies import App, Id, attachment
 from probeboard.api.routes import sheets
 from probeboard.api.routing import api_router
 from probeboard.core.errors import ProbeboardError
+from probeboard.store import details
 from probeboard.store.errors import NotFoundError
 from probeboard.store.sheets import Side
 from probeboard.store.tensors import tensors_of_row
@@ -24,6 +25,7 @@ from probeboard.trace.arrays import Array
 router = api_router("/rows/{row}", "tensors", root=sheets.router.prefix)
 
 _WINDOW = r"^(\d{1,18}:\d{1,18})?(,(\d{1,18}:\d{1,18})?)*$"
+_NAME_CHARS = 160
 _SENT_ELEMENTS = 1 << 20  # at a time
 
 
@@ -98,10 +100,13 @@ def get_tensor_grid(
 
 
 @router.get("/tensor.npy", response_class=StreamingResponse)
-def download_tensor(saved: Saved, row: Id) -> StreamingResponse:
+def download_tensor(saved: Saved, sheet: sheets.Opened, row: Id) -> StreamingResponse:
     """One side's tensor. NumPy has no bfloat16 or fp8, so those are widened to float32."""
     side, array = next(iter(saved.items()))
-    headers = attachment(f"{side}-{row}.npy")
+    (view,) = details.row_views(sheet, [row])
+    slot: Any = getattr(view, side) or view.target  # an operator's reference has no slot of its own
+    name = f"{slot.name[-_NAME_CHARS:]}.step{sheet.record.step}.rank{sheet.record.rank}.{side}.npy"
+    headers = attachment(name)
     return StreamingResponse(_npy(array), headers=headers, media_type="application/octet-stream")
 
 

@@ -9,6 +9,7 @@ _PLANNERS = {
     JobKind.IMPORT: imports.plan,
     JobKind.COMPARISON: analyses.plan,
     JobKind.ANALYSIS: analyses.plan,
+    JobKind.CHECK: analyses.plan,
 }
 
 

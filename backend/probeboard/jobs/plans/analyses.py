@@ -1,6 +1,7 @@
 """Runs an analysis of the registry on stored runs."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -10,7 +11,7 @@ from probeboard.analysis.compare import TraceComparison
 from probeboard.analysis.options import CompareOptions
 from probeboard.analysis.registry import ANALYSES, Runs
 from probeboard.jobs.tasks import Plan, Write
-from probeboard.store import Store, analyses
+from probeboard.store import Store, analyses, project_rules
 from probeboard.store.joined import prepare_joined
 from probeboard.store.pairings import prepare_pairing
 
@@ -35,6 +36,8 @@ def open_runs(store: Store, inputs: analyses.Inputs) -> Runs:
         None if run is None else store.open_dump(run) for run in (inputs.golden, inputs.baseline)
     )
     options = CompareOptions.from_json(inputs.options)
+    if expected := project_rules.of_options(inputs.options):
+        options = replace(options, rules=options.rules.over(expected, "the project's rules"))
     return Runs(store.open_dump(inputs.target), golden, baseline, options)
 
 

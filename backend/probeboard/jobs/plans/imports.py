@@ -11,7 +11,7 @@ from probeboard.core.messages import Coded
 from probeboard.core.warnings import Warn
 from probeboard.jobs.tasks import Plan, Work, Write
 from probeboard.readers.text import printable
-from probeboard.store import Store, jobs, projects, runs
+from probeboard.store import Store, automatic, jobs, runs
 from probeboard.store.traces import prepare_trace
 from probeboard.trace import Dump, Snapshot
 
@@ -35,7 +35,8 @@ def plan(store: Store, job: int) -> Plan:
 
 def _describe(run: int, dump: Dump, warnings: list[str], size: int, connection: Connection) -> None:
     runs.describe(connection, run, dump, warnings, size)
-    projects.compare_with_pinned(connection, run)
+    automatic.compare_with_pinned(connection, run)
+    automatic.check(connection, run)
 
 
 def _import(run: int, snapshot: Snapshot, is_growing: bool) -> tuple[bytes, Write | None]:

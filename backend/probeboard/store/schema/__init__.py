@@ -5,10 +5,10 @@ function that deletes a structure deletes them too.
 """
 
 from probeboard.store.schema.access_tables import installation, sessions, tokens
-from probeboard.store.schema.analysis_tables import analyses, blocks, pairings
+from probeboard.store.schema.analysis_tables import analyses, blocks, briefs, pairings
 from probeboard.store.schema.base import metadata
 from probeboard.store.schema.job_tables import jobs, task_summaries
-from probeboard.store.schema.run_tables import notes, runs, tags
+from probeboard.store.schema.run_tables import notes, project_rules, runs, tags
 from probeboard.store.schema.trace_tables import (
     call_chunks,
     forms,
@@ -21,6 +21,7 @@ from probeboard.store.schema.trace_tables import (
 __all__ = [
     "analyses",
     "blocks",
+    "briefs",
     "call_chunks",
     "forms",
     "installation",
@@ -28,6 +29,7 @@ __all__ = [
     "metadata",
     "notes",
     "pairings",
+    "project_rules",
     "runs",
     "sessions",
     "slot_chunks",

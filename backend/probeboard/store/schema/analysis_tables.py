@@ -24,6 +24,21 @@ analyses = entity(
     Column("options", JSON),
     Column("result", JSON),
 )
+# What listings show and search of each result, which may be megabytes long.
+briefs = Table(
+    "briefs",
+    metadata,
+    Column(
+        "analysis_id",
+        Integer,
+        ForeignKey("analyses.id", ondelete="CASCADE"),
+        primary_key=True,
+        autoincrement=False,
+    ),
+    required("verdict", Text),
+    required("modules", Text),  # of the suspects, one on each line
+    required("excerpt", JSON),
+)
 pairings = entity(
     "pairings",
     required("analysis_id", Integer, ForeignKey("analyses.id")),

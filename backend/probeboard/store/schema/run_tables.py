@@ -46,3 +46,11 @@ notes = entity(
     required("text", Text),
     required("updated_at", Double),
 )
+project_rules = entity(
+    "project_rules",
+    required("project", Text, index=True),
+    *(Column(selector, Text) for selector in ("module", "operator", "name", "phase")),
+    Column("tolerance", Double),  # NULL to ignore
+    required("reason", Text),
+    required("created_at", Double),
+)
