@@ -305,7 +305,7 @@ def test_a_live_run_gains_steps_and_names_the_one_it_cannot_read(new_page, serve
         ["Step 0", "Step 2"]
     )
     expect(page.locator(".warnings")).to_contain_text(re.compile("step1/rank0/dump.json.*已略去"))
-    expect(page.locator(".about-run .badge")).to_have_count(0)
+    expect(page.locator(".about-run > p .badge")).to_have_count(0)
 
 
 def test_the_demo_behind_a_sign_in(page, audit, own_server, tmp_path):

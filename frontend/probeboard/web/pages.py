@@ -13,10 +13,11 @@ from probeboard.analysis.registry import RUN_ANALYSES
 from probeboard.analysis.results import Suspect
 from probeboard.api import problems
 from probeboard.api.access import is_opening_a_page
-from probeboard.api.dependencies import App, Id, Reader, Services
+from probeboard.api.dependencies import App, Id, Name, Reader, Services
 from probeboard.store import analyses, runs
 from probeboard.store.errors import NotFoundError
 from probeboard.store.sheets import Book, Position
+from probeboard.store.tokens import Scope
 from probeboard.web import assets
 from probeboard.web.plotly_bundle import STYLE_HASH, map_style_ids
 from probeboard.web.rendering import messages, render, translate
@@ -79,6 +80,12 @@ def comparison_page(
         afterwards.add_task(_read_ahead, app, Book.of_comparison(id), at)
     title = f"{comparison.target_name} ↔ {comparison.golden_name}"
     return _page(request, "comparison", title, path=f"/comparisons/{id}")
+
+
+@router.get("/history")
+def history_page(request: Request, project: Name = runs.DEFAULT_PROJECT) -> HTMLResponse:
+    title = translate(_language(request), "History")
+    return _page(request, "history", f"{title} · {project}")
 
 
 @router.get("/docs")
@@ -165,6 +172,7 @@ def _page(
         "messages": messages(language),
         "analyses": kinds,
         "signedIn": hasattr(request.state, "token"),
+        "scope": request.state.token.scope if hasattr(request.state, "token") else Scope.ADMIN,
         "kind": page,
         "path": path,
         "plotly": root + assets.address("plotly.min.js"),

@@ -4,7 +4,7 @@ from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import sha256
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -13,12 +13,14 @@ from probeboard.analysis.diagnose import Status
 from probeboard.analysis.measure import Evidence
 from probeboard.analysis.reasons import Language
 from probeboard.analysis.results import ComparisonResult
+from probeboard.analysis.rules import Rule
 from probeboard.analysis.views.heatmaps import Heatmap, ModuleCells, heatmap
 from probeboard.analysis.views.languages import translated
 from probeboard.analysis.views.names import label
 from probeboard.analysis.views.nodes import NodeFilter
 from probeboard.analysis.views.outline import Outline, outline_of_comparison
 from probeboard.analysis.views.profile import Point, profile
+from probeboard.analysis.views.rows import tolerances
 from probeboard.trace import Role, Stack, Trace, ValueKind
 from probeboard.trace.arrays import ABSENT
 from probeboard.web import report_figures
@@ -35,6 +37,7 @@ _VALUES_OF_A_CALL = 40
 class _Value(NamedTuple):
     form: str
     statistics: list[float | None]
+    checksum: str | None = None
 
 
 class _Row(NamedTuple):
@@ -42,7 +45,8 @@ class _Row(NamedTuple):
     key: str
     status: str
     error: float
-    is_estimate: bool
+    evidence: str
+    tolerance: float
     sides: list[_Value | None]
 
 
@@ -56,6 +60,7 @@ class _Digest:
     step: int
     rank: int
     points: list[Point]
+    phase: str  # of the layers
     layers: Heatmap
     suspects: dict[str, _Call | None]  # by name
 
@@ -71,11 +76,13 @@ class HtmlReport:
     def digest(comparison: TraceComparison, stored: Outline | None = None) -> _Digest:
         outline = outline_of_comparison(comparison) if stored is None else stored
         target, findings = comparison.alignment.target, comparison.diagnosis.findings
+        phase: Any = findings[0].suspect.phase if findings else "forward"
         return _Digest(
             step=target.step,
             rank=target.rank,
             points=profile(outline, "error", NodeFilter(), _POINTS).points,
-            layers=heatmap([(target.step, ModuleCells.of(outline))], "layer", "error", "forward"),
+            phase=phase,
+            layers=heatmap([(target.step, ModuleCells.of(outline))], "layer", "error", phase),
             suspects={found.suspect.call: _call(comparison, found.node) for found in findings},
         )
 
@@ -86,8 +93,13 @@ class HtmlReport:
             self._digests[digest.step, digest.rank] = digest
 
     def text(
-        self, result: ComparisonResult, language: Language = "en", notes: Sequence["Note"] = ()
+        self,
+        result: ComparisonResult,
+        language: Language = "en",
+        notes: Sequence[tuple[str, "Note"]] = (),
+        rules: Sequence[Rule] = (),
     ) -> str:
+        """Each note comes with its side. `rules` are the project's."""
         places = ((one.step, 0 if one.joined_call else one.rank) for one in result.suspects)
         digests = [*map(self._digests.get, places)]
         shown = next(filter(None, [*digests, *self._digests.values()]))
@@ -107,6 +119,7 @@ class HtmlReport:
             ],
             shown=shown,
             notes=notes,
+            rules=rules,
             figures=report_figures,
         )
 
@@ -116,7 +129,7 @@ def _call(comparison: TraceComparison, node: int) -> _Call | None:
         return None
     alignment, measures = comparison.alignment, comparison.measures
     traces = alignment.target, alignment.golden
-    rows = []
+    rows, bounds = [], tolerances(comparison)
     for row in np.flatnonzero(alignment.node == node)[:_VALUES_OF_A_CALL]:
         slots = alignment.target_slot[row], alignment.golden_slot[row]
         side = int(slots[0] == ABSENT)
@@ -127,7 +140,8 @@ def _call(comparison: TraceComparison, node: int) -> _Call | None:
                 key=form.key,
                 status=label(Status(comparison.diagnosis.status[row])),
                 error=float(measures.error[row]),
-                is_estimate=measures.evidence[row] < Evidence.TENSOR,
+                evidence=label(Evidence(measures.evidence[row])),
+                tolerance=float(bounds[row]),
                 sides=[*map(_value, traces, slots)],
             )
         )
@@ -143,4 +157,4 @@ def _value(trace: Trace, slot: int) -> _Value | None:
     if form.kind is not ValueKind.TENSOR:
         return _Value(str(slots.value[slot]), [])
     statistics = np.where(slots.known[slot], slots.statistics[slot], np.array(None))
-    return _Value(f"{form.dtype} {list(form.shape)}", statistics.tolist())
+    return _Value(f"{form.dtype} {list(form.shape)}", statistics.tolist(), slots.checksum[slot])

@@ -21,6 +21,11 @@ def export_report(app: App, connection: Reader, id: Id, language: Language = "en
     report = HtmlReport(comparison.target_name, comparison.golden_name)
     for part, outline in stored.parts({stored.first_step, *(one.step for one in result.suspects)}):
         report.collect(report.digest(part, outline))  # it draws no other steps
-    remarks = notes.page(connection, comparison.target, Window(MAX_PAGE)).items
-    text = report.text(result, language, remarks)
+    sides = {comparison.golden: "golden", comparison.target: "target"}
+    remarks = [
+        (side, note)
+        for run, side in reversed(sides.items())
+        for note in notes.page(connection, run, Window(MAX_PAGE)).items
+    ]
+    text = report.text(result, language, remarks, comparison.project_rules)
     return HTMLResponse(text, headers=attachment(f"comparison-{id}.html"))

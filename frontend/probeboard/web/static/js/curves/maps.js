@@ -9,6 +9,7 @@ import { count, isNonfinite, number, percent } from "../shared/format.js";
 import { heatmap } from "../shared/heatmap.js";
 import { Panel, empty } from "../shared/panel.js";
 import { state, update } from "../shared/state.js";
+import { ROOT } from "./view.js";
 
 const KEYS = ["quantity", "statistic", "first", "last", "scale"];
 const SCALES = [
@@ -46,7 +47,8 @@ export function rankMapCard(view) {
       title: t("Layers by rank"),
       names: { x: t("Rank") },
       column: ([rank]) => t("Rank {n}", { n: rank }),
-      onClick: (row, column) => update({ name: map.names[row], rank: map.columns[column][0] }),
+      onClick: (row, column) =>
+        update({ name: map.names[row] || ROOT, rank: map.columns[column][0] }),
     });
   return mapCard(
     view,
@@ -79,6 +81,7 @@ export function agreementCard(view, path) {
       names: { x: t("Step") },
       describe,
       ...overSteps(view, map),
+      onClick: (row) => view.showGradient(map.names[row]),
     });
   };
   return mapCard(
@@ -93,17 +96,21 @@ export function agreementCard(view, path) {
 
 function mapCard(view, title, actions, keys, fetch, draw) {
   const panel = new Panel();
-  view.follow(keys, () =>
-    panel.load(fetch, (map) =>
-      map.names.length && map.columns.length ? draw(map) : empty(t("Nothing was recorded here.")),
-    ),
-  );
+  let shown, content;
+  const drawIfChanged = (map) => {
+    if (shown === (shown = JSON.stringify([map, state.scale]))) return content;
+    const hasCells = map.names.length && map.columns.length;
+    return (content = hasCells ? draw(map) : empty(t("Nothing was recorded here.")));
+  };
+  view.follow(keys, () => panel.load(fetch, drawIfChanged));
   return card(title, actions, h(".padded", panel.element));
 }
 
 function layerMap(view, map, { column: describeColumn, ...options }) {
   const relative = (value, row) =>
-    value === null || isNonfinite(value) || !map.usual[row] ? value : value / map.usual[row];
+    value === null || isNonfinite(value) || !map.usual[row]
+      ? value
+      : Math.abs(value / map.usual[row]);
   const isRelative = state.scale !== "absolute";
   const values = isRelative
     ? map.values.map((line, row) => line.map((value) => relative(value, row)))
@@ -130,6 +137,6 @@ const frame = ({ names, columns }) => ({
 });
 
 const overSteps = (view, { names, columns }) => ({
-  onClick: (row) => update({ name: names[row] }),
+  onClick: (row) => update({ name: names[row] || ROOT }),
   onBrush: (_, [first, last]) => view.zoom(columns[first][0], columns[last][1]),
 });

@@ -1,19 +1,21 @@
 // The content of the pages on monitored runs: one run with its health, or two side by side.
 
-import { get, getTranslated, isActive, pause } from "../shared/api.js";
+import { get, getTranslated, isActive, patiently, pause } from "../shared/api.js";
 import { context, t } from "../shared/context.js";
-import { button, captioned, fill, h, muted, select } from "../shared/dom.js";
+import { button, captioned, h, muted, select } from "../shared/dom.js";
 import { badge, extent, labelled } from "../shared/labels.js";
-import { state, update } from "../shared/state.js";
+import { refill, refillIfChanged } from "../shared/refill.js";
+import { state, update, watch } from "../shared/state.js";
 import { verdictCard } from "../shared/verdict.js";
 import { agreementCard, rankMapCard, stepMapCard } from "./maps.js";
 import { layerCard, scalarCard } from "./trends.js";
-import { View } from "./view.js";
+import { View, isSame } from "./view.js";
 
 const POLL_MILLISECONDS = 2000;
+const MAX_REST = 10_000;
 
 /** Without a `result`, or once the run has outgrown it, the present one is fetched. */
-export async function healthContent(id, result, getRun = () => get(`/runs/${id}`)) {
+export async function healthContent(id, result) {
   const judge = () =>
     getTranslated(`/runs/${id}/health`).then((now) => ({
       ...now.result,
@@ -25,27 +27,34 @@ export async function healthContent(id, result, getRun = () => get(`/runs/${id}`
   async function follow() {
     for (let isFirst = true; ; isFirst = false) {
       const began = performance.now();
-      const run = await getRun();
+      const run = await patiently(() => get(`/runs/${id}`));
       if (!isFirst) await view.refresh();
-      if (!isFirst || view.catalogue.steps !== result.steps)
-        ({ suspects: view.suspects } = result = await judge());
+      if (!isFirst || view.catalogue.steps !== result.steps) {
+        const hadSuspects = view.suspects.length > 0;
+        ({ suspects: view.suspects } = result = await patiently(judge));
+        if (!hadSuspects && view.suspects.length) update({ suspect: 1 });
+      }
       showVerdict(run.live);
       if (!run.live && !isActive(run)) return;
-      await pause(POLL_MILLISECONDS + 3 * (performance.now() - began)); // a long run leaves the server time to rest
+      // A long run leaves the server time to rest.
+      await pause(POLL_MILLISECONDS + Math.min(3 * (performance.now() - began), MAX_REST));
     }
   }
 
   function showVerdict(isLive) {
-    const card = verdictCard(result, {
-      onSelect: (suspect) => view.goTo(suspect, { push: true }),
-      aside: [isLive && badge("live"), muted(extent(result))],
+    refillIfChanged(verdict, [result, isLive], () => {
+      const card = selectingVerdict(view, result, [isLive && badge("live"), muted(extent(result))]);
+      card.append(...result.notes.map(({ text }) => h("p.hint", text)));
+      return card;
     });
-    card.append(...result.notes.map(({ text }) => h("p.hint", text)));
-    fill(verdict, card);
   }
 
+  watch(["suspect"], () => verdict.firstChild?.highlight((one) => isSame(one, view.suspect)));
   showVerdict(false);
-  follow();
+  follow().catch((error) => {
+    showVerdict(false);
+    verdict.firstChild.append(h("p.hint.problem", { role: "alert" }, error.message));
+  });
   return [
     verdict,
     ...curves(view),
@@ -56,14 +65,20 @@ export async function healthContent(id, result, getRun = () => get(`/runs/${id}`
 
 export async function comparisonContent({ target, golden, result }) {
   const view = await new View({ target, golden }, result.suspects).open();
-  const verdict = verdictCard(result, {
-    onSelect: (suspect) => view.goTo(suspect, { push: true }),
-  });
+  const verdict = selectingVerdict(view, result);
+  watch(["suspect"], () => verdict.highlight((one) => isSame(one, view.suspect)));
   get(`${context.path}/freshness`).then(({ has_changed }) => {
     const notice = t("A run has changed since this verdict. The curves show it as it is now.");
     if (has_changed) verdict.append(h("p.hint", { role: "status" }, notice));
   });
   return [verdict, ...curves(view), agreementCard(view, context.path)];
+}
+
+function selectingVerdict(view, result, aside) {
+  const onSelect = (suspect) => view.goTo(suspect, { push: true });
+  const card = verdictCard(result, { onSelect, aside });
+  card.highlight((one) => isSame(one, view.suspect));
+  return card;
 }
 
 function curves(view) {
@@ -80,7 +95,7 @@ function curves(view) {
     ]);
     if (controls.dataset.shown === shown) return; // a live run must not close an open list
     controls.dataset.shown = shown;
-    fill(
+    refill(
       controls,
       captioned(
         select(t("Quantity"), view.quantities, view.quantity, (quantity) => update({ quantity })),

@@ -3,11 +3,12 @@
 import { CHART_HEIGHT, FLAW_AXIS, flawMarks, sideLegend, sideLine } from "../inspector/sides.js";
 import { Chart, axis, colour, countingAxis, tip } from "../shared/chart.js";
 import { t } from "../shared/context.js";
-import { card, fill, h, select } from "../shared/dom.js";
+import { card, fill, h, select, setOptions } from "../shared/dom.js";
 import { count, isNonfinite, number } from "../shared/format.js";
 import { label } from "../shared/labels.js";
 import { Panel } from "../shared/panel.js";
 import { state, update } from "../shared/state.js";
+import { ROOT } from "./view.js";
 
 const WINDOW = ["first", "last"];
 
@@ -15,33 +16,25 @@ const WINDOW = ["first", "last"];
 export function scalarCard(view) {
   const chosen = () =>
     [state.scalar, "loss", view.scalars[0]].find((name) => view.scalars.includes(name));
-  return trendCard(view, ["scalar"], () => ({
+  const picker = select(t("Logged"), [], null, (scalar) => update({ scalar }));
+  return trendCard(view, ["scalar"], picker, () => ({
     title: t("Logged"),
     query: { quantity: "scalar", name: chosen() },
-    picker: select(
-      t("Logged"),
-      view.scalars.map((name) => [name, name]),
-      chosen(),
-      (scalar) => update({ scalar }),
-    ),
+    options: view.scalars.map((name) => [name, name]),
   }));
 }
 
 export function layerCard(view) {
-  return trendCard(view, ["quantity", "statistic", "name"], () => ({
+  const picker = select(t("Layer"), [], null, (name) => update({ name: name || ROOT }));
+  return trendCard(view, ["quantity", "statistic", "name"], picker, () => ({
     title: view.title,
     query: { ...view.measure, name: view.name },
-    picker: select(
-      t("Layer"),
-      view.names.map((name) => [name, name || t("(root)")]),
-      view.name,
-      (name) => update({ name }),
-    ),
+    options: view.names.map((name) => [name, name || t("(root)")]),
   }));
 }
 
-function trendCard(view, keys, subject) {
-  const [panel, heading, key, controls] = [new Panel(), h("span"), h(""), h(".actions")];
+function trendCard(view, keys, picker, subject) {
+  const [panel, heading, key] = [new Panel(), h("span"), h("")];
   const sides = Object.keys(view.sides);
   let trends;
   const describe = ({ x }) => {
@@ -58,10 +51,10 @@ function trendCard(view, keys, subject) {
     describe,
     onZoom: ({ x }) => view.zoom(...x),
   });
-  view.follow([...keys, ...WINDOW], () => {
-    const { title, query, picker } = subject();
+  view.follow([...keys, ...WINDOW, "suspect"], () => {
+    const { title, query, options } = subject();
     fill(heading, title);
-    if (!controls.contains(document.activeElement)) fill(controls, picker);
+    setOptions(picker, options, query.name);
     const draw = (loaded) => {
       trends = loaded;
       const hasFlaws = trends.some(({ values }) => values.some(isNonfinite));
@@ -70,7 +63,7 @@ function trendCard(view, keys, subject) {
     };
     panel.load(() => Promise.all(sides.map((side) => view.get(side, "trend", query))), draw);
   });
-  return card(heading, [key, controls], panel.element);
+  return card(heading, [key, picker], panel.element);
 }
 
 function figure(view, sides, trends) {
@@ -88,8 +81,8 @@ function figure(view, sides, trends) {
   const isLog = Math.min(...finite) > 0 && Math.max(...finite) > 30 * Math.min(...finite);
   const { first_step: first, last_step: last } = view.catalogue;
   const line = { color: colour("muted"), width: 1, dash: "dash" };
-  const shapes = view.suspects
-    .slice(0, 1)
+  const shapes = [view.suspect]
+    .filter(Boolean)
     .map(({ step }) => ({ type: "line", x0: step, x1: step, yref: "paper", y0: 0, y1: 1, line }));
   const layout = {
     xaxis: countingAxis(Number(state.first ?? first), Number(state.last ?? last)),

@@ -1,6 +1,6 @@
 // What the curves of a monitored run are showing. All of it is kept in the address.
 
-import { get } from "../shared/api.js";
+import { get, patiently } from "../shared/api.js";
 import { t } from "../shared/context.js";
 import { label } from "../shared/labels.js";
 import { state, update, watch } from "../shared/state.js";
@@ -17,8 +17,11 @@ const QUANTITIES = {
   second_moment: t("Second moment"),
 };
 
+export const ROOT = "(root)"; // the address cannot hold the root module's empty name
+
 export class View {
   #listeners = [];
+  #latest;
 
   /** `sides` holds the id of the target run, and perhaps of a golden one. */
   constructor(sides, suspects = []) {
@@ -28,7 +31,7 @@ export class View {
 
   /** With nothing chosen yet, it opens on the first suspect. */
   async open() {
-    if (this.suspects.length && !state.quantity) this.goTo(this.suspects[0]);
+    if (this.suspects.length && !state.quantity && !state.suspect) this.goTo(this.suspects[0]);
     await this.refresh();
     let rank = state.rank;
     watch(["rank"], () => rank !== (rank = state.rank) && this.refresh());
@@ -36,7 +39,11 @@ export class View {
   }
 
   async refresh() {
-    this.catalogue = await get(`/runs/${this.sides.target}/curves`, { rank: state.rank });
+    const ticket = (this.#latest = Symbol());
+    const path = `/runs/${this.sides.target}/curves`;
+    const catalogue = await patiently(() => get(path, { rank: state.rank }));
+    if (ticket !== this.#latest && this.catalogue) return;
+    this.catalogue = catalogue;
     for (const draw of this.#listeners) draw();
   }
 
@@ -46,16 +53,34 @@ export class View {
     watch(keys, draw);
   }
 
-  goTo({ rank, slot, call }, options) {
+  goTo(suspect, options) {
+    const { rank, slot, call } = suspect;
     update(
       {
+        suspect: this.suspects.findIndex((one) => isSame(one, suspect)) + 1 || null,
         rank,
         first: null,
         last: null,
-        ...(slot in QUANTITIES && { quantity: slot, statistic: null, name: call }),
+        ...(slot === "scalar" && { scalar: call }),
+        ...(slot in QUANTITIES && { quantity: slot, statistic: null, name: call || ROOT }),
       },
       options,
     );
+  }
+
+  /** Opens a parameter's gradient, whatever quantity is in view. */
+  showGradient(name) {
+    const has = (quantity) =>
+      Object.values(this.catalogue.quantities[quantity] ?? {}).some((names) =>
+        names.includes(name),
+      );
+    const quantity = ["gradient", "local_gradient"].find(has);
+    if (quantity) update({ quantity, statistic: null, name }, { push: true });
+  }
+
+  /** The one that was selected last, or else the first. */
+  get suspect() {
+    return this.suspects[state.suspect - 1] ?? this.suspects[0];
   }
 
   zoom(first, last) {
@@ -100,12 +125,13 @@ export class View {
     );
   }
 
+  /** By default it is the one that the verdict quotes, which in a comparison is the norm. */
   get statistic() {
-    return among(this.statistics, state.statistic);
+    return among(this.statistics, state.statistic ?? (this.sides.golden && "norm"));
   }
 
   get name() {
-    return among(this.names, state.name);
+    return among(this.names, state.name === ROOT ? "" : state.name);
   }
 
   get measure() {
@@ -116,5 +142,8 @@ export class View {
     return `${QUANTITIES[this.quantity]} · ${label(this.statistic)}`;
   }
 }
+
+export const isSame = (one, other) =>
+  ["step", "rank", "slot", "call"].every((key) => one[key] === other?.[key]);
 
 const among = (choices, wanted) => (choices.includes(wanted) ? wanted : choices[0]);

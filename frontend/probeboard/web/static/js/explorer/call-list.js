@@ -7,7 +7,7 @@ import { Grid } from "../shared/grid.js";
 import { badge, chip, label, moduleName } from "../shared/labels.js";
 import { Panel, empty } from "../shared/panel.js";
 import { state, update, watch } from "../shared/state.js";
-import { FILTER_KEYS, filterQuery, isNarrowed } from "./filters.js";
+import { FILTER_KEYS, clearFiltersButton, filterQuery, isNarrowed } from "./filters.js";
 
 const INDENT = 14; // pixels
 const QUIET = ["unchecked", "equal", "noise"];
@@ -52,7 +52,7 @@ export class CallList {
       for (const outer of opened) this.#toggled[isNarrowed() ? "delete" : "add"](outer);
       this.tally.textContent =
         state.view === "table" ? t("{count} call(s)", { count: count(first.total) }) : "";
-      if (!first.total) return empty(t("No call matches."));
+      if (!first.total) return empty(t("No call matches."), clearFiltersButton());
       if (!stay) this.#grid.element.scrollTop = 0;
       this.#grid.show(makeView(), first);
       this.#grid.select(state.node ? Number(state.node) : null, { scroll: reveal });

@@ -21,7 +21,7 @@ export function detailsPanel(source, actions) {
           : empty(t("Select a call to see its values and its stack.")),
     );
   watch(["step", "rank", "node"], draw);
-  source.addEventListener("pairs", draw);
+  source.addEventListener("actions", draw);
   return panel.element;
 }
 

@@ -3,7 +3,7 @@
 import { tip } from "../shared/chart.js";
 import { t } from "../shared/context.js";
 import { boundSelect, chosen } from "../shared/controls.js";
-import { captioned, h } from "../shared/dom.js";
+import { captioned, h, select } from "../shared/dom.js";
 import { number, percent } from "../shared/format.js";
 import { heatmap } from "../shared/heatmap.js";
 import { label, labelled } from "../shared/labels.js";
@@ -23,13 +23,17 @@ export function moduleHeatmap(source) {
   );
   const panel = new Panel(".scrolling");
   Object.assign(panel.element, { tabIndex: 0, role: "group", ariaLabel: t("Heatmap") });
-  watch(["view", "step", "rank", "axis", "measure", "phase"], (changed) => {
-    const query = {
-      axis: chosen("axis", AXES),
-      measure: chosen("measure", measures),
-      phase: chosen("phase", PHASES),
-    };
-    if (state.view !== "heatmap" || changed.join() === query.axis) return;
+  const phases = select(t("Phase"), PHASES, null, (phase) => update({ phase }));
+  let shown;
+  // Until a phase is chosen, it is that of the selected call.
+  watch(["view", "step", "rank", "axis", "measure", "phase", "node"], async () => {
+    if (state.view !== "heatmap") return;
+    const [asked, axis] = [source.detail(), chosen("axis", AXES)];
+    const selected = state.phase ? null : (await asked.catch(() => null))?.node;
+    if (selected && `${selected.index}` !== state.node) return;
+    const phase = (phases.value = selected?.phase ?? chosen("phase", PHASES));
+    const query = { axis, measure: chosen("measure", measures), phase };
+    if (shown === (shown = JSON.stringify({ ...query, ...source.at, [axis]: null }))) return;
     panel.load(
       () => source.get("/heatmap", query),
       (map) => draw(map, query),
@@ -38,7 +42,7 @@ export function moduleHeatmap(source) {
   const controls = [
     boundSelect("axis", t("Columns"), source.isJoined ? AXES.slice(0, -1) : AXES),
     boundSelect("measure", t("Colour"), measures),
-    boundSelect("phase", t("Phase"), PHASES),
+    phases,
   ].map(captioned);
   return { controls, element: panel.element };
 }

@@ -2,9 +2,9 @@
 // A call's note and mark. They are saved as they change, and never over a colleague's.
 
 import { ApiError } from "../shared/api.js";
-import { t } from "../shared/context.js";
+import { may, t } from "../shared/context.js";
 import { button, fill, h } from "../shared/dom.js";
-import { label } from "../shared/labels.js";
+import { chip, label } from "../shared/labels.js";
 
 /** @typedef {import("./source.js").Source} Source */
 /** @typedef {{ run: number, step: number, rank: number, name: string }} Call */
@@ -23,9 +23,13 @@ const keyOf = ({ run, step, rank, name }) => [run, step, rank, name].join();
 /** @type {(error: unknown) => boolean} */
 const isConflict = (error) => error instanceof ApiError && error.status === 409;
 
-/** @type {(source: Source, call: Call) => HTMLElement} */
-export const noteForm = (source, call) =>
-  (unsaved.get(keyOf(call)) ?? new NoteForm(source, call)).element;
+/** @param {Source} source @param {Call} call */
+export function noteForm(source, call) {
+  if (may("write")) return (unsaved.get(keyOf(call)) ?? new NoteForm(source, call)).element;
+  const note = source.noteOn(call);
+  const heading = h(".spread", h("h3", t("Note")), note?.mark && chip(label(note.mark)));
+  return h(".note-form", { hidden: !note }, heading, h("p.note-text", note?.text));
+}
 
 addEventListener("beforeunload", (event) => {
   for (const form of unsaved.values()) {

@@ -7,15 +7,19 @@ import { isNonfinite, number, percent } from "../shared/format.js";
 import { label, moduleName } from "../shared/labels.js";
 import { Panel, empty } from "../shared/panel.js";
 import { state, update, watch } from "../shared/state.js";
+import { clearFiltersButton } from "./filters.js";
 import { logScale } from "./log-scale.js";
 import { ProfilePlot } from "./profile-plot.js";
 
 /** The error of a comparison, or the magnitudes of a run. */
 export function profileCard(source) {
   const { isComparison } = source;
+  const largest = source.isCheckpoint
+    ? t("Largest weight of each module")
+    : t("Largest output along execution");
   const [title, measure, bound, format] = isComparison
     ? [t("Error along execution"), label("error"), t("tolerance"), percent]
-    : [t("Largest output along execution"), label("magnitude"), t("the dtype's maximum"), number];
+    : [largest, label("magnitude"), t("the dtype's maximum"), number];
   const plot = new ProfilePlot(title, {
     hasBand: isComparison,
     format,
@@ -32,7 +36,7 @@ export function profileCard(source) {
   const [panel, key, hint] = [new Panel(".profile"), h(""), h("span.legend.zoom-hint")];
 
   function draw({ points }) {
-    if (!points.length) return empty(t("There are no values to draw."));
+    if (!points.length) return empty(t("There are no values to draw."), clearFiltersButton());
     const scale = logScale(points, isComparison);
     const hasBound = points.some(scale.showsBound);
     // What float32 holds may lie above a drawn float16 limit, and must not seem to break it.

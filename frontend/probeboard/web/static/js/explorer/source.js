@@ -14,6 +14,7 @@ export class Source extends EventTarget {
   isJoined = false; // whether each sheet holds all the ranks of its step
 
   isOperatorCheck = false;
+  isCheckpoint = false;
 
   /** `runs` has the id of the `target`, and in a comparison that of the `golden` run. */
   constructor(path, runs, suspects = []) {
@@ -68,12 +69,12 @@ export class Source extends EventTarget {
     return [step, rank, call].join() === [state.step, state.rank, name].join();
   }
 
-  /** Whenever the selection moves, `draw` is given a test of whether a site is the selected call. */
+  /** Whenever the selection moves, `draw` is given a test of whether a site is that call, and the call. */
   watchCall(draw) {
     watch(["step", "rank", "node"], async () => {
       const asked = this.detail();
-      const name = (await asked.catch(() => null))?.node.name;
-      if (asked === this.#detail.answer) draw((site) => this.isAt(site, name));
+      const node = (await asked.catch(() => null))?.node;
+      if (asked === this.#detail.answer) draw((site) => this.isAt(site, node?.name), node);
     });
   }
 
@@ -83,7 +84,11 @@ export class Source extends EventTarget {
     const found =
       call &&
       (await this.get("/nodes", { step, rank, name: call, sort: "status", limit: 1 })).items[0];
-    update({ step, rank, node: found?.index, call: null, from: null, to: null }, options);
+    // A click on a call outranks a filter that would hide it.
+    const hides = (key) => options?.push && found && state[key] !== `${found[key]}`;
+    const hiding = ["phase", "micro_step"].filter(hides);
+    const cleared = Object.fromEntries(["call", "from", "to", ...hiding].map((key) => [key, null]));
+    update({ step, rank, node: found?.index, ...cleared }, options);
   }
 
   /** Selects a suspect, and opens the value that it names in the inspector. */
@@ -113,12 +118,20 @@ export class Source extends EventTarget {
     }
   }
 
-  /** With no suspect to start from, it is the largest error, or a run's first call. */
+  /** With no suspect to start from, it is the largest error or weight, or a run's first call. */
   async #selectFirst() {
     if (state.call) await this.goTo(state);
-    else if (!state.step && !state.node && this.suspects.length) await this.goTo(this.suspects[0]);
+    else if (!state.node) {
+      const isInView = (site) =>
+        ["step", "rank"].every((key) => `${site[key]}` === (state[key] ?? `${site[key]}`));
+      const first = this.suspects.find((suspect) => isInView(onSheet(suspect)));
+      if (first) await this.goTo(first);
+    }
     if (state.node) return;
-    const query = { sort: this.isComparison ? "error" : "position", limit: 1 };
+    const query = {
+      sort: this.isComparison ? "error" : this.isCheckpoint ? "magnitude" : "position",
+      limit: 1,
+    };
     update({ node: (await this.get("/nodes", query)).items[0]?.index });
   }
 

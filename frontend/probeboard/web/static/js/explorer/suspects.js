@@ -8,7 +8,8 @@ import { noteChip } from "./call-list.js";
 export const scrollToCalls = () =>
   document.querySelector(".split").scrollIntoView({ block: "nearest" });
 
-export function linkedVerdict(source, result, aside) {
+/** `ifExpected(suspect, note)` is a further action for one that is marked so. */
+export function linkedVerdict(source, result, aside, ifExpected) {
   const onSelect = async (suspect) => {
     await source.goTo(suspect, { push: true });
     scrollToCalls();
@@ -22,8 +23,8 @@ export function linkedVerdict(source, result, aside) {
     });
     return [
       note && noteChip(note),
-      suspect.slot &&
-        button([icon("zoom"), t("Inspect")], () => source.inspect(suspect), "small"),
+      note?.mark === "expected" && ifExpected?.(suspect, note),
+      suspect.slot && button([icon("zoom"), t("Inspect")], () => source.inspect(suspect), "small"),
     ];
   };
   const card = verdictCard(result, { onSelect, actions, aside });

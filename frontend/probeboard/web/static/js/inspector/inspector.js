@@ -1,13 +1,12 @@
 // One value in depth, in a dialog over the page. `row` in the address opens it.
 
 import { valueName } from "../explorer/values.js";
-import { copyLinkButton } from "../shared/analysis-page.js";
-import { apiUrl } from "../shared/api.js";
+import { copyLinkButton, download } from "../shared/analysis-page.js";
 import { t } from "../shared/context.js";
 import { openDialog } from "../shared/dialog.js";
-import { card, fill, h, icon, muted, snippet } from "../shared/dom.js";
+import { captioned, card, fill, h, icon, muted, select, snippet } from "../shared/dom.js";
 import { errorFigure, shape } from "../shared/format.js";
-import { badge, label, moduleName } from "../shared/labels.js";
+import { badge, label, labelled, moduleName } from "../shared/labels.js";
 import { Panel } from "../shared/panel.js";
 import { state, update, watch } from "../shared/state.js";
 import { summaryCards } from "./summary.js";
@@ -46,14 +45,12 @@ function content(source, detail, row, map) {
   const slot = row.target ?? row.golden;
   const saved = ["target", "golden"].filter((side) => row[side]?.has_tensor);
   const path = `/rows/${row.position}`;
-  const downloads = saved.map((side) =>
-    h(
-      "a.button",
-      { href: apiUrl(`${source.path}${path}/tensor.npy`, { ...source.at, side }), download: "" },
-      icon("download"),
-      `${source.isComparison ? label(side) : t("tensor")}.npy`,
-    ),
-  );
+  const downloads = saved.map((side) => {
+    const text = [icon("download"), `${source.isComparison ? label(side) : t("tensor")}.npy`];
+    const query = new URLSearchParams({ ...source.at, side });
+    const link = download(text, `${source.path}${path}/tensor.npy?${query}`);
+    return Object.assign(link, { className: "button" });
+  });
   const facts = h(
     ".spread",
     source.isComparison && [badge(row.status), row.error !== null && h("strong", errorFigure(row))],
@@ -66,17 +63,38 @@ function content(source, detail, row, map) {
   if (!saved.length) return fill(body, facts, h(".halves", captureCard(detail, source), trend));
 
   const [places, rest] = [new Panel(".stack"), h(".thirds")];
-  const summary = () => source.get(`${path}/tensor`);
-  places.load(summary, (found) => {
+  let alone = null; // the side that is shown, where the two cannot be laid over each other
+  const summary = () => source.get(`${path}/tensor`, { side: alone });
+  const show = (side) => {
+    alone = side;
+    map.close();
+    update({ y: null, x: null, window: null, along: null, side: null });
+    places.load(summary, draw);
+  };
+  const draw = (found) => {
     if (!body.isConnected) return null; // closed meanwhile, and the map may show another tensor
     const { histogram, along, worst, flaws } = summaryCards(found, (index) =>
       map.showElement(index),
     );
     map.open(path, found);
     fill(rest, histogram, along, trend);
-    return [flaws, h(".two-to-one", map.element, worst), rest];
-  });
+    const unlike = found.sides.length < saved.length && unlikeCard(row, found.sides[0], show);
+    return [unlike, flaws, h(".two-to-one", map.element, worst), rest];
+  };
+  places.load(summary, draw);
   return fill(body, facts, places.element, lacksOne && captureCard(detail, source));
+}
+
+function unlikeCard(row, shown, show) {
+  const [target, golden] = [row.target, row.golden].map(
+    (one) => `${one.dtype} ${shape(one.shape)}`,
+  );
+  const cause = t(
+    "The target is {target} and the golden tensor is {golden}. Their elements do not pair up, so each is shown alone.",
+    { target, golden },
+  );
+  const choice = select(t("Show"), labelled(["target", "golden"]), shown, show);
+  return h("section.card.padded.spread", h("p", { role: "note" }, cause), captioned(choice));
 }
 
 function captureCard({ node, target, golden }, { isComparison, isOperatorCheck, isJoined }) {

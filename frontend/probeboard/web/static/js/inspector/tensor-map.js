@@ -84,7 +84,7 @@ export class TensorMap {
     const reset = state.window && button(t("Reset zoom"), () => update({ window: null }), "link");
     fill(this.#controls, reset, selects.map(captioned));
     selects.find(({ ariaLabel }) => ariaLabel === focused)?.focus();
-    const query = { y, x, window: state.window, side: state.side };
+    const query = { y, x, window: state.window, side: sides.length > 1 ? state.side : sides[0] };
     this.#panel.load(
       () => this.#source.get(`${path}/tensor/grid`, query),
       (grid) => this.#draw(grid, y, x, shown),

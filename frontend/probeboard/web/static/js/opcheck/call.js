@@ -12,8 +12,15 @@ export function verdictOfCall(source, calls) {
   const element = h("section.card.judged", { tabIndex: 0, ariaLabel: t("Outputs") });
   source.watchCall((isSelected) => {
     const call = calls.find(isSelected);
-    element.hidden = !call;
     if (call) fill(element, h("header", statusBadge(call.status), reason(call)), outputs(call));
+    else
+      fill(
+        element,
+        h(
+          "p.hint",
+          t("This call is not among its operator's worst. The CSV files have every call."),
+        ),
+      );
   });
   return element;
 }
@@ -40,8 +47,13 @@ function outputs(call) {
   const headings = [
     t("Output"),
     ...numbers(t("Error / bound"), t("Error")),
-    "msprobe",
+    t("Verdict"),
     ...numbers(t("Balance"), t("Max abs."), t("Max rel.")),
   ];
-  return rows.length > 0 && table(headings, rows);
+  const element = table(headings, rows);
+  const group = (colSpan, text) => h("th", { colSpan, scope: "colgroup" }, text);
+  element.tHead.prepend(
+    h("tr.sources", group(3, "Probeboard"), group(4, t("By msprobe's standard, for reference"))),
+  );
+  return rows.length > 0 && element;
 }

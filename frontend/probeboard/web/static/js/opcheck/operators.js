@@ -7,13 +7,15 @@ import { label, place } from "../shared/labels.js";
 import { statusBadge } from "./call.js";
 
 export function operatorsCard(source, groups) {
-  const element = card(t("Operators"), muted(t("Worst first")));
+  const element = card(t("Operators"), muted(t("Worst first: failed, unchecked, passed")));
   const body = h(".scrolling");
   element.classList.add("operators", "pane");
   element.append(body);
-  source.watchCall((isSelected) => {
+  source.watchCall((isSelected, node) => {
     const focused = document.activeElement?.dataset.key;
-    const open = groups.find((group) => group.worst.some(isSelected));
+    const open =
+      groups.find((group) => group.worst.some(isSelected)) ??
+      groups.find(({ operator }) => operator === node?.operator);
     const rows = groups.map((group) => groupCells(source, group, group === open));
     fill(body, table(headingTexts(), rows));
     const row = body.querySelectorAll("tbody tr")[groups.indexOf(open)];

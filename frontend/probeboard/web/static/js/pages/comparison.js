@@ -1,15 +1,17 @@
 import { explorer } from "../explorer/explorer.js";
+import { NO_FILTERS } from "../explorer/filters.js";
 import { handPairing } from "../explorer/pairing.js";
 import { profileCard } from "../explorer/profile.js";
 import { Source } from "../explorer/source.js";
 import { linkedVerdict, scrollToCalls } from "../explorer/suspects.js";
 import { attachInspector } from "../inspector/inspector.js";
-import { analysisPage, checkedDownload, runLink } from "../shared/analysis-page.js";
+import { analysisPage, download, runLink } from "../shared/analysis-page.js";
 import { get } from "../shared/api.js";
-import { context, t } from "../shared/context.js";
+import { context, may, t } from "../shared/context.js";
 import { button, card, h, muted } from "../shared/dom.js";
 import { count } from "../shared/format.js";
 import { chip, label } from "../shared/labels.js";
+import { openRuleForm, rulesInUse } from "../shared/project-rules.js";
 import { update } from "../shared/state.js";
 
 const { path } = context;
@@ -23,20 +25,22 @@ analysisPage({
       chip(`${label("baseline")} `, runLink(comparison.baseline, comparison.baseline_name)),
   ],
   actions: (comparison) =>
+    may("write") &&
     button(t("Run again…"), async () => {
       const { openCompareForm } = await import("../shared/compare-form.js");
       return openCompareForm({ ...comparison, ...(await get(`${path}/options`)) });
     }),
   downloads: ({ monitored }) =>
     monitored
-      ? checkedDownload("CSV", `${path}/export.csv`)
+      ? download("CSV", `${path}/export.csv`)
       : [
-          checkedDownload(t("HTML report"), `${path}/report.html?language=${context.language}`),
-          checkedDownload("CSV", `${path}/export.csv`),
-          checkedDownload("xlsx", `${path}/export.xlsx`),
-          checkedDownload(t("Mapping file"), `${path}/mapping.yaml`),
+          download(t("HTML report"), `${path}/report.html?language=${context.language}`),
+          download("CSV", `${path}/export.csv`),
+          download("xlsx", `${path}/export.xlsx`),
+          download(t("Mapping file"), `${path}/mapping.yaml`),
         ],
-  async draw({ target, golden, monitored, result }) {
+  async draw(comparison) {
+    const { target, golden, monitored, project, result } = comparison;
     if (monitored) {
       const { comparisonContent } = await import("../curves/pages.js");
       return comparisonContent({ target, golden, result });
@@ -45,8 +49,14 @@ analysisPage({
     source.isJoined = result.layout.length > 0;
     const pairing = handPairing(source);
     attachInspector(source);
+    const ruleButton = (suspect, note) => {
+      const open = () => openRuleForm(project, result.suspects.indexOf(suspect), note.text);
+      return may("write") && button(t("Make it a rule…"), open, "small");
+    };
+    const verdict = linkedVerdict(source, result, tally(result.counts), ruleButton);
+    verdict.append(rulesInUse(comparison) ?? "");
     return [
-      linkedVerdict(source, result, tally(result.counts)),
+      verdict,
       layoutCard(result),
       result.counts.matched > 0 && profileCard(source),
       explorer(source, pairing.actions),
@@ -67,17 +77,19 @@ const layoutCard = ({ layout }) =>
   );
 
 function tally(counts) {
-  const list = (show) => {
-    update({ show, view: "table" }, { push: true });
+  const list = async (status, show) => {
+    const place = await get(`${path}/first`, { status });
+    update({ ...NO_FILTERS, ...place, show, view: "table", from: null, to: null }, { push: true });
     scrollToCalls();
   };
   const filter = (name, show) =>
-    counts[name] > 0 && button(`${count(counts[name])} ${label(name)}`, () => list(show), "link");
+    counts[name] > 0 &&
+    button(`${count(counts[name])} ${label(name)}`, () => list(name, show), "link");
   return h(
     ".spread",
     muted(t("{count} values matched", { count: count(counts.matched) })),
     filter("target_only", "unmatched"),
     filter("golden_only", "unmatched"),
-    filter("unreadable", "unchecked"),
+    filter("unreadable", "unreadable"),
   );
 }

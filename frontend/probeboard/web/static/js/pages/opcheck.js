@@ -4,22 +4,24 @@ import { scrollToCalls } from "../explorer/suspects.js";
 import { attachInspector } from "../inspector/inspector.js";
 import { operatorsCard } from "../opcheck/operators.js";
 import { verdictOfCall } from "../opcheck/call.js";
-import { analysisPage, checkedDownload } from "../shared/analysis-page.js";
+import { analysisPage, download } from "../shared/analysis-page.js";
 import { context, t } from "../shared/context.js";
 import { button, h, icon, muted } from "../shared/dom.js";
 import { count } from "../shared/format.js";
 import { verdictCard } from "../shared/verdict.js";
 
-/** A suspect's `call` is its operator. The call's own name begins that of its slot. */
-const callOf = (suspect) => ({ ...suspect, call: suspect.slot?.split(".output.")[0] });
-
 analysisPage({
   downloads: () => [
-    checkedDownload(t("Results (CSV)"), `${context.path}/result.csv`),
-    checkedDownload(t("Details (CSV)"), `${context.path}/details.csv`),
+    download(t("Results (CSV)"), `${context.path}/result.csv`),
+    download(t("Details (CSV)"), `${context.path}/details.csv`),
   ],
   async draw({ run, result }) {
     const calls = result.operators.flatMap((group) => group.worst);
+    // A suspect's `call` is its operator. The call's own name begins that of its slot, if it has one.
+    const callOf = (suspect) =>
+      suspect.slot
+        ? { ...suspect, call: suspect.slot.split(".output.")[0] }
+        : result.operators.find(({ operator }) => operator === suspect.call).worst[0];
     const starts = [...result.suspects.map(callOf), ...calls];
     const source = await new Source(`/runs/${run}`, { target: run }, starts).open();
     source.isOperatorCheck = true;

@@ -6,7 +6,7 @@ import { linkedVerdict } from "../explorer/suspects.js";
 import { attachInspector } from "../inspector/inspector.js";
 import { analysisPage } from "../shared/analysis-page.js";
 import { t, url } from "../shared/context.js";
-import { button, card, folded, h, muted, table } from "../shared/dom.js";
+import { button, card, fill, folded, h, muted, table } from "../shared/dom.js";
 import { count } from "../shared/format.js";
 import { badge, moduleName, place } from "../shared/labels.js";
 import { state } from "../shared/state.js";
@@ -26,13 +26,34 @@ analysisPage({
         { href: url(source.path, { ...source.at, node: state.node }) },
         t("Show in the tree"),
       );
-    const left = h(".stack.scrolling", lanesCard(source, result), harmless);
+    const left = h(".stack.scrolling", spreadCard(source, result), harmless);
     return [top, h(".split", left, detailsPanel(source, inTree))];
   },
 });
 
+/** That of the suspect which was selected last. */
+function spreadCard(source, { suspects, spread, later_spreads: later }) {
+  const [spreads, holder] = [[spread, ...later], h(".stack.lanes")];
+  let shown, lanes;
+  source.watchCall((isSelected) => {
+    const reached = (hops) => hops?.some(isSelected);
+    let place = suspects.findIndex(isSelected);
+    if (place < 0 && !reached(spreads[shown])) place = spreads.findIndex(reached);
+    if (place < 0) place = shown ?? 0;
+    if (shown !== (shown = place))
+      fill(holder, (lanes = lanesCard(source, suspects[place], spreads[place])));
+    lanes.highlight(isSelected);
+  });
+  return holder;
+}
+
 /** A lane for each rank, in the order in which the values reached them. */
-function lanesCard(source, { suspects: [birth], spread }) {
+function lanesCard(source, birth, spread) {
+  const title = [t("How it spread"), muted(` · ${moduleName(birth)}`)];
+  if (!spread) {
+    const hint = h("p.hint", t("This analysis followed only its first suspect. Run it again."));
+    return Object.assign(card(title, null, hint), { highlight: () => null });
+  }
   const hops = [
     birth,
     ...spread.filter(({ rank, call }) => rank !== birth.rank || call !== birth.call),
@@ -63,6 +84,7 @@ function lanesCard(source, { suspects: [birth], spread }) {
       .filter(isNews)
       .map(stop);
     const rest = stops.splice(Math.max(HOPS_IN_SIGHT.each, HOPS_IN_SIGHT.all / depths.size));
+    const omitted = hops.findLast((hop) => hop.rank === rank).omitted;
     const more = h(
       "li",
       button(`+${rest.length}`, () => more.replaceWith(...rest), "link"),
@@ -72,14 +94,14 @@ function lanesCard(source, { suspects: [birth], spread }) {
       { style: { marginLeft: `${Math.min(depth, 6) * 28}px` } },
       stops,
       rest.length > 0 && more,
+      omitted > 0 && h("li.muted", t("{count} more, not listed", { count: count(omitted) })),
     );
     return h(".lane", h("strong", t("Rank {n}", { n: rank })), list);
   });
-  source.watchCall((isSelected) =>
-    buttons.forEach((one, hop) => (one.ariaCurrent = isSelected(hop))),
-  );
-  const element = card(t("How it spread"), muted(t("Step {n}", { n: birth.step })), lanes);
+  const element = card(title, muted(t("Step {n}", { n: birth.step })), lanes);
   element.classList.add("lanes");
+  element.highlight = (isSelected) =>
+    buttons.forEach((one, hop) => (one.ariaCurrent = isSelected(hop)));
   return element;
 }
 

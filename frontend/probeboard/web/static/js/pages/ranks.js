@@ -2,31 +2,83 @@ import { detailsPanel } from "../explorer/details.js";
 import { Source } from "../explorer/source.js";
 import { linkedVerdict, scrollToCalls } from "../explorer/suspects.js";
 import { attachInspector } from "../inspector/inspector.js";
-import { collectivesCard, collectivesFile } from "../ranks/collectives.js";
+import { CollectivesTable, collectivesFile } from "../ranks/collectives.js";
 import { analysisPage } from "../shared/analysis-page.js";
+import { getTranslated } from "../shared/api.js";
 import { tip } from "../shared/chart.js";
-import { t } from "../shared/context.js";
+import { context, t } from "../shared/context.js";
 import { card, h, muted, select } from "../shared/dom.js";
 import { number } from "../shared/format.js";
 import { heatmap } from "../shared/heatmap.js";
-import { state } from "../shared/state.js";
+import { Panel, empty } from "../shared/panel.js";
+import { state, update, watch } from "../shared/state.js";
+
+let shown; // the map and the collectives of the step in view
 
 analysisPage({
-  downloads: ({ result }) => collectivesFile(result),
+  downloads: () => {
+    const link = h(
+      "a",
+      { href: "#", download: "collectives.csv" },
+      t("This step's collectives (CSV)"),
+    );
+    link.onclick = () => void (link.href = collectivesFile(shown));
+    return link;
+  },
   async draw({ run, result }) {
+    shown = result;
+    if (!state.step && !result.suspects.length) update({ step: result.step });
     const source = await new Source(`/runs/${run}`, { target: run }, result.suspects).open();
     attachInspector(source);
-    const details = detailsPanel(source, ({ node }) => peerChoice(source, result, node.name));
+    const [map, collectives] = [new Panel(), h(".stack.scrolling")];
+    const fetch = () =>
+      Number(state.step) === result.step
+        ? result
+        : getTranslated(`${context.path}/steps/${state.step}`);
+    const table = new CollectivesTable(source);
+    collectives.append(table.element);
+    watch(["step"], () => {
+      table.element.inert = true;
+      map.load(fetch, (view) => {
+        table.show((shown = view));
+        table.element.inert = false;
+        source.dispatchEvent(new Event("actions"));
+        return view.map?.modules.length
+          ? rankMap(source, view)
+          : empty(t("There are no values to draw."));
+      });
+    });
+    const key = muted(t("The root mean square of each output. ◆ marks an outlier."));
+    const details = detailsPanel(source, ({ node }) => peerChoice(source, shown, node.name));
     return [
       linkedVerdict(source, result),
-      result.map?.modules.length > 0 && mapCard(source, result),
-      h(".split", h(".stack.scrolling", collectivesCard(source, result)), details),
+      card(t("Modules by rank"), [key, stepPicker(source, result)], map.element),
+      h(".split", collectives, details),
     ];
   },
 });
 
-function mapCard(source, { step, map: { modules, calls, ranks, magnitudes, outliers } }) {
-  const map = heatmap({
+/** Each step says how far its oddest rank is from its peers. Moving keeps the selected call. */
+function stepPicker(source, { steps }) {
+  const briefs = new Map(steps.map((brief) => [brief.step, brief]));
+  const options = [...new Set(source.snapshots.map(({ step }) => step))].map((step) => {
+    const { has_finding: hasFinding, widest_ratio: ratio } = briefs.get(step) ?? {};
+    const apart = Number(ratio) >= 2 && `· ${number(ratio)}×`;
+    return [step, [t("Step {n}", { n: step }), apart, hasFinding && "◆"].filter(Boolean).join(" ")];
+  });
+  const move = async (step) => {
+    const there = source.snapshots.filter((one) => `${one.step}` === step);
+    const { rank } = there.find((one) => `${one.rank}` === state.rank) ?? there[0];
+    const call = (await source.detail().catch(() => null))?.node.name;
+    await source.goTo({ step, rank, call }, { push: true });
+  };
+  const picker = select(t("Step"), options, null, move);
+  watch(["step"], () => (picker.value = state.step));
+  return picker;
+}
+
+function rankMap(source, { step, map: { modules, calls, ranks, magnitudes, outliers } }) {
+  return heatmap({
     title: t("Modules by rank"),
     rows: modules,
     columns: ranks.map(String),
@@ -41,8 +93,6 @@ function mapCard(source, { step, map: { modules, calls, ranks, magnitudes, outli
       scrollToCalls();
     },
   });
-  const key = t("Step {n}: the root mean square of each output. ◆ marks an outlier.", { n: step });
-  return card(t("Modules by rank"), muted(key), map);
 }
 
 /** A collective's counterpart may have another name, as a send's does. Other calls keep theirs. */

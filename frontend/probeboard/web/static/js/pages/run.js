@@ -5,6 +5,7 @@ import { Source } from "../explorer/source.js";
 import { attachInspector } from "../inspector/inspector.js";
 import {
   analysisButtons,
+  commitChip,
   compareButton,
   describeRun,
   isMonitored,
@@ -13,93 +14,109 @@ import {
   upkeepButtons,
 } from "../runs/actions.js";
 import { analysisList } from "../runs/analysis-list.js";
+import { answersOf } from "../runs/answers.js";
 import { copyLinkButton, endedCard, titleBar } from "../shared/analysis-page.js";
-import { getTranslated, isActive, pause } from "../shared/api.js";
+import { getTranslated, isActive, leaveFor, patiently, pause } from "../shared/api.js";
 import { context, t, url } from "../shared/context.js";
 import { fill, folded, h, icon, menu, muted, table } from "../shared/dom.js";
 import { badge, chip } from "../shared/labels.js";
-import { Panel } from "../shared/panel.js";
+import { Panel, problem } from "../shared/panel.js";
+import { refill, refillIfChanged } from "../shared/refill.js";
 import { warningList } from "../shared/verdict.js";
 
 const [title, facts, folds] = [h(""), h("p.padded.spread"), h(".folds")];
 const [analyses, body] = [h(".folds"), new Panel(".stack")];
 const about = h("section.card.about-run", { hidden: true }, facts, folds, analyses);
-fill(document.querySelector("main"), title, h(".stack", about, body.element));
+const answers = h("section.card.padded", { hidden: true, "aria-label": t("Answers") });
+fill(document.querySelector("main"), title, h(".stack", about, answers, body.element));
 
 const isGrowing = (run) => run.live || isActive(run);
-const shown = new Map();
+const isBusy = (run) => isGrowing(run) || run.answers.some(isActive);
 
-/** A live run is asked about again and again, which must not close a menu or a fold. */
-function show(element, data, draw) {
-  if (shown.get(element) !== JSON.stringify(data)) fill(element, draw());
-  shown.set(element, JSON.stringify(data));
-}
+let listed; // the answers as of the last list of analyses
 
 async function refreshHeading() {
   const run = await getTranslated(context.path);
   const { name, project, tags, pinned, environment, warnings } = run;
-  show(title, [name, project, tags, pinned, run.analyses, run.steps > 0], () => {
-    const upkeep = upkeepButtons(run, refreshHeading, () => location.assign(url("/")));
-    const more = menu(icon("more"), upkeep, t("More"));
+  refillIfChanged(title, [name, project, tags, pinned, run.analyses, run.steps > 0], () => {
+    const upkeep = upkeepButtons(run, refreshHeading, () => leaveFor("/"));
+    const more = upkeep.some(Boolean) && menu(icon("more"), upkeep, t("More"));
     return titleBar(name, [analysisButtons(run), compareButton(run), copyLinkButton(), more]);
   });
-  show(facts, run, () => [
+  refillIfChanged(facts, run, () => [
     runState(run, refreshHeading),
     pinned && badge("pinned", t("pinned golden")),
     muted(describeRun(run)),
+    h("a", { href: url("/", { project }) }, project),
+    commitChip(run),
     tags.map((tag) => chip(tag)),
     run.steps > 0 && run.error && h("span.problem", run.error),
   ]);
-  show(folds, [environment, warnings], () => {
+  refillIfChanged(folds, [environment, warnings], () => {
     const rows = Object.entries(environment).map((pair) => pair.map((text) => h("code", text)));
     return [
       warningList(warnings),
       rows.length > 0 && folded(t("Environment"), table([t("Setting"), t("Value")], rows)),
     ];
   });
+  // A monitored run's page has its health in full, and as it is now.
+  const told = run.answers.filter(({ kind }) => kind !== "health");
+  const answer =
+    (told.length > 0 || !isMonitored(run)) &&
+    answersOf({ ...run, answers: told }, refreshAll, null);
+  refillIfChanged(answers, [told, Boolean(answer)], () => answer);
+  answers.hidden = !answer;
+  if (listed !== (listed = JSON.stringify(run.answers))) showAnalyses(run.id);
   about.hidden = !run.format && !isGrowing(run);
   return run;
 }
 
 async function showAnalyses(run) {
-  const { items } = await getTranslated("/analyses", { run });
+  const { items } = await patiently(() => getTranslated("/analyses", { run, checks: true }));
   const list = analysisList(items, () => showAnalyses(run));
-  fill(
+  refill(
     analyses,
     items.length > 0 && folded(t("Analyses ({count})", { count: items.length }), list),
   );
 }
 
 /** A live run keeps gaining steps, which the selectors then offer. */
-async function follow(source, run) {
-  while (isGrowing(run)) {
-    await pause(2000);
-    try {
-      const now = await refreshHeading();
-      if (now.values !== run.values) await source.refreshSnapshots();
-      run = now;
-    } catch (error) {
-      if (error.status > 0 && error.status < 500) throw error; // else the server may come back
-    }
+async function follow(run, source) {
+  while (isBusy(run)) {
+    await pause(run.live ? 2000 : 700);
+    const now = await patiently(refreshHeading);
+    if (source && now.values !== run.values) await patiently(() => source.refreshSnapshots());
+    run = now;
   }
+}
+
+const refreshAll = async () => follow(await refreshHeading());
+
+function showGone(error) {
+  [about.hidden, answers.hidden] = [true, true];
+  body.show(problem(error.message));
 }
 
 async function content() {
   let run;
-  while (!(run = await refreshHeading()).steps && !isMonitored(run) && isGrowing(run)) {
+  while (!(run = await patiently(refreshHeading)).steps && !isMonitored(run) && isGrowing(run)) {
     fill(body.element, h(".card.empty", t("Nothing of it has been read yet.")));
     await pause(500);
   }
-  showAnalyses(run.id);
-  if (isMonitored(run)) return healthContent(run.id, null, refreshHeading);
+  if (isMonitored(run)) {
+    follow(run).catch(showGone);
+    return healthContent(run.id, null);
+  }
   if (!run.steps)
     return run.status === "done"
       ? h(".card.empty", t("This run has no calls to browse."))
       : endedCard(run);
-  const source = await new Source(context.path, { target: run.id }).open();
+  const source = new Source(context.path, { target: run.id });
   source.isOperatorCheck = isOperatorCheck(run);
+  source.isCheckpoint = run.format === "checkpoint";
+  await source.open();
   attachInspector(source);
-  follow(source, run);
+  follow(run, source).catch(showGone);
   return [run.values > 0 && profileCard(source), explorer(source)];
 }
 

@@ -4,11 +4,10 @@ import { cancelButton, jobProgress } from "../shared/analysis-page.js";
 import { isActive } from "../shared/api.js";
 import { context, t, url } from "../shared/context.js";
 import { h, muted } from "../shared/dom.js";
-import { badge, moduleName } from "../shared/labels.js";
-import { empty } from "../shared/panel.js";
+import { moduleName } from "../shared/labels.js";
+import { verdictBadge } from "./answers.js";
 
 export function analysisList(analyses, changed) {
-  if (!analyses.length) return empty(t("Nothing has been analysed yet."));
   return h(
     "ul.analyses",
     analyses.map((analysis) => item(analysis, changed)),
@@ -24,10 +23,11 @@ function item(analysis, changed) {
   const suspect = result?.suspects[0];
   const outcome = isActive(analysis)
     ? [jobProgress(analysis), cancelButton(path, changed)]
-    : [badge(result?.verdict ?? analysis.status), suspect && h("code.name", moduleName(suspect))];
+    : [verdictBadge(analysis), suspect && h("code.name", moduleName(suspect))];
   const words = suspect?.reason ?? analysis.error;
   return h(
     "li",
+    { "data-key": path },
     h("a", { href: url(path) }, title),
     h("p.spread", outcome),
     words && h("p.muted.clipped", { title: words }, words),

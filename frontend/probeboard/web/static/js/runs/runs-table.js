@@ -2,35 +2,43 @@
 
 import { runLink } from "../shared/analysis-page.js";
 import { request } from "../shared/api.js";
-import { t } from "../shared/context.js";
+import { may, t } from "../shared/context.js";
 import { openForm } from "../shared/dialog.js";
-import { button, h, icon, menu, muted, table } from "../shared/dom.js";
+import { button, h, icon, menu, table } from "../shared/dom.js";
 import { bytes, time } from "../shared/format.js";
 import { badge } from "../shared/labels.js";
 import { update } from "../shared/state.js";
-import { analysisButtons, compareButton, describeRun, runState, upkeepButtons } from "./actions.js";
+import {
+  analysisButtons,
+  commitChip,
+  compareButton,
+  describeRun,
+  runState,
+  upkeepButtons,
+} from "./actions.js";
+import { answersOf } from "./answers.js";
 
 export function runsTable(runs, changed) {
-  const rows = runs.map((run) => [
-    about(run, changed),
-    button(run.project, () => update({ project: run.project }), "link.quiet"),
-    run.disk_bytes ? bytes(run.disk_bytes) : "–",
-    muted(time(run.created_at)),
-    [
-      compareButton(run, "small"),
-      " ",
-      menu(
-        icon("more"),
-        [analysisButtons(run), upkeepButtons(run, changed)],
-        t("Actions for {name}", { name: run.name }),
-      ),
-    ],
-  ]);
-  const element = table(
-    [t("Run"), t("Project"), `${t("Size")}#`, t("Added"), `${t("Actions")}#`],
-    rows,
-  );
+  const rows = runs.map((run) => {
+    const items = [analysisButtons(run), upkeepButtons(run, changed)].flat().filter(Boolean);
+    const project = button(run.project, () => update({ project: run.project }), "link.quiet");
+    return [
+      about(run, changed),
+      answersOf(run, changed, (module) => update({ module }, { push: true })),
+      [
+        Object.assign(project, { title: run.project }),
+        h("p.muted", time(run.created_at), run.disk_bytes > 0 && ` · ${bytes(run.disk_bytes)}`),
+      ],
+      [
+        compareButton(run, "small"),
+        " ",
+        items.length > 0 && menu(icon("more"), items, t("Actions for {name}", { name: run.name })),
+      ],
+    ];
+  });
+  const element = table([t("Run"), t("Verdict"), t("Project"), `${t("Actions")}#`], rows);
   element.classList.add("runs");
+  runs.forEach(({ id }, place) => (element.tBodies[0].rows[place].dataset.key = id));
   return element;
 }
 
@@ -51,8 +59,8 @@ export const setAsideItems = (runs, changed) =>
           size: bytes(size),
         }),
       ),
-      button(t("Import again"), () => act("POST", "/import")),
-      button(t("Delete…"), confirm, "link"),
+      may("write") && button(t("Import again"), () => act("POST", "/import")),
+      may("admin") && button(t("Delete…"), confirm, "link"),
     );
   });
 
@@ -72,6 +80,7 @@ function about(run, changed) {
       run.pinned && badge("pinned", t("pinned golden")),
       runState(run, changed),
       warnings,
+      commitChip(run),
       tags,
     ),
     run.error ? h("p.problem", run.error) : h("p.muted", describeRun(run)),

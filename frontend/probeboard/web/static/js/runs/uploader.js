@@ -1,7 +1,7 @@
 // Choosing or dropping dumps, and showing how their uploads go.
 
 import { runLink } from "../shared/analysis-page.js";
-import { pause, request } from "../shared/api.js";
+import { AWAY, get, isActive, patiently, pause, request } from "../shared/api.js";
 import { t } from "../shared/context.js";
 import { openForm } from "../shared/dialog.js";
 import { button, field, fill, h, icon, iconButton, muted, toast } from "../shared/dom.js";
@@ -10,8 +10,9 @@ import { state } from "../shared/state.js";
 import { Upload } from "./upload.js";
 
 const RETRY_SECONDS = [1, 3, 10];
-const UNREACHABLE = [0, 502, 503, 504];
 const OVERTAKEN = [404, 409]; // the server has lost its place, so the upload begins again
+const IMPORT_POLL_MILLISECONDS = 700;
+export const FILTERS = ["search", "tag", "verdict", "module"]; // beside the project
 const NAMED_IN_A_NOTICE = 5;
 
 /** `onQueued` is called when a dump has arrived whole. */
@@ -24,7 +25,10 @@ export function uploader(onQueued) {
 
   async function sendFolder(name, entries) {
     const json = { name, paths: entries.map(({ path }) => path) };
-    const selection = await request("POST", "/uploads/selection", { json });
+    const selection = await request("POST", "/uploads/selection", { json }).catch((error) =>
+      notice(list, name, h("span.problem", error.message)),
+    );
+    if (!selection) return;
     const wanted = new Set(selection.paths);
     if (!wanted.size) return toast(t("{name} holds no dump.", { name }), "problem");
     const leftOut = json.paths.filter((path) => !wanted.has(path));
@@ -98,10 +102,11 @@ async function track(list, upload, onQueued) {
       const run = await upload.send(onProgress);
       item.remove();
       if (run.duplicate) notice(list, name, describeDuplicate(run));
+      else followImport(list, run);
       return onQueued();
     } catch (error) {
       const mayRetry = attempt < RETRY_SECONDS.length;
-      if (mayRetry && UNREACHABLE.includes(error.status)) {
+      if (mayRetry && AWAY.includes(error.status)) {
         amount.textContent = t("The connection was lost. Trying again…");
         await pause(1000 * RETRY_SECONDS[attempt]);
       } else if (!mayRetry || !OVERTAKEN.includes(error.status)) {
@@ -111,6 +116,18 @@ async function track(list, upload, onQueued) {
       }
     }
   }
+}
+
+/** The list of runs would tell how it ends, but a search may keep it out of that list. */
+async function followImport(list, run) {
+  while (isActive(run)) {
+    await pause(IMPORT_POLL_MILLISECONDS);
+    const { id } = run;
+    run = await patiently(() => get(`/runs/${id}`)).catch(() => ({ status: "deleted" }));
+  }
+  if (run.status === "failed") notice(list, run.name, h("span.problem", run.error));
+  else if (run.status === "done" && FILTERS.some((key) => state[key]))
+    notice(list, run.name, runLink(run.id, t("It has arrived. The filters may hide it.")));
 }
 
 const describeDuplicate = ({ id, name, mended }) => [

@@ -1,40 +1,42 @@
 // The frame of a page for one job: its title, then its progress, its failure or its result.
 
-import { apiUrl, getTranslated, isActive, pause, request, respond } from "./api.js";
-import { context, t, url } from "./context.js";
+import {
+  apiUrl,
+  getTranslated,
+  isActive,
+  leaveFor,
+  patiently,
+  pause,
+  request,
+  respond,
+} from "./api.js";
+import { context, may, t, url } from "./context.js";
 import { openForm } from "./dialog.js";
-import { button, copy, fill, h, icon, menu, toast } from "./dom.js";
+import { button, copy, fill, h, icon, menu, oneAtATime, toast } from "./dom.js";
 import { count } from "./format.js";
 import { badge } from "./labels.js";
 import { Panel } from "./panel.js";
+import { refill } from "./refill.js";
 
 export const runLink = (id, name) => h("a", { href: url(`/runs/${id}`) }, name);
 
 export const copyLinkButton = () =>
   button([icon("link"), t("Copy link")], () => copy(location.href));
 
-/** The server may work for a while before the browser shows any sign of a file. */
-export const download = (text, path, name = "") =>
-  h(
-    "a",
-    { href: apiUrl(path), download: name, onclick: () => toast(t("Preparing the file…")) },
-    text,
-  );
-
-/** For a file that the server may refuse. A browser would show no reason, so the page asks first. */
-export function checkedDownload(text, path) {
+/** A browser would show no reason for a refusal, so the page asks first. */
+export function download(text, path, name = "") {
   const href = apiUrl(path);
-  const onclick = async (event) => {
+  const onclick = oneAtATime(async (event) => {
     event.preventDefault();
     toast(t("Preparing the file…"));
     await (await respond("GET", path)).body.cancel();
-    h("a", { href, download: "" }).click();
-  };
+    h("a", { href, download: name }).click();
+  });
   return h("a", { href, onclick }, text);
 }
 
 export const cancelButton = (path, changed, style = "link") =>
-  button(t("Cancel"), () => request("POST", `${path}/cancel`).then(changed), style);
+  may("write") && button(t("Cancel"), () => request("POST", `${path}/cancel`).then(changed), style);
 
 /** In place of a result, for a job that failed or was cancelled. */
 export const endedCard = ({ status, error }) =>
@@ -56,15 +58,19 @@ export function analysisPage({ draw, title = titleOfRun, actions, downloads }) {
     const json = download("JSON", context.path, `${context.path.slice(1).replace("/", "-")}.json`);
     const files =
       analysis.result && menu([icon("download"), t("Download")], [downloads?.(analysis), json]);
-    const more = menu(icon("more"), button(t("Delete…"), confirmDeletion), t("More"));
-    fill(heading, titleBar(title(analysis), [actions?.(analysis), copyLinkButton(), files, more]));
+    const more =
+      may("write") && menu(icon("more"), button(t("Delete…"), confirmDeletion), t("More"));
+    refill(
+      heading,
+      titleBar(title(analysis), [actions?.(analysis), copyLinkButton(), files, more]),
+    );
   }
 
   async function finished() {
     const progress = h("p.spread", { role: "status" });
     const waiting = h(".card.empty", progress, cancelButton(context.path, null, ""));
     for (let delay = 100; ; delay = Math.min(delay * 1.5, 1500)) {
-      const analysis = await getTranslated(context.path);
+      const analysis = await patiently(() => getTranslated(context.path));
       if (!heading.firstChild || !isActive(analysis)) showTitle(analysis);
       if (analysis.result)
         return draw({
@@ -96,7 +102,7 @@ const titleOfRun = (analysis) => [
 ];
 
 function confirmDeletion() {
-  const remove = () => request("DELETE", context.path).then(() => location.assign(url("/")));
+  const remove = () => request("DELETE", context.path).then(() => leaveFor("/"));
   openForm(
     t("Delete this analysis?"),
     h("p", t("Its runs and their notes stay.")),

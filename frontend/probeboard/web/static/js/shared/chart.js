@@ -1,6 +1,6 @@
 // Plotly in the page's colours. It is fetched when a chart first shows, so nothing waits for it.
 
-import { context, t } from "./context.js";
+import { context } from "./context.js";
 import { fill, h } from "./dom.js";
 
 const CONFIG = {
@@ -18,7 +18,8 @@ function loadPlotly() {
   library ??= new Promise((resolve, reject) => {
     const onerror = () => {
       library = null; // so that the next chart tries again
-      reject(new Error(t("The server cannot be reached.")));
+      dispatchEvent(new Event("serveraway"));
+      reject();
     };
     document.head.append(
       h("script", {
@@ -68,7 +69,8 @@ export class Chart {
 
   async redraw() {
     if (!this.element.clientWidth && !shown.has(this)) return;
-    const plotly = await loadPlotly();
+    const plotly = await loadPlotly().catch(() => null);
+    if (!plotly) return addEventListener("reconnected", () => this.redraw(), { once: true });
     const { clientWidth: width, clientHeight: height } = this.element;
     this.#tip.hide();
     if (!width || !this.#figure) return shown.delete(this) && plotly.purge(this.#plot);

@@ -12,21 +12,29 @@ export async function openCompareForm(given = {}) {
     ({ status }) => !["failed", "cancelled"].includes(status),
   );
   if (!runs.length) return toast(t("No run has data to compare."), "problem");
+  const inView = runs.filter(({ project }) => project === given.project);
+  const likely = inView.length ? inView : runs;
   const target =
-    runs.find(({ id }) => id === given.target) ?? runs.find(({ pinned }) => !pinned) ?? runs[0];
+    runs.find(({ id }) => id === given.target) ?? likely.find(({ pinned }) => !pinned) ?? likely[0];
   const others = runs.filter((run) => run !== target);
   const neighbours = others.filter(({ project }) => project === target.project);
   const golden =
     neighbours.find(({ pinned }) => pinned) ??
     neighbours.find(({ id }) => id < target.id) ??
+    neighbours[0] ??
     others[0];
 
-  const options = runs.map(({ id, name }) => [id, `${name} (#${id})`]);
+  const projects = new Set([target, ...runs].map(({ project }) => project));
+  const groups = [...projects].map((name) => [
+    name,
+    runs.filter(({ project }) => project === name),
+  ]);
   const choices = {
-    target: select(t("Target"), options, target.id),
-    golden: select(t("Golden"), options, given.golden ?? golden?.id),
-    baseline: select(t("Baseline"), [["", t("None")], ...options], given.baseline),
+    target: runSelect(t("Target"), [], groups, target.id),
+    golden: runSelect(t("Golden"), [], groups, given.golden ?? golden?.id ?? target.id),
+    baseline: runSelect(t("Baseline"), [["", t("None")]], groups, given.baseline),
   };
+  const useRules = h("input", { type: "checkbox", checked: given.use_project_rules ?? true });
   const mappings = [...(given.mappings ?? [])];
   const rules = given.rules ? [given.rules] : [];
   const layout = given.layout ? [given.layout] : [];
@@ -43,6 +51,7 @@ export async function openCompareForm(given = {}) {
       true,
     ),
     filesField(t("Rules file"), t("Your own tolerances, and what to ignore."), rules, false),
+    h("label.check", useRules, t("Use the project's rules")),
     filesField(
       t("Layout file"),
       t("Needed only where a parallel layout is inferred wrongly."),
@@ -66,8 +75,17 @@ export async function openCompareForm(given = {}) {
       mappings,
       rules: rules[0] ?? null,
       layout: layout[0] ?? null,
+      use_project_rules: useRules.checked,
     });
   });
+}
+
+/** `groups` are pairs of a project and its runs. */
+function runSelect(title, options, groups, chosen) {
+  const element = select(title, options);
+  const option = ({ id, name }) => h("option", { value: id }, `${name} (#${id})`);
+  element.append(...groups.map(([label, runs]) => h("optgroup", { label }, runs.map(option))));
+  return Object.assign(element, { value: chosen ?? "" });
 }
 
 /** Keeps `files` up to date with what the user adds and removes. */

@@ -16,3 +16,8 @@ export function url(path, query = {}) {
     .filter(([, value]) => value !== undefined && value !== null && value !== "");
   return `${context.root}${path}${given.length ? `?${new URLSearchParams(given)}` : ""}`;
 }
+
+const SCOPES = ["read", "write", "admin"];
+
+/** Whether the reader's token has that scope. What it would be refused is not offered. */
+export const may = (scope) => SCOPES.indexOf(context.scope) >= SCOPES.indexOf(scope);

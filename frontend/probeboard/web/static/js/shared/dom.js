@@ -52,7 +52,21 @@ export const icon = (name) =>
 export const muted = (...text) => h("span.muted", ...text);
 
 export const button = (content, onclick, style = "") =>
-  h(`button.${style}`, { type: "button", onclick }, content);
+  h(`button.${style}`, { type: "button", onclick: oneAtATime(onclick) }, content);
+
+/** While an async action is under way, a second click does not start it again. */
+export function oneAtATime(action) {
+  let isBusy = false;
+  return async (event) => {
+    if (isBusy) return event.preventDefault();
+    isBusy = true;
+    try {
+      await action(event);
+    } finally {
+      isBusy = false;
+    }
+  };
+}
 
 export const iconButton = (name, label, onclick) =>
   h("button.square", { type: "button", title: label, "aria-label": label, onclick }, icon(name));
@@ -78,6 +92,18 @@ export function select(label, options, value, onChoose) {
     { "aria-label": label, title: label, onchange: ({ target }) => onChoose?.(target.value) },
     items,
   );
+}
+
+/** Changes a select in place, since a new one would close its list and lose the focus. */
+export function setOptions(element, options, value) {
+  const shown = [...element.options].map((option) => [option.value, option.textContent]);
+  if (`${shown}` !== `${options}`)
+    fill(
+      element,
+      options.map(([key, text]) => h("option", { value: key }, text)),
+    );
+  if (element.value !== `${value ?? ""}`) element.value = value ?? "";
+  return element;
 }
 
 /** A heading that ends in `#` is that of a column of numbers. */

@@ -8,12 +8,22 @@ const NONFINITE = { NaN: "NaN", Infinity: "Inf", "-Infinity": "-Inf" }; // the A
 
 export const isNonfinite = (value) => typeof value === "string";
 
-export function number(value) {
+export const number = (value) => withDigits(value, 3);
+
+export function withDigits(value, digits) {
   if (value === null || value === undefined) return NONE;
   if (isNonfinite(value)) return NONFINITE[value];
-  const rounded = Number(value.toPrecision(3));
+  const rounded = Number(value.toPrecision(digits));
   const isPlain = rounded === 0 || (Math.abs(rounded) >= 1e-3 && Math.abs(rounded) < 1e5);
   return isPlain ? String(rounded) : rounded.toExponential().replace("e+", "e");
+}
+
+/** The fewest significant digits, from three on, at which unequal values look unequal. */
+export function digitsToTellApart(values) {
+  const distinct = [...new Set(values.filter((value) => typeof value === "number"))];
+  const suffices = (digits) =>
+    new Set(distinct.map((value) => value.toPrecision(digits))).size === distinct.length;
+  return [3, 4, 5, 6, 7, 8, 9, 12].find(suffices) ?? 17;
 }
 
 /** A relative error. Far from 100% a percentage is only harder to read. */

@@ -2,7 +2,7 @@
 
 import { Chart, axis, colour, decades, legend, plain } from "./chart.js";
 import { t } from "./context.js";
-import { h } from "./dom.js";
+import { fill, h } from "./dom.js";
 import { isNonfinite, number } from "./format.js";
 
 const RAMP = ["heat-0", "heat-1", "heat-2", "heat-3", "heat-4"];
@@ -24,6 +24,7 @@ export function heatmap({
   ceiling = 0,
   format = number,
   names = {},
+  left: givenLeft,
   describe,
   text,
   onClick,
@@ -59,12 +60,14 @@ export function heatmap({
       textfont: { size: 10 },
     }),
   });
-  const labels = rows.map((name) =>
-    name.length > LABEL.length ? `…${name.slice(1 - LABEL.length)}` : name,
-  );
-  const left =
-    16 + LABEL.characterWidth * Math.max(...labels.map((name) => name.length)) + (names.y ? 22 : 0);
-  const margin = { l: left, r: 8, t: names.x ? 42 : 22, b: 4, pad: 3 };
+  const room = ((givenLeft ?? innerWidth * 0.45) - 16) / LABEL.characterWidth;
+  const length = Math.floor(Math.min(LABEL.length, room));
+  const labels = rows.map((name) => (name.length > length ? `…${name.slice(1 - length)}` : name));
+  const longest = Math.max(...labels.map((name) => name.length));
+  const left = givenLeft ?? 16 + LABEL.characterWidth * longest + (names.y ? 22 : 0);
+  const margin = { l: left, r: 8, t: 2, b: 4, pad: 3 };
+  // Outside the chart, so that they stay in sight while a tall one is scrolled.
+  const heads = h(".column-heads", { style: { margin: `0 ${margin.r}px 0 ${left}px` } });
   const handlers = {
     describe: ({ x, y }) => describe(y, x),
     onClick: ({ x, y }) => onClick?.(y, x),
@@ -74,12 +77,11 @@ export function heatmap({
   chart.draw(() => {
     const columnWidth = (chart.element.clientWidth - left) / columns.length;
     const tickfont = { family: getComputedStyle(document.body).getPropertyValue("--mono") };
-    const xaxis = labelledAxis(
-      columns,
-      names.x,
-      (10 + LABEL.characterWidth * columns.at(-1).length) / columnWidth,
-      { side: "top", tickangle: 0 },
-    );
+    const widest = Math.max(...columns.map((name) => name.length));
+    const head = (place) =>
+      h("span", { style: { left: `${(100 * (place + 0.5)) / columns.length}%` } }, columns[place]);
+    fill(heads, ticksOf(columns, (10 + LABEL.characterWidth * widest) / columnWidth).map(head));
+    const xaxis = { visible: false, range: [-0.5, columns.length - 0.5] };
     const yaxis = labelledAxis(labels, names.y, 14 / rowHeight, {
       range: [rows.length - 0.5, -0.5],
       tickfont,
@@ -104,14 +106,20 @@ export function heatmap({
     cells.has(null) && ["none", t("no data")],
   ]);
   key.prepend(h("span", format(10 ** lowest), h("i.ramp"), format(10 ** highest)));
-  return h(".heatmap", key, chart.element);
+  const axisName =
+    names.x && h("span.axis-name", { style: { width: `${left}px` } }, `${names.x} →`);
+  return h(".heatmap", h(".heading", key, axisName, heads), chart.element);
 }
 
 /** A label takes the room of so many cells. */
-function labelledAxis(labels, name, room, options) {
+function ticksOf(labels, room) {
   const every = [1, 2, 5, 10, 20, 50].find((round) => round >= room) ?? Math.ceil(room);
   const anchor = Math.max(labels.indexOf("0"), 0);
-  const tickvals = [...labels.keys()].filter((place) => (place - anchor) % every === 0);
+  return [...labels.keys()].filter((place) => (place - anchor) % every === 0);
+}
+
+function labelledAxis(labels, name, room, options) {
+  const tickvals = ticksOf(labels, room);
   const ticktext = tickvals.map((place) => plain(labels[place]));
   const title = { text: name, standoff: 6, font: { size: 11 } };
   return axis({

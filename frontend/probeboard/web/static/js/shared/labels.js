@@ -46,6 +46,7 @@ const LABELS = {
   min: t("min"),
   mean: t("mean"),
   norm: t("norm"),
+  rms: t("rms"),
   statistics: t("statistics"),
   checksums: t("checksums"),
   sketches: t("sketches"),

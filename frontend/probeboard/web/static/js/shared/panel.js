@@ -1,5 +1,6 @@
 // A region that shows one thing at a time: that it is loading, that it failed, or its content.
 
+import { AWAY } from "./api.js";
 import { t } from "./context.js";
 import { button, fill, h } from "./dom.js";
 
@@ -26,6 +27,8 @@ export class Panel {
     } catch (error) {
       if (error.status === undefined) reportError(error); // ours, not the server's
       content = problem(error.message, () => this.load(fetch, draw));
+      const retry = () => content.isConnected && !this.#latest && this.load(fetch, draw);
+      if (AWAY.includes(error.status)) addEventListener("reconnected", retry, { once: true });
     }
     if (ticket === this.#latest) this.show(content);
   }

@@ -1,6 +1,7 @@
 // What every page does: the header's switches, menus, and reporting what went wrong.
 
 import { request } from "./api.js";
+import "./connection.js";
 import { context, url } from "./context.js";
 import { toast } from "./dom.js";
 
