@@ -8,29 +8,37 @@ from typing import NamedTuple
 from probeboard.jobs.runner import Runner
 from probeboard.jobs.workers import Workers
 from probeboard.readers import archives
-from probeboard.store import Store, analyses, jobs, runs
+from probeboard.store import Store, analyses, jobs, projects, runs
 from probeboard.store.paging import Window
 
 
 class Sample(NamedTuple):
     archive: str
-    golden: str  # the name of the run in its folder golden/
+    golden: str | None  # the name of the run in its folder golden/
     targets: dict[str, str]  # by folder
-    overflows: bool = False
+    project: str | None = None  # in which the golden run is pinned
 
 
-# The first two are msprobe's dumps. tools/make_samples.py captures the others.
+# tools/make_samples.py captures all but msprobe's dumps. The runs page lists the last one first.
 SAMPLES = (
     Sample("bf16-noise", "msprobe: Llama in fp32", {"target": "msprobe: Llama in bf16"}),
     Sample(
         "fp16-overflow",
         "msprobe: decoder in fp32",
         {"target": "msprobe: decoder in fp16"},
-        overflows=True,
     ),
     Sample(
-        "nan-across-ranks", "4 ranks, healthy", {"target": "4 ranks, NaN in step 1"}, overflows=True
+        "nan-across-ranks",
+        "4 ranks, healthy",
+        {"target": "4 ranks, NaN in step 1"},
     ),
+    Sample(
+        "nightly", "Release in fp32", {f"night{n}": f"Night {n}" for n in range(1, 7)}, "nightly"
+    ),
+    Sample("checkpoint", "Checkpoint", {"target": "Checkpoint, converted"}),
+    Sample("operator-check", None, {"target": "Operators, with a biased GELU"}),
+    Sample("monitored", "Monitored, healthy", {"target": "Monitored, learning rate jumps"}),
+    Sample("odd-rank", None, {"target": "4 ranks, one breaks away"}),
     Sample(
         "bf16-port",
         "Decoder in fp32",
@@ -60,14 +68,18 @@ def _queue(store: Store, sample: Sample) -> None:
         as_file(files(__name__) / f"{sample.archive}.tar.xz") as path,
     ):
         archives.unpack(path, folder, path.name)
-        golden = store.add_files(sample.golden, "golden", folder / "golden")
-        targets = [
-            store.add_files(name, part, folder / part) for part, name in sample.targets.items()
+        names = {"golden": sample.golden} if sample.golden else {}
+        added = [
+            store.add_files(name, part, folder / part, sample.project)
+            for part, name in (names | sample.targets).items()
         ]
+    if not sample.golden:
+        return
+    golden, *targets = added
     with store.database.writing() as connection:
+        if sample.project:
+            projects.pin(connection, golden, pinned=True)
         for target in targets:
-            if sample.overflows:
-                analyses.create(connection, "overflow", target)
             analyses.create(connection, analyses.COMPARISON, target, golden)
 
 
