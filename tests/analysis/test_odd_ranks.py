@@ -1,10 +1,12 @@
 """A rank whose activations are far from its peers', at any step."""
 
+from itertools import product
 from math import nan
 
 import pytest
 
 from tests.support.cli import result_of
+from tests.support.dumps import call, tensor, write_dump
 from tests.support.teams import write_ranks
 
 
@@ -47,3 +49,14 @@ def test_a_wrong_collective_names_its_odd_rank(check):
     result = check({}, spoilt=(1, 2))
     assert [one["odd_ranks"] for one in result["collectives"]] == [[], [2]]
     assert (result["step"], len(result["steps"])) == (1, 3)
+
+
+@pytest.mark.parametrize(("loss", "verdict"), [(50, "clean"), (nan, "failed")])
+def test_a_loss_may_be_large_on_one_rank_but_not_nan(tmp_path, loss, verdict):
+    for step, rank in product(range(2), range(3)):
+        records = {
+            "Module.loss.MSELoss.forward.0": call([], tensor(loss if step == rank == 1 else 1)),
+            "Distributed.all_gather.0.forward": call([tensor([1, 2])], tensor([1, 2])),
+        }
+        write_dump(tmp_path, records, step, rank)
+    assert result_of("ranks", tmp_path)["verdict"] == verdict

@@ -98,3 +98,12 @@ def test_operators_and_their_calls_are_worst_first_and_hold_the_suspect(tmp_path
 def test_a_search_takes_words_and_the_names_of_values(search, found):
     texts = Searchable(["F.linear.1.forward\nStraße\n", "F.linear.11.forward\nmlp\n"])
     assert np.flatnonzero(texts.matching(search, [".output.0", ".weight"])).tolist() == found
+
+
+def test_a_long_path_says_how_much_of_it_is_left_out(tmp_path):
+    bad = tensor([nan, 2])
+    records = {
+        f"Module.m{n}.M.forward.0": call([bad if n else tensor([1, 2])], bad) for n in range(61)
+    }
+    spread = result_of("overflow", write_dump(tmp_path, records))["spread"]
+    assert (len(spread), spread[-1]["omitted"]) == (40, 20)

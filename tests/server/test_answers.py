@@ -175,3 +175,19 @@ def test_the_first_releases_analyses_become_answers(tmp_path):
     verdict, module = stored["result"]["verdict"], stored["result"]["suspects"][0]["module"]
     listed = browser_of(data).get("/api/v1/runs", params={"verdict": verdict, "module": module})
     assert stored["target"] in [one["id"] for one in listed.json()["items"]]
+
+
+def test_a_check_gives_way_to_a_comparison(tmp_path, new_database):
+    database = store_of(browser_of(tmp_path, database=new_database())).database
+    with database.writing() as connection:
+        check, comparison = (
+            jobs.create(connection, jobs.JobKind[kind]) for kind in ("CHECK", "COMPARISON")
+        )
+
+    def claim():
+        return jobs.claim(database, "runner", 60, [], retries=True)
+
+    assert ((first := claim()).id, claim()) == (comparison, None)
+    with database.writing() as connection:
+        jobs.complete(connection, first, "runner", 0)
+    assert wait_for(claim, seconds=20).id == check

@@ -34,6 +34,11 @@ def is_automatic(options: Mapping[str, Any]) -> bool:
     return options.keys() <= {project_rules.OPTION}
 
 
+def is_whole(options: Mapping[str, Any]) -> bool:
+    """Whether it covers every step and rank."""
+    return not (options.get("steps") or options.get("ranks"))
+
+
 def are_comparable(*pair: runs.Run) -> bool:
     """A monitored run has curves, and no steps of calls."""
     are_monitored = all(RunKind.of(run.format) is RunKind.MONITORED for run in pair)
@@ -65,7 +70,10 @@ def _keep_up_to_date(
         .join_from(schema.analyses, schema.jobs)
         .where(analysis.kind == kind, analysis.target_id == run, analysis.golden_id == golden)
     )
-    earlier = connection.execute(alike.order_by(analysis.id.desc())).all()
+    found = connection.execute(
+        alike.where(job.status != JobStatus.CANCELLED.value).order_by(analysis.id.desc())
+    )
+    earlier = [one for one in found if is_whole(one.options)]
     if any(one.created_at >= (grown_at or 0) for one in earlier):
         return
     # Ranks end one by one, so what was started here is done again. A user's is kept.

@@ -95,7 +95,7 @@ def _comparisons(
         for row in rows
         if row.status != JobStatus.CANCELLED
         if row.golden_id == golden or automatic.is_automatic(row.options)
-        if not (row.options.get("steps") or row.options.get("ranks"))
+        if automatic.is_whole(row.options)
     )
     latest = {row.target_id: row for row in sorted(whole, key=lambda row: row.golden_id == golden)}
     return {run: briefs.view(row) for run, row in latest.items()}

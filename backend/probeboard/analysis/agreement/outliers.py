@@ -54,7 +54,8 @@ class Outputs:
                 self._outliers[row, peers] = _stand_out(line[peers])
                 self._usual[row, peers] = _usual(line[peers])
         # A loss may differ much between batches, and an expert that no token reached gives zeros.
-        is_telling = (self._counts > 1) & (self.sizes > 0) & (self._usual > 0)
+        is_telling = (self._counts > 1) | np.isinf(self.sizes)
+        is_telling &= (self.sizes > 0) & (self._usual > 0)
         with np.errstate(all="ignore"):
             self.gaps: Floats = np.where(is_telling, np.log(self.sizes / self._usual), np.nan)
         self.gaps[(self.gaps < 0) & (self._counts < _LEAST_TO_VANISH)] = 0

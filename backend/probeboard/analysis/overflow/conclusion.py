@@ -147,7 +147,7 @@ def _spread(lineage: _Lineage) -> list[Hop]:
     room, hops = max(_MAX_SPREAD // len(later), 1), []
     for rank, path in later.items():
         kept = [*(own_path if rank == home else ()), *path[:room]]
-        if len(path) > room:
-            kept[-1] = replace(kept[-1], omitted=len(path) - room)
+        if left := sum(1 + hop.omitted for hop in path[room:]):
+            kept[-1] = replace(kept[-1], omitted=kept[-1].omitted + left)
         hops += kept
     return hops

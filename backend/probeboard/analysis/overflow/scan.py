@@ -1,5 +1,7 @@
 """Follows each non-finite value of a trace from where it appears to where it ends."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from probeboard.analysis.causality import events_of
@@ -62,6 +64,7 @@ class _Scan:
         self._made_inside: dict[int, Origin] = {}  # by call: the latest that its children gave
         self._unused: dict[int, Origin] = {}  # outputs that no later call has taken, oldest first
         self._joined: list[tuple[Origin, Origin]] = []  # the second carries the first on
+        self._latest_hop: dict[int, int] = {}  # a call, by the id of its origin
 
     def run(self) -> list[Origin]:
         slots = self._trace.slots
@@ -186,9 +189,13 @@ class _Scan:
         if calls.parent[call] != ABSENT:
             self._made_inside[int(calls.parent[call])] = origin
         is_landmark = calls.kind[call] != CallKind.OPERATOR or calls.parent[call] == ABSENT
-        is_new = not origin.path or origin.path[-1].call != calls.name[call]
-        if is_landmark and is_new and call != origin.position and len(origin.path) < MAX_HOPS:
+        if not is_landmark or call in (origin.position, self._latest_hop.get(id(origin))):
+            return
+        self._latest_hop[id(origin)] = call
+        if len(origin.path) < MAX_HOPS:
             origin.path.append(Hop(**Site.fields_of(self._trace, call)))
+        else:
+            origin.path[-1] = replace(origin.path[-1], omitted=origin.path[-1].omitted + 1)
 
     def _mark_harm(self) -> None:
         sinks, calls = find_sinks(self._trace), self._trace.calls

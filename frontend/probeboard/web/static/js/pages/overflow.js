@@ -84,7 +84,7 @@ function lanesCard(source, birth, spread) {
       .filter(isNews)
       .map(stop);
     const rest = stops.splice(Math.max(HOPS_IN_SIGHT.each, HOPS_IN_SIGHT.all / depths.size));
-    const omitted = hops.findLast((hop) => hop.rank === rank).omitted;
+    const omitted = hops.reduce((sum, hop) => sum + ((hop.rank === rank && hop.omitted) || 0), 0);
     const more = h(
       "li",
       button(`+${rest.length}`, () => more.replaceWith(...rest), "link"),

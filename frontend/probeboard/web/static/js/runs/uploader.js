@@ -25,9 +25,12 @@ export function uploader(onQueued) {
 
   async function sendFolder(name, entries) {
     const json = { name, paths: entries.map(({ path }) => path) };
-    const selection = await request("POST", "/uploads/selection", { json }).catch((error) =>
-      notice(list, name, h("span.problem", error.message)),
+    const waiting = list.appendChild(
+      h("li.card", h("strong", name), muted(t("Reading the files…"))),
     );
+    const selection = await patiently(() => request("POST", "/uploads/selection", { json }))
+      .catch((error) => notice(list, name, h("span.problem", error.message)))
+      .finally(() => waiting.remove());
     if (!selection) return;
     const wanted = new Set(selection.paths);
     if (!wanted.size) return toast(t("{name} holds no dump.", { name }), "problem");
