@@ -187,7 +187,8 @@ def test_a_check_gives_way_to_a_comparison(tmp_path, new_database):
     def claim():
         return jobs.claim(database, "runner", 60, [], retries=True)
 
-    assert ((first := claim()).id, claim()) == (comparison, None)
+    first = claim()
+    assert (first.id, claim()) == (comparison, None)
     with database.writing() as connection:
         jobs.complete(connection, first, "runner", 0)
     assert wait_for(claim, seconds=20).id == check

@@ -66,7 +66,7 @@ def test_a_bad_scheduler_address_is_named(corpus):
 
 
 def test_a_job_outlives_a_worker(team, faults, tmp_path):
-    with faults.holding() as held:
+    with faults.holding(team) as held:
         run = team.client.upload(write_steps(tmp_path / "run"), wait=False)
         psutil.Process(held()).kill()
     assert team.settled(f"/runs/{run['id']}")["values"] == 2 * len(STEPS)
@@ -79,7 +79,7 @@ def test_a_task_that_kills_every_worker_fails_its_job(team, tmp_path):
 
 
 def test_jobs_wait_for_a_scheduler_that_was_killed(deployed, team, faults, tmp_path):
-    with faults.holding() as held:
+    with faults.holding(team) as held:
         run = team.client.upload(write_steps(tmp_path / "waits"), wait=False)
         held()
         deployed.scheduler_process.kill()

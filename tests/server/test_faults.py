@@ -48,7 +48,7 @@ def test_a_server_killed_at_every_stage_loses_nothing(new_database, faults, tmp_
         assert server.settled(f"/runs/{run['id']}")["values"] == VALUES
         wait_for(lambda: not any(stray.exists() for stray in strays))
         trusted = server.client.upload(golden)
-        with faults.holding() as held:
+        with faults.holding(server) as held:
             path = f"/comparisons/{server.client.compare(run, trusted, wait=False)['id']}"
             held()
             kill(server)

@@ -17,7 +17,7 @@ def run(server, tmp_path):
 
 
 def test_a_cancelled_comparison_keeps_nothing(server, faults, run):
-    with faults.holding() as held:
+    with faults.holding(server) as held:
         path = f"/comparisons/{server.client.compare(run, run, wait=False)['id']}"
         held()
         wait_for(lambda: server.client.get(path)["progress"]["done"])
@@ -28,7 +28,7 @@ def test_a_cancelled_comparison_keeps_nothing(server, faults, run):
 
 
 def test_a_comparison_waits_for_its_imports(server, faults, run, tmp_path):
-    with faults.holding() as held:
+    with faults.holding(server) as held:
         target = server.client.upload(write_steps(tmp_path / "t", wrong_at=HELD_STEP), wait=False)
         held()
         path = f"/comparisons/{server.client.compare(target, run, wait=False)['id']}"
@@ -38,7 +38,7 @@ def test_a_comparison_waits_for_its_imports(server, faults, run, tmp_path):
 
 
 def test_a_job_outlives_its_worker(server, faults, tmp_path):
-    with faults.holding() as held:
+    with faults.holding(server) as held:
         run = server.client.upload(write_steps(tmp_path / "outlives"), wait=False)
         os.kill(held(), signal.SIGKILL)
     run = server.settled(f"/runs/{run['id']}")
@@ -46,7 +46,7 @@ def test_a_job_outlives_its_worker(server, faults, tmp_path):
 
 
 def test_a_task_that_kills_every_worker_fails_only_its_own_job(server, faults, tmp_path):
-    with faults.holding() as held:
+    with faults.holding(server) as held:
         bystander = server.client.upload(write_steps(tmp_path / "bystander"), wait=False)
         worker = held()
         fatal = server.client.upload(write_steps(tmp_path / "fatal", [FATAL_STEP]), wait=False)
@@ -57,7 +57,7 @@ def test_a_task_that_kills_every_worker_fails_only_its_own_job(server, faults, t
 
 
 def test_deleting_a_run_under_its_import_leaves_nothing(server, faults, run, tmp_path):
-    with faults.holding() as held:
+    with faults.holding(server) as held:
         doomed = server.client.upload(write_steps(tmp_path / "doomed"), wait=False)
         held()
         server.client.delete_run(doomed)
@@ -68,7 +68,7 @@ def test_deleting_a_run_under_its_import_leaves_nothing(server, faults, run, tmp
 
 def test_deleting_a_run_under_a_comparison_spares_the_other(server, faults, run, tmp_path):
     doomed = server.client.upload(write_steps(tmp_path / "compared"))
-    with faults.holding() as held:
+    with faults.holding(server) as held:
         comparison = server.client.compare(doomed, run, wait=False)
         held()
         server.client.delete_run(doomed)

@@ -110,7 +110,7 @@ def test_the_import_of_a_growing_run_cannot_be_cancelled(server, faults, folder)
     live = LiveUpload(folder, server.url)
     publish(live, folder, [0])
     run = run_with(server, folder, 1)
-    with faults.holding() as held:
+    with faults.holding(server) as held:
         publish(live, folder, [HELD_STEP])
         live.close()
         held()
@@ -210,7 +210,7 @@ def test_an_analysis_resumes_rightly_after_its_run_has_grown(server, faults, fol
     live = LiveUpload(folder, server.url)
     publish(live, folder, STEPS)
     run = run_with(server, folder, len(STEPS))
-    with faults.holding() as held:
+    with faults.holding(server) as held:
         path = f"/comparisons/{server.client.compare(run, golden, wait=False)['id']}"
         worker = held()
         publish(live, folder, [7], wrong_at=7)  # it sorts before the tasks that are done

@@ -85,7 +85,7 @@ def test_quota_logs_metrics_and_shutdown(faults, tmp_path):
             for one in family.samples
         }
         server.client.delete_run(first)
-        with faults.holding() as held:
+        with faults.holding(server) as held:
             server.client.upload(dump, "another", wait=False)
             held()
             server.process.terminate()

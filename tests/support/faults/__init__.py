@@ -18,8 +18,14 @@ class Faults:
         self.environment = {"TEST_FAULTS": str(folder), "PYTHONPATH": os.pathsep.join(path)}
 
     @contextmanager
-    def holding(self):
-        """Workers wait at HELD_STEP. Yields a function that waits for one, and gives its id."""
+    def holding(self, server=None):
+        """Workers wait at HELD_STEP. Yields a function that waits for one, and gives its id.
+
+        The server's automatic checks end first, or one of them might be what is held.
+        """
+        for run in server.client.runs() if server else ():
+            for answer in run["answers"]:
+                server.settled(answer["path"])
         self._hold.write_text("")
         try:
             yield lambda: int(wait_for(self._hold.read_text))

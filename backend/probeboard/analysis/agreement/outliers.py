@@ -84,9 +84,10 @@ class Outputs:
     def size_if_usual(self, module: str, rank: int) -> float | None:
         """The size of that rank's output, if it is like its peers'."""
         row, column = self._rows.get(module), self._columns.get(rank)
-        if row is None or column is None or not abs(self.gaps[row, column]) < _ALIKE:
+        if row is None or column is None:
             return None
-        return float(self.sizes[row, column])
+        size, usual = float(self.sizes[row, column]), float(self._usual[row, column])
+        return size if size > 0 and usual > 0 and abs(np.log(size / usual)) < _ALIKE else None
 
     def odd_cells(self) -> Iterator[tuple[int, int]]:
         """In the order in which the modules ran."""
