@@ -46,6 +46,7 @@ STATE_COLUMNS = jobs.c["status", "error", "tasks_done", "tasks_total", "created_
 _QUEUED = {"status": JobStatus.QUEUED.value, "lease_owner": None}
 _STRAGGLE_SECONDS = 2.0
 _CHECK_DELAY_SECONDS = 30.0
+_LONG_JOB_SECONDS = 2.0
 _LIVE_SECONDS = 100.0  # a collector that is heard from less often has died
 
 
@@ -135,15 +136,16 @@ def claim(
 def _gives_way(now: float) -> ColumnElement[bool]:
     """An automatic check waits a while for idle workers, so that it slows nobody's comparison.
 
-    A comparison's page is opened next, so it counts as busy for a third as long again as it took.
+    A comparison tends to follow an import, and a page a comparison. So a long one counts as busy
+    for a third as long again as it took.
     """
     other = jobs.alias("other").c
     is_running = (other.status == JobStatus.RUNNING.value) & (other.lease_until > now)
-    is_opening = (other.kind == JobKind.COMPARISON.value) & (
-        other.lease_until + (other.lease_until - other.created_at) / 3 > now
-    )
+    is_recent = (other.status == JobStatus.DONE.value) & (other.kind != JobKind.CHECK.value)
+    took = other.lease_until - other.covered_at
+    is_recent &= (took > _LONG_JOB_SECONDS) & (other.lease_until + took / 3 > now)
     is_new = jobs.c.created_at > now - _CHECK_DELAY_SECONDS
-    return (jobs.c.kind == JobKind.CHECK.value) & is_new & exists().where(is_running | is_opening)
+    return (jobs.c.kind == JobKind.CHECK.value) & is_new & exists().where(is_running | is_recent)
 
 
 def _waits_for_import() -> ColumnElement[bool]:
