@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 from probeboard.collector.capture import Capture
+from probeboard.collector.experiments.plan import Experiment
 from probeboard.collector.frameworks import Adapter
 from probeboard.collector.options import Options
 from probeboard.collector.recording.values import TensorReader, Traits
@@ -31,11 +32,18 @@ class Slice(NamedTuple):
 
 
 class DropInCapture(Capture):
-    def __init__(self, adapter: Adapter, destination: Destination, options: Options) -> None:
+    def __init__(
+        self,
+        adapter: Adapter,
+        destination: Destination,
+        options: Options,
+        experiment: Experiment | None = None,
+    ) -> None:
         self.slices: list[Slice] = []  # they may change between one `resume` and the next
         self._earlier_content: list[str] = []
         self._is_resting = False
-        super().__init__(cast(Adapter, _SlicingAdapter(adapter, self.slices)), destination, options)
+        slicing = cast(Adapter, _SlicingAdapter(adapter, self.slices))
+        super().__init__(slicing, destination, options, experiment)
 
     @property
     def has_begun(self) -> bool:

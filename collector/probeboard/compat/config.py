@@ -73,6 +73,13 @@ def _slice(key: str, item: Any) -> None:
     _check_keys(f"{key}.", item, {"dim": count, "size": count, "begin": bound, "end": bound})
 
 
+def _load(key: str, value: Any) -> None:
+    _of_type(dict, "an object")(key, value)
+    numbers = dict.fromkeys(("step", "rank"), _list_of(Numbers))
+    checks = {"path": _TEXT, "modules": _NAMES, "dump_after_load": flag, **numbers}
+    _check_keys(f"{key}.", value, checks)
+
+
 NEEDS_TOOLKIT = "needs Ascend's CANN toolkit and msprobe itself"
 UNSUPPORTED = "Probeboard does not support"
 _TEXT = _of_type(str, "text")
@@ -117,7 +124,7 @@ _COMMON: dict[str, Parser] = {
     "precision": one_of("low", "high"),
     "risk_level": one_of("ALL", "CORE", "FOCUS"),
     "custom_op_namespaces": _NAMES,
-    "load": _refused(UNSUPPORTED),
+    "load": _load,
     "seed": count,  # this and the next two are from before 1.1
     "is_deterministic": flag,
     "acl_config": _TEXT,

@@ -15,6 +15,7 @@ from probeboard.collector.options import Numbers, checks_keywords, count
 from probeboard.collector.run import Destination
 from probeboard.compat.capture import DropInCapture, Slice
 from probeboard.compat.config import NEEDS_TOOLKIT, Config
+from probeboard.compat.loading import capture_with_load
 
 
 class Task(Protocol):
@@ -102,6 +103,8 @@ class Debugger:
         self._models = as_models(model) or self._models
         check_models(self.adapter, self._models)
         needs_model = self._config.level in ("L0", "mix") or token_range
+        if "load" in self._config.values and not self._models:
+            raise OptionError("load needs a model: start(model).")
         if isinstance(self._task, DropInCapture) and needs_model and not self._models:
             raise OptionError(f"Level {self._config.level} needs a model: start(model).")
         self._start_options = (_span(token_range), rank_id, scheduled_tokens)
@@ -262,6 +265,8 @@ class Debugger:
             return task
         if not config.is_capture:
             raise OptionError(f"{config.file}: the task {config.task} {NEEDS_TOOLKIT}.")
+        if (load := config.values.get("load")) is not None:
+            return capture_with_load(self.adapter, destination, config.options(), load)
         return DropInCapture(self.adapter, destination, config.options())
 
     def _open(self) -> None:
