@@ -8,6 +8,7 @@ import os
 import sys
 
 from probeboard.client import Client
+from probeboard.client.answers import describe_answers, exit_status
 from probeboard.core.errors import ProbeboardError
 
 
@@ -20,12 +21,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--project", default=os.environ.get("PROBEBOARD_PROJECT") or None, help="the run's project"
     )
     parser.add_argument("--no-tensors", action="store_true", help="leave saved tensors out")
+    parser.add_argument(
+        "--wait", action="store_true", help="wait for its verdict, and exit with it"
+    )
     parser.add_argument("--json", action="store_true", help="print the run as JSON")
 
 
 def main(options: argparse.Namespace) -> int:
     try:
-        run = Client(options.server).upload(
+        client = Client(options.server)
+        run = client.upload(
             options.path,
             options.name,
             project=options.project,
@@ -33,13 +38,16 @@ def main(options: argparse.Namespace) -> int:
             progress=_show_progress,
             notify=lambda text: print(text, file=sys.stderr),
         )
+        run = client.judged(run) if options.wait else run
     except ProbeboardError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
     for warning in run["warnings"]:
         print(f"warning: {warning}", file=sys.stderr)
     print(json.dumps(run, indent=2) if options.json else f"Run {run['id']} is ready: {run['name']}")
-    return 0
+    if options.wait and not options.json:
+        print(*describe_answers(run, options.server), sep="\n")
+    return exit_status(run) if options.wait else 0
 
 
 def _show_progress(sent: int, total: int) -> None:
