@@ -13,7 +13,7 @@ from torch import nn
 from benchmarks.planted.networks import CLASSES, HEADS, HIDDEN, VOCABULARY
 
 BATCH, LENGTH = 2, 16
-_TEXT = (
+TEXT = (
     "The ferry left the harbour before dawn, and by the time the sun had cleared the hills the "
     "passengers could no longer see the town. A boy counted gulls from the rail while his sister "
     "read aloud from a book about volcanoes. In the engine room two mechanics argued over a valve "
@@ -143,6 +143,6 @@ def pretrained(name: str, head: str, seed: int) -> Built:
     model.config.use_cache = False
     if head == "ForImageClassification":
         return Built(model, partial(_image_loss, model, seed, 64))
-    text = transformers.AutoTokenizer.from_pretrained(name)(_TEXT, return_tensors="pt").input_ids[0]
+    text = transformers.AutoTokenizer.from_pretrained(name)(TEXT, return_tensors="pt").input_ids[0]
     batches = text.unfold(0, BATCH * LENGTH, 7).reshape(-1, BATCH, LENGTH)
     return Built(model, lambda step: _text_loss(model, batches[(seed + step) % len(batches)]))

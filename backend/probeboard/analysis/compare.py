@@ -17,6 +17,7 @@ from probeboard.analysis.diagnose import Diagnosis, Finding, History, Status, di
 from probeboard.analysis.diagnose.rewrites import find_rewrites
 from probeboard.analysis.measure import Evidence, Measures, measure
 from probeboard.analysis.measure.measures import discard_damaged
+from probeboard.analysis.measure.tokens import TokenErrors
 from probeboard.analysis.options import NO_OPTIONS, CompareOptions
 from probeboard.analysis.rank_blame import blame_ranks, first_hand_findings
 from probeboard.analysis.reasons import Detail
@@ -27,6 +28,7 @@ from probeboard.analysis.results import (
     Confidence,
     Counts,
     LayerCost,
+    LogProbGaps,
     Outcome,
     Statement,
     Suspect,
@@ -45,6 +47,7 @@ from probeboard.trace.garbage import collection_paused
 
 if TYPE_CHECKING:
     from probeboard.analysis.layout.shards import Shards
+    from probeboard.analysis.tokens.conclusion import TokenComparison
 
 _LEAST_SHARED = 0.1  # of the smaller side's values, in runs of one model
 _MOST_OUTCOMES = 12
@@ -85,6 +88,8 @@ class ComparisonSummary:
     layout: list[Statement]
     isolated: bool = False
     ranking: list[LayerCost] = field(default_factory=list)
+    tokens: list[Statement] = field(default_factory=list)
+    log_probs: LogProbGaps | None = None
 
 
 @dataclass(frozen=True)
@@ -92,7 +97,8 @@ class TraceComparison:
     alignment: Alignment
     measures: Measures
     diagnosis: Diagnosis
-    layout: Sequence[Statement] = ()  # how the traces were joined from ranks, if they were
+    layout: Sequence[Statement] = ()  # how the traces were joined, from ranks or by token
+    tokens: "TokenComparison | None" = None
 
     def summary(self) -> ComparisonSummary:
         target, golden = self.alignment.target, self.alignment.golden
@@ -139,6 +145,8 @@ class TraceComparison:
             layout=list(self.layout),
             isolated=target.experiments.is_isolated,
             ranking=proof.ranking(experiments),
+            tokens=self.tokens.notes if self.tokens else [],
+            log_probs=self.tokens.log_probs if self.tokens else None,
         )
 
     def _coverage(self) -> Coverage:
@@ -175,7 +183,7 @@ def compare_traces(
     """`baseline` is a known-good run at the target's precision."""
     with collection_paused():
         alignment = align(target, golden, options.mappings)
-        healthy = None if baseline is None else _align_baseline(baseline, golden, options)
+        healthy = None if baseline is None else align_baseline(baseline, golden, options)
     return judge(alignment, options, healthy)
 
 
@@ -185,9 +193,10 @@ def judge(
     options: CompareOptions,
     baseline: Alignment | None,
     shards: "Shards | None" = None,
+    tokens: TokenErrors | None = None,
 ) -> TraceComparison:
     """`baseline` has a known-good run beside the same golden one. Joined traces have `shards`."""
-    measures = measure(alignment, options.rules.loss_scale)
+    measures = replace(measure(alignment, options.rules.loss_scale), tokens=tokens)
     healthy = None if baseline is None else _baseline_errors(alignment, measures, baseline)
     while True:
         diagnosis = diagnose(alignment, measures, options.rules, healthy, is_joined=bool(shards))
@@ -196,7 +205,7 @@ def judge(
             return TraceComparison(alignment, measures, replace(diagnosis, findings=findings))
 
 
-def _align_baseline(baseline: Trace, golden: Trace, options: CompareOptions) -> Alignment:
+def align_baseline(baseline: Trace, golden: Trace, options: CompareOptions) -> Alignment:
     """The baseline may be named like the target or like the golden run."""
     choices = [options.mappings, NO_MAPPINGS][: 1 + (options.mappings != NO_MAPPINGS)]
     aligned = [align(baseline, golden, mappings) for mappings in choices]
@@ -257,11 +266,21 @@ def conclude(pairs: SnapshotPairs, summaries: Sequence[ComparisonSummary]) -> Co
         sensitivity=max((one.sensitivity for one in told if one.sensitivity), default=None),
         doubts=[] if suspects else [*{one.code: one for one in doubts[::-1]}.values()][::-1],
         settings=settings,
-        layout=summaries[0].layout if summaries else [],
+        layout=next((one.layout for one in summaries if one.layout), []),
+        tokens=next((one.tokens for one in summaries if one.tokens), []),
+        log_probs=_all_log_probs([one.log_probs for one in summaries if one.log_probs]),
         isolated=any(one.isolated for one in summaries),
         ranking=summaries[0].ranking if summaries else [],
         warnings=abridge(warnings),
     )
+
+
+def _all_log_probs(gaps: list[LogProbGaps]) -> LogProbGaps | None:
+    if not gaps:
+        return None
+    count = sum(one.count for one in gaps)
+    mean = sum(one.mean * one.count for one in gaps) / count
+    return replace(max(gaps, key=lambda one: one.maximum), count=count, mean=mean)
 
 
 def _worst_outcomes(outcomes: list[Outcome]) -> list[Outcome]:

@@ -7,7 +7,8 @@ import numpy as np
 from probeboard.analysis.compare import TraceComparison, compare_traces, judge
 from probeboard.analysis.layout.pairing import WorldSnapshot
 from probeboard.analysis.options import CompareOptions
-from probeboard.trace import Snapshot
+from probeboard.analysis.tokens.from_tensors import with_tokens
+from probeboard.trace import Snapshot, Trace
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,21 @@ class PairTask:
         target, golden, baseline = self.target, self.golden, self.baseline
         if isinstance(target, WorldSnapshot) and isinstance(golden, WorldSnapshot):
             return _compare_joined(target, golden, self.options, baseline)
-        return compare_traces(
-            target.read(), golden.read(), self.options, baseline.read() if baseline else None
-        )
+        healthy = baseline.read() if baseline else None
+        return _compare(target.read(), golden.read(), self.options, healthy)
+
+
+def _compare(
+    target: Trace, golden: Trace, options: CompareOptions, baseline: Trace | None
+) -> TraceComparison:
+    if target.tensors and golden.tensors and not (target.tokens and golden.tokens):
+        target, golden = with_tokens(target, golden)
+    if target.tokens and golden.tokens:
+        from probeboard.analysis.by_token import compare_by_token
+
+        if comparison := compare_by_token(target, golden, options, baseline):
+            return comparison
+    return compare_traces(target, golden, options, baseline)
 
 
 @np.errstate(all="ignore")
@@ -45,4 +58,9 @@ def _compare_joined(
     comparison = judge(alignment, options, healthy, Shards(plan, alignment.target))
     remarks = remarks_on(plan) | comparison.diagnosis.remarks
     diagnosis = replace(comparison.diagnosis, remarks=remarks)
-    return replace(comparison, diagnosis=diagnosis, layout=describe_layout(plan))
+    by_rank = replace(comparison, diagnosis=diagnosis, layout=describe_layout(plan))
+    if options.layout_file is not None:
+        return by_rank
+    from probeboard.analysis.by_token import compare_replicas_by_token
+
+    return compare_replicas_by_token(target, golden, options, baseline, by_rank)

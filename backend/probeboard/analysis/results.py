@@ -18,6 +18,7 @@ from probeboard.trace.arrays import ABSENT
 from probeboard.trace.stacks import user_frame
 
 MAX_SUSPECTS = 10
+MAX_TOKENS = 64  # of one suspect
 # The root, a place in a Sequential, and what wrappers call the model that they hold.
 _SAYS_NOTHING = re.compile(r"|(.*\.)?(\d+|module|model|network|_orig_mod|_backbone)")
 
@@ -149,6 +150,14 @@ class Statement:
         return replace(self, text=render(template, self.parameters)) if template else self
 
 
+@dataclass(frozen=True)
+class Token:
+    """Both count from 0. Padding has no position."""
+
+    sequence: int
+    position: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Suspect(Site):
     kind: Cause
@@ -161,10 +170,11 @@ class Suspect(Site):
     confidence: Confidence | None = None
     evidence: str | None = None  # what the difference was measured from
     rule: str | None = None  # the one that set the tolerance which it exceeds
-    joined_call: str | None = None  # what `call` is named in a trace joined from many ranks
+    joined_call: str | None = None  # what `call` is named in a trace joined from ranks or by token
     consequences: int = 0  # later values that differ because of it
     impact: float | None = None  # the share of the outcomes' error that goes if it is replaced
     confirmed: bool | None = None  # by replacing it. Both are None without that experiment
+    tokens: list[Token] = field(default_factory=list)  # if the error is in only some; worst first
 
     @classmethod
     def at(
@@ -261,6 +271,26 @@ class LayerCost:
 
 
 @dataclass(frozen=True)
+class SequenceGaps:
+    sequence: int
+    positions: list[int]
+    gaps: list[float]  # the target's log-probability of the token there, less the golden run's
+
+
+@dataclass(frozen=True)
+class LogProbGaps:
+    """Of the tokens that a run chose, or if neither generated, of every next token."""
+
+    count: int
+    mean: float  # of the gaps' sizes
+    maximum: float
+    step: int  # these four are of the step and rank that has the maximum
+    rank: int
+    token: Token
+    sequences: list[SequenceGaps]
+
+
+@dataclass(frozen=True)
 class CodedWarning:
     text: str
     subject: str | None  # the file or run that it is about
@@ -295,9 +325,11 @@ class ComparisonResult(Result):
     sensitivity: float | None = None  # the size of fault in a typical layer that would have shown
     doubts: list[Statement] = field(default_factory=list)  # why finding nothing is no pass
     settings: list[Setting] = field(default_factory=list)  # in which the runs differ
-    layout: list[Statement] = field(default_factory=list)  # as assumed, if ranks were joined
+    layout: list[Statement] = field(default_factory=list)  # as assumed, if the runs were joined
     isolated: bool = False  # the target went on from each module with the golden run's values
     ranking: list[LayerCost] = field(default_factory=list)  # quantized layers, the costliest first
+    tokens: list[Statement] = field(default_factory=list)  # where they part, and what one lacks
+    log_probs: LogProbGaps | None = None
     # Of monitored runs: the share of equal gradient signs, by parameter.
     agreement: dict[str, float] = field(default_factory=dict)
 

@@ -404,7 +404,7 @@ def _write_down(folder: Path, experiments: Experiments) -> None:
     """Any later comparison of the run with this golden one then shows what was measured."""
     costs = [(layer, outcome, min(error, 1e9)) for layer, outcome, error in experiments.costs]
     row = {"golden": experiments.golden_run, "replacements": experiments.replacements}
-    empty = capture.Tables(*(np.zeros(0),) * 3)  # type: ignore[arg-type]
+    empty = capture.Tables(*(np.zeros(0),) * 4)  # type: ignore[arg-type]
     chunks = empty.chunk({"experiments": [{**row, "costs": costs}]}), capture.Chunk(capture.END, {})
     with next(folder.glob(f"step*/rank*/{capture.CALLS_FILE}")).open("ab") as file:
         file.writelines(chunk.encode() for chunk in chunks)

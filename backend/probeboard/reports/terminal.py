@@ -56,6 +56,8 @@ def _qualities(suspect: Suspect) -> str:
 def _particulars(suspect: Suspect) -> Iterator[str]:
     yield suspect.reason
     yield f"{suspect.call}, {_place(suspect)}"
+    if worst := next(iter(suspect.tokens), None):
+        yield f"Worst token: position {worst.position} of sequence {worst.sequence}."
     if source := suspect.source:
         yield f"{source.path}:{source.line}  {source.code}"
     if suspect.consequences:
@@ -71,6 +73,13 @@ def _notes(result: Result) -> Iterator[str]:
         yield from _ranking(result)
         yield from describe_settings(result.settings)
         yield from (f"Layout: {statement.text}" for statement in result.layout)
+        yield from (f"Tokens: {statement.text}" for statement in result.tokens)
+        if gaps := result.log_probs:
+            yield (
+                f"Log-probability gap over {gaps.count:,} tokens: mean {gaps.mean:.3g}, maximum "
+                f"{gaps.maximum:.3g} at position {gaps.token.position} of sequence "
+                f"{gaps.token.sequence}."
+            )
         counts = result.counts
         yield (
             f"Values: {counts.matched:,} matched, {counts.target_only:,} only in the target, "

@@ -14,6 +14,7 @@ from probeboard.trace.calls import CallKind, Calls, Phase
 from probeboard.trace.experiments import Experiments
 from probeboard.trace.slots import Slots
 from probeboard.trace.stacks import Stack
+from probeboard.trace.tokens import Tokens
 
 ALL_STEPS = range(1 << 62)
 THE_END = ALL_STEPS[-1:]  # what a run that died lacks. The steps that it finished are sound
@@ -58,6 +59,7 @@ class Trace:
     is_ordered: bool = True  # False for plain files, which say nothing of what came first
     run_id: str | None = None  # only captures have one
     experiments: Experiments = field(default_factory=Experiments)
+    tokens: Tokens | None = None  # None where no batch was recorded
 
     @cached_property
     def compiled(self) -> frozenset[CallKind]:

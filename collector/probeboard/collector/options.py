@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from probeboard.collector.errors import OptionError
+from probeboard.core.tokens import INPUT_NAMES
 
 LEVELS = ("module", "op", "kernel")
 PHASES = ("forward", "backward", "optimizer")
@@ -141,6 +142,16 @@ def mapping(name: str, value: object) -> Mapping[Any, Any]:
     return value
 
 
+def input_names(name: str, value: object) -> bool | Mapping[str, str]:
+    if isinstance(value, bool):
+        return value
+    names = mapping(name, value)
+    check_names(names, INPUT_NAMES, f"{name}.")
+    if not all(isinstance(one, str) and one for one in names.values()):
+        raise OptionError(f"{name} is {value!r}. It takes the names of the model's arguments.")
+    return names
+
+
 def folder(name: str, value: object) -> Path:
     if not isinstance(value, (str, PathLike)):
         raise OptionError(f"{name} is a {type(value).__name__}. It takes a folder's name.")
@@ -213,6 +224,7 @@ class Options(RunOptions):
     statistics: bool = option(True, flag)
     checksums: bool = option(False, flag)
     tensors: bool | Patterns = option(False, flag_or_patterns)
+    tokens: bool | Mapping[str, str] = option(True, input_names)
     scope: Patterns | None = option(None, patterns)
     include: Patterns | None = option(None, patterns)
     exclude: Patterns | None = option(None, patterns)

@@ -26,6 +26,8 @@ class Probe:
         tensors: Whether to keep whole tensors, or the name patterns of the calls to keep them for.
         statistics: False records only the structure: calls, dtypes and shapes.
         checksums: Adds a CRC-32 of each tensor.
+        tokens: Whether to record token ids, and a sketch of each token. A mapping names the
+            model's arguments where they are not found: {"ids": "src", "mask": "keep"}.
         steps, ranks: Numbers, ranges, or text such as "4-6". None means all.
         first_step: The number of the first step, for a run that resumes.
         scope: The name patterns of the first and the last call to record in each step.
@@ -57,6 +59,7 @@ class Probe:
         tensors: bool | str | Iterable[str] = False,
         statistics: bool = True,
         checksums: bool = False,
+        tokens: bool | Mapping[str, str] = True,
         steps: int | str | Iterable[int | str | range] | None = None,
         ranks: int | str | Iterable[int | str | range] | None = None,
         first_step: int = 0,
@@ -81,6 +84,7 @@ class Probe:
             tensors=tensors,
             statistics=statistics,
             checksums=checksums,
+            tokens=tokens,
             steps=steps,
             ranks=ranks,
             first_step=first_step,

@@ -115,20 +115,23 @@ class Tables(NamedTuple):
     slots: NDArray[np.int32]
     summaries: NDArray[np.float64]
     sketches: NDArray[np.float32]  # a row for each summary; not finite where there is none
+    token_values: NDArray[np.float32]  # the arrays that `token_arrays` lists, back to back
 
     def chunk(self, lists: dict[str, Any]) -> Chunk:
         data = b"".join(
             np.asarray(table, dtype).tobytes() for table, (dtype, _) in zip(self, _TABLES)
         )
-        return Chunk(ROWS, {**lists, "slots": len(self[0]), "summaries": len(self[1])}, data)
+        counts = {"slots": len(self.slots), "summaries": len(self.summaries)}
+        return Chunk(ROWS, {**lists, **counts, "token_values": len(self.token_values)}, data)
 
     @classmethod
     def of(cls, chunk: Chunk) -> Tables:
         """Raises ValueError if the data is shorter than the chunk says."""
         slots, summaries = chunk.fields["slots"], chunk.fields["summaries"]
+        counts = slots, summaries, summaries, chunk.fields.get("token_values", 0)
         tables: list[Any] = []
         offset = 0
-        for rows, (dtype, width) in zip((slots, summaries, summaries), _TABLES):
+        for rows, (dtype, width) in zip(counts, _TABLES):
             tables.append(
                 np.frombuffer(chunk.data, dtype, rows * width, offset).reshape(rows, width)
             )
@@ -136,4 +139,9 @@ class Tables(NamedTuple):
         return cls(*tables)
 
 
-_TABLES = (("<i4", len(SLOT_COLUMNS)), ("<f8", len(SUMMARY_COLUMNS)), ("<f4", SKETCH_SIZE))
+_TABLES = (
+    ("<i4", len(SLOT_COLUMNS)),
+    ("<f8", len(SUMMARY_COLUMNS)),
+    ("<f4", SKETCH_SIZE),
+    ("<f4", 1),
+)

@@ -32,7 +32,7 @@ class Span(NamedTuple):
     rows: int
 
 
-def _hash(stream: int, indices: NDArray[np.uint64]) -> NDArray[np.uint64]:
+def split_mix(stream: int, indices: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """SplitMix64's output number `stream * 2**40 + index`, counting from 1, for the seed 0."""
     mixed = (indices + np.uint64(stream << 40)) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -41,7 +41,7 @@ def _hash(stream: int, indices: NDArray[np.uint64]) -> NDArray[np.uint64]:
 
 
 def _signs(stream: int, count: int) -> NDArray[np.float32]:
-    top_bits = _hash(stream, np.arange(count, dtype=np.uint64)) >> np.uint64(63)
+    top_bits = split_mix(stream, np.arange(count, dtype=np.uint64)) >> np.uint64(63)
     return np.where(top_bits, np.float32(-1), np.float32(1))
 
 
@@ -58,7 +58,7 @@ def _projection() -> NDArray[np.float64]:
 
 @cache
 def _tile_offset(tile: int) -> int:
-    return int(_hash(_OFFSET_STREAM, np.array([tile], np.uint64))[0]) % TILE
+    return int(split_mix(_OFFSET_STREAM, np.array([tile], np.uint64))[0]) % TILE
 
 
 def spans(start: int, count: int) -> Iterator[Span]:

@@ -289,6 +289,10 @@ class Notice(Wording):
         "In {option}, {pattern} matched no {what}.",
         "{option} 中的 {pattern} 没有匹配任何{what}。",
     )
+    TOKEN_INPUT_UNFOUND = (
+        "In tokens, {name} is not an argument that holds the model's {part}.",
+        "tokens 中的 {name} 不是模型中携带 {part} 的参数。",
+    )
     CALL_UNKNOWN = "No call was named {call}.{phase}.", "没有名为 {call}.{phase} 的调用。"
     SAVED_OUTSIDE_STEP = (
         "{name} was not saved, as no step was running.",

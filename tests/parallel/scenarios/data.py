@@ -3,15 +3,18 @@
 from functools import partial
 
 import torch.distributed as dist
+import torch.nn.functional as F
 from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
 from tests.parallel.models import (
+    LENGTH,
+    VOCABULARY,
     Decoder,
     cut_by_hand,
 )
 from tests.parallel.scenarios.tensor import with_dtensors
-from tests.parallel.scenarios.training import STEPS, averaging, grid, mesh, scenario, train
+from tests.parallel.scenarios.training import STEPS, averaging, grid, loss_of, mesh, scenario, train
 
 
 @scenario(1)
@@ -29,6 +32,29 @@ def ddp_dealt(path):
     """Row by row, as `DistributedSampler` deals."""
     model = DistributedDataParallel(Decoder())
     train(path, model, data_group=dist.group.WORLD, dealt=True, steps=STEPS)
+
+
+def in_halves(model, tokens, labels):
+    """Each rank's two micro batches are padded with a token of their own, by other amounts."""
+    for padding, one, its_labels in zip(
+        (2, 3 + dist.get_rank()), tokens.chunk(2), labels.chunk(2), strict=True
+    ):
+        logits = model(F.pad(one, (0, padding), value=VOCABULARY - 1))
+        (loss_of(logits[:, :LENGTH], its_labels) / 2).backward()
+
+
+@scenario(2)
+def ddp_padded(path):
+    train(path, DistributedDataParallel(Decoder()), in_halves, dist.group.WORLD, dealt=True)
+
+
+@scenario(2)
+def ddp_padded_wrong_rank(path):
+    model = DistributedDataParallel(Decoder())
+    model.module.layers["0"].mlp.up.register_forward_hook(
+        lambda _, x, y: y * (1 + dist.get_rank() / 100)
+    )
+    train(path, model, in_halves, dist.group.WORLD, dealt=True)
 
 
 @scenario(2)

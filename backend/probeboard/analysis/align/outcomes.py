@@ -34,7 +34,10 @@ def outcome_slots(trace: Trace, flow: Flow) -> Iterator[tuple[str, int]]:
         unnamed = "loss" if slots.size[slot] == 1 and not key else f"output.{key}".rstrip(".")
         yield key if key[:1].isalpha() else unnamed, slot
     for slot in final_values(trace, flow):
-        yield "loss" if slots.size[slot] == 1 else trace.slot_name(slot), slot
+        yield (
+            "loss" if slots.size[slot] == 1 and slots.roundoff[slot] else trace.slot_name(slot),
+            slot,
+        )
 
 
 def final_values(trace: Trace, flow: Flow) -> list[int]:

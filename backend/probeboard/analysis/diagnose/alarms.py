@@ -26,6 +26,7 @@ class Sign(Enum):
     GROWTH = auto()  # they are close, but too large or too small throughout
     SHIFT = auto()  # or too high or too low
     PART = auto()  # one row, column or element is far off
+    TOKENS = auto()  # some tokens are
     ARGUMENT = auto()  # an argument changed, with no effect beyond the tolerance
     SETTING = auto()  # one of an optimizer's did, which shows only in later steps
     UPDATE = auto()  # an optimizer moved a weight by another amount

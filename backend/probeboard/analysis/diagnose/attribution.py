@@ -117,12 +117,13 @@ def _is_independent(errors: Propagation, alarm: Alarm, first: Alarm) -> bool:
         return False  # a sum of gradients then lacks terms that no row shows
     if alarm.sign is Sign.UPDATE:
         return first.sign is Sign.UPDATE
-    if alarm.sign is Sign.PART or not np.isfinite(alarm.error):  # NaN spreads from any fault
+    # NaN spreads from any fault.
+    if alarm.sign in (Sign.PART, Sign.TOKENS) or not np.isfinite(alarm.error):
         return False
     if not rows.is_float[row] or rows.phase[row] == Phase.OPTIMIZER:
         return False
     tensors = [one for one in rows.inputs_of(rows.node[row]) if rows.is_tensor[one]]
-    if not errors.judged[tensors].all():
+    if not errors.judged[tensors].all() or abs(alarm.error) < _MARGIN * rows.hidden_error[row]:
         return False
     # Some rules, the user's among them, hold a value to less than it inherits.
     excess = min(alarm.excess, alarm.error / (_MARGIN * errors.local[row]))

@@ -13,7 +13,8 @@ from probeboard.analysis.diagnose.propagation import Propagation
 from probeboard.analysis.diagnose.rows import SETTING_PREFIX, Rows, Run
 from probeboard.analysis.diagnose.updates import steps_of
 from probeboard.analysis.measure import Evidence
-from probeboard.analysis.reasons import Detail, NextStep, Parameter, Reason
+from probeboard.analysis.reasons import Detail, NextStep, Parameter, Reason, Sentence
+from probeboard.analysis.reasons.tokens import TokenReason
 from probeboard.analysis.results import Cause, Confidence, Statement, Suspect
 from probeboard.core.operators import Family, argument_name, canonical_name, family_of, is_loss
 from probeboard.trace import MAX, CallKind, Phase, Role, ValueKind
@@ -67,7 +68,7 @@ class Details:
         target, golden = (_described(run, row) for run in self.rows.runs)
         return {"name": self.argument(row), "target": target, "golden": golden}
 
-    def difference(self, reason: Reason, alarm: Alarm) -> tuple[Reason, dict[str, Parameter]]:
+    def difference(self, reason: Reason, alarm: Alarm) -> tuple[Sentence, dict[str, Parameter]]:
         """`reason`, unless the values differ in a way that has words of its own."""
         rows, row, measures = self.rows, alarm.row, self.rows.measures
         name: dict[str, Parameter] = {"name": self.name(row)}
@@ -82,6 +83,8 @@ class Details:
             return Reason.GOLDEN_NONFINITE if is_golden else Reason.TARGET_NONFINITE, name
         if alarm.sign in _ONE_SIDED:
             return _ONE_SIDED[alarm.sign][alarm.error > 0], sizes
+        if alarm.sign is Sign.TOKENS:
+            return TokenReason.TOKENS_WRONG, sizes
         if alarm.part:
             return _WORST[alarm.part[0]], sizes | {"index": str(list(alarm.part[1]))}
         if measures.evidence[row] == Evidence.CHECKSUM or alarm.error <= alarm.bound:
@@ -125,6 +128,8 @@ class Details:
     def pattern(self, alarm: Alarm) -> list[Statement]:
         rows, row = self.rows, alarm.row
         if not (math.isfinite(alarm.error) and rows.is_tensor[row]) or alarm.part:
+            return []
+        if alarm.sign is Sign.TOKENS:
             return []
         if alarm.sign is Sign.UPDATE:
             return self._state(int(rows.node[row]), alarm) + _update_pattern(rows, row)

@@ -30,6 +30,7 @@ _HOW_NOT_WHAT = frozenset(
      "non_blocking", "pin_memory", "requires_grad", "return_dict", "tag", "use_cache"}
 )  # fmt: skip
 _BIAS = re.compile("bias|beta|(running|moving)_mean")
+_RECENT = 8
 _RUNNING = re.compile("running_|moving_")
 
 
@@ -257,6 +258,18 @@ class Rows:
     def error(self) -> Floats:
         """Finite, so that it can be computed with: zero without evidence, and never infinite."""
         return np.minimum(np.where(self.comparable, np.nan_to_num(self.measures.error), 0.0), 1e9)
+
+    @cached_property
+    def hidden_error(self) -> Floats:
+        """The most that a recent value's tokens had, where one huge token hid it from the norm."""
+        hidden = np.zeros(len(self) + 1)
+        for line in self.measures.tokens.lines if self.measures.tokens else ():
+            hidden[line.rows] = np.sqrt(np.nanmean(np.minimum(line.error, 1) ** 2))
+        rows = np.flatnonzero(hidden[:-1])
+        recent = np.append(np.zeros(_RECENT), hidden[rows] * (hidden[rows] > 2 * self.error[rows]))
+        largest = np.lib.stride_tricks.sliding_window_view(recent, _RECENT).max(axis=1)
+        by_row: Floats = largest[np.searchsorted(rows, np.arange(len(self)))]
+        return by_row
 
     @cached_property
     def magnitude(self) -> Floats:

@@ -10,7 +10,7 @@ from probeboard.analysis.diagnose.alarms import Alarm, Sign
 from probeboard.analysis.diagnose.details import Details, advised, is_clipping
 from probeboard.analysis.diagnose.propagation import Propagation
 from probeboard.analysis.diagnose.rows import SETTING_PREFIX, Rows, Run
-from probeboard.analysis.reasons import Detail, NextStep, Parameter, Reason
+from probeboard.analysis.reasons import Detail, NextStep, Parameter, Reason, Sentence
 from probeboard.analysis.results import Cause, Confidence, Site, Statement, Suspect
 from probeboard.core.operators import Family, canonical_name, family_of
 from probeboard.core.training_stacks import CLIPPING_KEY
@@ -284,11 +284,11 @@ class Blamer:
     def _differing(
         self, node: int, cause: Cause, reason: Reason, alarm: Alarm, name: str | None = None
     ) -> Suspect:
-        reason, parameters = self.details.difference(reason, alarm)
+        said, parameters = self.details.difference(reason, alarm)
         parameters |= {"name": name} if name else {}
-        is_nonfinite = reason in (Reason.TARGET_NONFINITE, Reason.GOLDEN_NONFINITE)
+        is_nonfinite = said in (Reason.TARGET_NONFINITE, Reason.GOLDEN_NONFINITE)
         cause = Cause.NONFINITE if is_nonfinite and cause is Cause.COMPUTATION else cause
-        suspect = self._at(node, cause, reason, parameters, alarm.row)
+        suspect = self._at(node, cause, said, parameters, alarm.row)
         if "bound" in parameters and alarm.rule:
             suspect = suspect.detailed(
                 Statement.of(Detail.TOLERANCE, bound=alarm.bound, rule=alarm.rule)
@@ -299,7 +299,7 @@ class Blamer:
         self,
         node: int,
         cause: Cause,
-        reason: Reason,
+        reason: Sentence,
         parameters: dict[str, Parameter],
         row: int = ABSENT,
     ) -> Suspect:
@@ -341,7 +341,7 @@ def skipped_phase_suspect(rows: Rows, phase: Phase) -> tuple[Suspect, int]:
 
 
 def _suspect(
-    run: Run, call: int, cause: Cause, reason: Reason, parameters: dict[str, Parameter], slot: int
+    run: Run, call: int, cause: Cause, reason: Sentence, parameters: dict[str, Parameter], slot: int
 ) -> Suspect:
     """A call with no stack of its own, such as an update, takes that of its module."""
     suspect = Suspect.at(run.trace, call, cause, reason, parameters, slot)

@@ -25,6 +25,7 @@ from probeboard.analysis.diagnose.outcomes import (
 from probeboard.analysis.diagnose.propagation import Propagation
 from probeboard.analysis.diagnose.rows import TF32_ROUNDOFF, TF32_SWITCHES, Rows
 from probeboard.analysis.diagnose.suspects import Blamer
+from probeboard.analysis.diagnose.token_alarms import token_alarm
 from probeboard.analysis.diagnose.tolerances import user_tolerances
 from probeboard.analysis.measure import Measures
 from probeboard.analysis.reasons import Detail
@@ -94,6 +95,11 @@ class Judge:
         found = tests.part_alarms(errors, bounds, before)
         if parts := [one for one in found if np.isnan(case.tolerances[one.row])]:
             alarms += parts
+            births = births_among(errors, alarms)
+            before = parts[0].row
+        alarm = token_alarm(errors, bounds, before)
+        if alarm and np.isnan(case.tolerances[alarm.row]):
+            alarms.append(alarm)
             births = births_among(errors, alarms)
         return Trial(case, bounds, changed, alarms, births)
 

@@ -1,9 +1,9 @@
 """Decides whether two runs compare rank by rank, or must each be joined first."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import chain, groupby
 
 import numpy as np
 
@@ -84,12 +84,24 @@ def _layouts_differ(target: Dump, golden: Dump) -> bool:
         return True
     if _flat_shards(left) != _flat_shards(right):
         return True
+    if _ids([left]) != _ids([right]) and _first_ids(target) == _first_ids(golden):
+        return True  # the same data, shared out in another way
     if _overlap(_shapes(left), _shapes(right)) >= _ALIKE:
         return False
     talk_alike = _exchanges(left) == _exchanges(right) and len(ours) == len(theirs)
     if not talk_alike or passes_of(left).count != passes_of(right).count:
         return True
     return _overlap(_shapes(left), _shapes(right)) < _ALIKE_IF_THEY_TALK_ALIKE
+
+
+def _first_ids(dump: Dump) -> Counter[int]:
+    return _ids(one.read() for one in dump.snapshots if one.step == dump.snapshots[0].step)
+
+
+def _ids(traces: Iterable[Trace]) -> Counter[int]:
+    batches = (batch for trace in traces if trace.tokens for batch in trace.tokens.batches)
+    given = (batch.ids[batch.is_real].tolist() for batch in batches if batch.ids is not None)
+    return Counter(chain.from_iterable(given))
 
 
 def _exchanges(trace: Trace) -> set[tuple[str, tuple[int, ...] | None]]:

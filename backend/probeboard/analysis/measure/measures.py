@@ -19,6 +19,7 @@ from probeboard.analysis.measure.sketches import (
 from probeboard.analysis.measure.statistics import estimate_error, same
 from probeboard.analysis.measure.sums import NO_MASKS
 from probeboard.analysis.measure.tensors import TensorMetrics, compare_arrays
+from probeboard.analysis.measure.tokens import TokenErrors
 from probeboard.core.errors import InputError
 from probeboard.core.warnings import Clause, warning_of
 from probeboard.trace import MAX, MIN, SlotForm, Trace, ValueKind, dtypes
@@ -54,6 +55,7 @@ class Measures:
     set_aside: Bools  # paired, but to be judged as if each side were alone
     metrics: dict[int, TensorMetrics] = field(default_factory=dict)
     unreadable: dict[int, str] = field(default_factory=dict)  # why, naming the file
+    tokens: TokenErrors | None = None  # where both runs sketched each token
 
     def record(self, rows: Ints | Bools | int, evidence: Evidence, error: Floats | float) -> None:
         self.evidence[rows], self.error[rows] = evidence, error

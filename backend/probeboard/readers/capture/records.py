@@ -9,12 +9,13 @@ import numpy as np
 from probeboard.core import capture
 from probeboard.core.capture import DamageError, Tables
 from probeboard.core.errors import InputError
+from probeboard.core.tokens import TOKEN_LISTS
 from probeboard.core.warnings import Clause
 from probeboard.readers.places import Place
 from probeboard.readers.text import printable
 
 _LISTS = ("calls", "order", "forms", "constants", "stacks", "checksums", "digests", "tensors",
-          "fingerprints", "warnings", "substituted", "experiments")  # fmt: skip
+          "fingerprints", "warnings", "substituted", "experiments", *TOKEN_LISTS)  # fmt: skip
 _NO_TABLES = Tables.of(capture.Chunk(capture.ROWS, {"slots": 0, "summaries": 0}))
 
 

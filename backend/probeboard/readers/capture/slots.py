@@ -59,12 +59,13 @@ class SlotRows:
         calls, slots = np.unique(self._call, return_index=True)
         return dict(zip(calls.tolist(), slots.tolist(), strict=True))
 
-    def build(self, new_call: Ints) -> Slots:
+    def build(self, new_call: Ints) -> tuple[Slots, Ints]:
+        """Also return the place of each row among the slots."""
         call = new_call[self._call]
         if (call == ABSENT).any():
             raise ValueError("a call that was filtered out has a slot")
         order = np.lexsort((self._role, call))
-        _, summaries, sketches = self._records.tables
+        _, summaries, sketches, _ = self._records.tables
         summary, value = self._summary[order], self._value[order]
         table = take(summaries, summary, np.nan)
         statistics = table[:, _STATISTICS].copy()
@@ -75,7 +76,7 @@ class SlotRows:
         has_sketch = take(np.asarray(np.isfinite(sketches).all(axis=1)), summary, False)
         counts = np.nan_to_num(table[:, _COUNTS], nan=ABSENT).clip(ABSENT, MAX_TENSOR_ELEMENTS)
         producer, parameter = self._edges(order)
-        return Slots(
+        slots = Slots(
             forms=self._forms,
             form=self._form[order].astype(np.int32),
             call=call[order],
@@ -95,6 +96,7 @@ class SlotRows:
             producer=producer,
             parameter=parameter,
         )
+        return slots, np.argsort(order)
 
     def _by_summary(self, name: str) -> Ints:
         """With one more entry, for ABSENT to index."""
@@ -102,13 +104,6 @@ class SlotRows:
         for number, value, *_ in self._records.lists[name]:
             column[number] = value
         return column
-
-    def substituted(self, new_call: Ints) -> dict[int, float]:
-        """By the slots that `build` gives."""
-        if not (rows := self._records.lists["substituted"]):
-            return {}
-        place = np.argsort(np.lexsort((self._role, new_call[self._call])))
-        return {int(place[slot]): float(error) for slot, error, *_ in rows}
 
     def _edges(self, order: Ints) -> tuple[Ints, Ints]:
         source = self._source[order]

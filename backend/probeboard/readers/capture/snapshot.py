@@ -15,9 +15,10 @@ from probeboard.readers.coverage import notices
 from probeboard.readers.places import Place
 from probeboard.readers.text import printable
 from probeboard.trace import Frame, Phase, Scope, Stack, Trace
-from probeboard.trace.arrays import ABSENT
+from probeboard.trace.arrays import ABSENT, Ints
 from probeboard.trace.experiments import Experiments, Replacement
 from probeboard.trace.garbage import collection_paused
+from probeboard.trace.tokens import Tokens
 
 _MAX_FRAMES = 256
 
@@ -33,9 +34,11 @@ def read_trace(file: Place, step: int, rank: int, tf32: frozenset[str] | None) -
             rows = SlotRows(records)
             stacks = _stacks(records.lists["stacks"])
             calls, new_index = read_calls(records, len(stacks), rows.first_value)
-            slots = rows.build(new_index)
+            slots, new_slot = rows.build(new_index)
+            values = records.tables.token_values.reshape(-1)
+            tokens = Tokens.from_lists(records.lists, values, new_index, new_slot)
             scope = _scope(records.header)
-            experiments = _experiments(records, rows.substituted(new_index))
+            experiments = _experiments(records, new_slot)
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
         cause = printable(f"{type(error).__name__}: {error}")
         raise InputError(file, f"its records do not fit together ({cause})") from None
@@ -58,10 +61,14 @@ def read_trace(file: Place, step: int, rank: int, tf32: frozenset[str] | None) -
         scope=scope,
         run_id=printable(str(records.header.get("run"))),
         experiments=experiments,
+        tokens=tokens,
     )
 
 
-def _experiments(records: Records, substituted: dict[int, float]) -> Experiments:
+def _experiments(records: Records, new_slot: Ints) -> Experiments:
+    substituted = {
+        int(new_slot[at]): float(error) for at, error, *_ in records.lists["substituted"]
+    }
     measured = (records.lists["experiments"] or [{}])[-1]
     replacements = [
         Replacement(a, b, c, d, float(row[4]), row[5] and float(row[5]))

@@ -196,7 +196,7 @@ def _hold_to_definition(tensors: Iterable[tuple[str, Tensor]], folder: Path) -> 
 
 
 def _compare(copies: list[tuple[str, Tensor]], folder: Path) -> str:
-    _, (slots, summaries, sketches) = trial.read_step(folder)
+    _, (slots, summaries, sketches, _) = trial.read_step(folder)
     numbers = slots[:, capture.SLOT_COLUMNS.index("value")].tolist()
     if len(numbers) != len(copies) or capture.NONE in numbers:
         raise _FailedError("some tensors were not summarised")

@@ -127,7 +127,7 @@ class Result(NamedTuple):
 
 def results_in(folder: Path) -> Iterator[Result]:
     """The summarised tensors that the calls of a capture's first step gave, as they came."""
-    lists, (slots, summaries, sketches) = read_step(folder)
+    lists, (slots, summaries, sketches, _) = read_step(folder)
     for call, form, value, _ in slots.tolist():
         row, fields = lists["calls"][call], lists["forms"][form]
         if (fields["role"], fields["kind"]) == ("output", "tensor") and value != capture.NONE:

@@ -64,6 +64,7 @@ class Cells:
     def _begin(self, cell: ms.nn.Cell, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Running:
         context = self._context
         call = Call(MODULE, type(cell).__name__, module=context.modules[id(cell)][0])
+        call.function = cell.construct
         context.situate(call)
         context.count_call(call, cell)
         inputs = [*enumerate(args), *kwargs.items(), *_settings(cell)]

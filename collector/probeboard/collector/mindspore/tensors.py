@@ -47,3 +47,6 @@ class MindSporeReader:
         if isinstance(value, ms.Type):
             return Constant("context", "mindspore.dtype", str(value))
         return None
+
+    def random_state(self, device: str | None) -> bytes:
+        return bytes(ms.get_rng_state().asnumpy())

@@ -25,7 +25,7 @@ import torch
 from numpy.typing import NDArray
 
 from probeboard.collector.notices import logger
-from probeboard.collector.pytorch import streams
+from probeboard.collector.pytorch import streams, token_sketches
 from probeboard.collector.pytorch.streams import Job, Steps
 from probeboard.collector.summaries import HOST, host, pieces, sums
 from probeboard.collector.summaries.sums import Reduced
@@ -38,6 +38,10 @@ _REMEMBERED = 1 << 14  # results, of 1.5 kB each: more than a 7B model's step ha
 
 
 class _Device:
+    sketch_tokens = staticmethod(token_sketches.sketch_tokens)
+    log_probs = staticmethod(token_sketches.log_probs)
+    by_token = staticmethod(token_sketches.by_token)
+
     def reduce(self, array: torch.Tensor, dtype: str, start: int) -> list[Job]:
         snapshot = _Snapshot.of(array, dtype, start)
         return [_start(_recognise(snapshot), snapshot)]

@@ -131,7 +131,7 @@ class Modules:
         self, module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> _Running | None:
         recorder, path = self._recorder, self.known[id(module)][0]
-        call = Call(MODULE, type(module).__name__, module=path)
+        call = Call(MODULE, type(module).__name__, module=path, function=module.forward)
         if self._context.situate(call) is Zone.COMPILED:
             return None
         self._context.count_call(call, module)

@@ -89,6 +89,11 @@ class TorchReader:
             return Constant("context", f"torch.{type(value).__name__}", str(value))
         return None
 
+    def random_state(self, device: str | None) -> bytes:
+        read = getattr(getattr(torch, str(device).partition(":")[0], None), "get_rng_state", None)
+        of_device = [read(device)] if read else []
+        return b"".join(state.numpy().tobytes() for state in (torch.get_rng_state(), *of_device))
+
 
 def flat_floats(tensor: torch.Tensor) -> NDArray[np.float32] | None:
     """A view of a plain, dense float32 tensor on the host. None for any other."""

@@ -28,6 +28,7 @@ class Call:
     recomputed: bool = False
     communication: dict[str, Any] | None = None
     subject: str = ""  # the parameter that an update is of
+    function: Any = None  # a module's own, whose signature names its positional arguments
 
     index: int = NONE
     name: str = ""

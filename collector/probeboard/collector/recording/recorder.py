@@ -15,6 +15,7 @@ from probeboard.collector.recording import values
 from probeboard.collector.recording.calls import (
     GRADIENTS,
     INPUT,
+    OPERATOR,
     OUTPUT,
     PARAMETER,
     SAVED,
@@ -24,6 +25,7 @@ from probeboard.collector.recording.calls import (
 from probeboard.collector.recording.evidence import Evidence, Step, Trigger
 from probeboard.collector.recording.selection import Selection
 from probeboard.collector.recording.step_file import StepFile
+from probeboard.collector.recording.tokens import Recorded, TokenRecorder
 from probeboard.collector.recording.values import (
     ArrayReader,
     Constant,
@@ -32,6 +34,7 @@ from probeboard.collector.recording.values import (
     UnreadableError,
 )
 from probeboard.collector.run import Run
+from probeboard.collector.summaries import HOST
 from probeboard.core import capture
 from probeboard.core.capture import NONE
 from probeboard.core.masking import mask_key, mask_value
@@ -73,6 +76,9 @@ class Recorder:
         self._constants: dict[tuple[object, ...], int] = {}
         self._sources: dict[int, tuple[Callable[[], object], int, int]] = {}  # by a tensor's id
         self._parameter_slots: set[int] = set()
+        self._tokens = TokenRecorder(self.rows, reader, options, self.notices)
+        self._recorded: dict[str, Recorded] = {}  # of the values being added, by key
+        self._origins: dict[int, int] = {}  # by a module's slot, the first that held its tensor
         self._evidence = Evidence(
             self.rows,
             TensorFile(self.paths[1], self.notices),
@@ -95,6 +101,7 @@ class Recorder:
         if not self.call_count:
             self.notices.warn(Notice.NO_CALL_RECORDED(), gap=True)
         self._sources.clear()
+        self._tokens.seal()
         self.rows.seal()
         self._evidence.file.close()
         self.seconds += perf_counter() - started
@@ -145,9 +152,13 @@ class Recorder:
         """
         leaves: Leaves = []
         owner = call if call.is_wanted and role in self.options.roles else None
+        if has_tokens := self._tokens.wants(call):
+            items, self._recorded = list(items), {}
         for key, value in items:
             alias = aliases.get(key) if aliases else None
             self._add_value(owner, role, str(key), alias, value, leaves, 0)
+        if has_tokens and not self.selection.is_paused:
+            self._tokens.add(call, role, items, leaves, self._recorded)
         return leaves
 
     def credit(self, tensor: object, slot: int, *, is_parameter: bool = False) -> None:
@@ -223,6 +234,11 @@ class Recorder:
         slot = self.last_slot = self.rows.add_slot(call.index, form, summary, source)
         if self.substitution is not None:
             call.slots[role, key] = slot
+        if elements is not None and call.kind != OPERATOR:
+            # A device's tensors get a summary each, so there it takes their source to tell.
+            origin = self._origins.get(source, slot if source == NONE else source)
+            self._origins[slot] = origin
+            self._recorded[key] = slot, summary if elements.backend is HOST else (origin,)
         if role == PARAMETER:
             self._parameter_slots.add(slot)
         if role == PARAMETER or (role == OUTPUT and source not in self._parameter_slots):

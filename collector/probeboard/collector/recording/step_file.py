@@ -6,7 +6,7 @@ import threading
 from collections import defaultdict, deque
 from pathlib import Path
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,11 +14,21 @@ from probeboard.collector.files import ChunkFile
 from probeboard.collector.notices import Notices
 from probeboard.collector.summaries import Summaries
 from probeboard.collector.summaries.queue import Batch
+from probeboard.collector.summaries.sums import Pending
 from probeboard.core import capture
 from probeboard.core.capture import Chunk, Tables
 
 _FLUSH_SECONDS = 1.0
 _POLL_SECONDS = 0.1  # while a chunk waits for a device
+
+
+class _Cut(NamedTuple):
+    """What one chunk will hold."""
+
+    lists: dict[str, list[Any]]
+    slots: list[int]
+    batch: Batch
+    token_values: list[Pending]
 
 
 class StepFile:
@@ -33,7 +43,8 @@ class StepFile:
         self._lengths: dict[str, int] = defaultdict(int)
         self._slots: list[int] = []
         self._slot_count = 0
-        self._unwritten: deque[tuple[dict[str, list[Any]], list[int], Batch]] = deque()
+        self._token_values: list[Pending] = []
+        self._unwritten: deque[_Cut] = deque()
         self._is_broken = False
         self._wake = threading.Event()
         self._flusher: threading.Thread | None = None
@@ -50,6 +61,9 @@ class StepFile:
         self._slots += (call, form, value, source)
         self._slot_count += 1
         return self._slot_count - 1
+
+    def add_token_values(self, values: Pending) -> None:
+        self._token_values.append(values)
 
     def hurry_if_full(self) -> None:
         if self.summaries.is_full:
@@ -90,19 +104,21 @@ class StepFile:
         with self.lock:
             lists, self._lists = self._lists, defaultdict(list)
             slots, self._slots = self._slots, []
+            token_values, self._token_values = self._token_values, []
             batch = self.summaries.take()
             if warnings := self.file.new_warnings():
                 lists["warnings"] = warnings
         if not self._is_broken and (lists or slots):
-            self._unwritten.append((lists, slots, batch))
+            self._unwritten.append(_Cut(lists, slots, batch, token_values))
 
     def _write(self, *, wait: bool) -> None:
         """The writer thread must not wait for a device, so it leaves what has not arrived."""
         try:
-            while self._unwritten and (wait or self._unwritten[0][2].poll()):
-                lists, slots, batch = self._unwritten.popleft()
+            while self._unwritten and (wait or self._unwritten[0].batch.poll()):
+                lists, slots, batch, token_values = self._unwritten.popleft()
                 rows = np.array(slots, np.int32).reshape(-1, len(capture.SLOT_COLUMNS))
-                tables = Tables(rows, *batch.finish())
+                flat = [one.result().reshape(-1) for one in token_values]
+                tables = Tables(rows, *batch.finish(), np.concatenate([np.empty(0, "f"), *flat]))
                 if fingerprints := batch.fingerprints():
                     lists["fingerprints"] = fingerprints
                 self.file.write(tables.chunk(lists))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections import UserDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from enum import Enum
 from typing import Any, NamedTuple, Protocol
 
@@ -73,6 +73,9 @@ class TensorReader(ArrayReader, Protocol):
 
     def constant(self, value: object) -> Constant | None:
         """For one of the framework's own types, such as a dtype."""
+
+    def random_state(self, device: str | None) -> Hashable:
+        """It changes when random numbers are drawn on that device."""
 
 
 class _NumpyReader:

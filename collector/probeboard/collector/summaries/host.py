@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from probeboard.collector.summaries import fused, sums
-from probeboard.core import sketch
+from probeboard.core import sketch, token_sketch
 from probeboard.core.capture import SUMMARY_COLUMNS
 from probeboard.core.sketch import WIDTH
 
@@ -43,6 +43,10 @@ class _Arrived(NamedTuple):
 
 
 class _Host:
+    sketch_tokens = staticmethod(token_sketch.sketch_tokens)
+    log_probs = staticmethod(token_sketch.log_probs)
+    by_token = staticmethod(token_sketch.by_token)
+
     def reduce(self, array: NDArray[Any], dtype: str, start: int) -> list[NDArray[np.float64]]:
         flat, kernels = array.ravel(), fused.kernels_for(array.size)
         return [

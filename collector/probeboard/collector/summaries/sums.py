@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from probeboard.core import dtypes
 from probeboard.core.sketch import WIDTH
+from probeboard.core.token_sketch import Axes
 
 # A block's sums are one vector: these, then the sketch's column sums, then its row sums.
 # TOTAL and SQUARES are of the plain values over SCALE; the next two, of masks over their limit.
@@ -52,6 +53,14 @@ class Backend(Protocol):
 
     def fetch(self, array: Any) -> Pending:
         """The values that a small array has now. bfloat16 comes as uint16."""
+
+    def sketch_tokens(self, array: Any, dtype: str, axes: Axes, size: int) -> Any:
+        """As `core.token_sketch` defines it, left where the array lives."""
+
+    def log_probs(self, logits: Any, dtype: str, axes: Axes, ids: NDArray[np.int64]) -> Any:
+        """Likewise."""
+
+    def by_token(self, array: Any, axes: Axes) -> Any: ...
 
     def zeros(self, like: Any, shape: Sequence[int]) -> Any: ...
 

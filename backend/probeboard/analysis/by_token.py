@@ -1,0 +1,188 @@
+"""Chooses how to compare two runs that recorded their tokens, and does it.
+
+Runs that were given the same batches are compared call by call, operators included, and the tokens
+are a further test. All others are first joined by token, if they have any in common.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from probeboard.analysis.align import Alignment, align
+from probeboard.analysis.compare import TraceComparison, align_baseline, judge
+from probeboard.analysis.diagnose.rows import weight_names
+from probeboard.analysis.layout.pairing import WorldSnapshot
+from probeboard.analysis.options import CompareOptions
+from probeboard.analysis.reasons.tokens import TokenNote
+from probeboard.analysis.results import Cause, Confidence, Statement
+from probeboard.analysis.tokens.conclusion import conclude_tokens
+from probeboard.analysis.tokens.execution import execute
+from probeboard.analysis.tokens.pairing import StreamPairing
+from probeboard.analysis.tokens.plan import (
+    TokenPlan,
+    have_same_batches,
+    have_same_shapes,
+    is_inference,
+    plan_in_place,
+    plan_tokens,
+)
+from probeboard.analysis.tokens.sequences import TokenRun
+from probeboard.analysis.tokens.streams import Streams
+from probeboard.core.tokens import Layout
+from probeboard.trace import Role, Snapshot, Trace
+from probeboard.trace.arrays import ABSENT
+from probeboard.trace.garbage import collection_paused
+
+
+@np.errstate(all="ignore")
+def compare_by_token(
+    target: Trace, golden: Trace, options: CompareOptions, baseline: Trace | None
+) -> TraceComparison | None:
+    """None if the tokens cannot help, as when the runs were given other data of the same shape."""
+    runs = TokenRun([target]), TokenRun([golden])
+    baselines = [baseline] if baseline else []
+    if target.experiments.substituted:  # each module had the golden run's tokens, in their places
+        return None
+    if not have_same_batches(*runs):
+        return _joined_if_shared(*runs, options, baselines)
+    plan = plan_in_place(*runs)
+    with collection_paused():
+        alignment = align(target, golden, options.mappings)
+        streams = Streams(plan.target), Streams(plan.golden)
+    stream_of = streams[0].of_slot[0], streams[1].of_slot[0]
+    pairing = StreamPairing(plan, streams, alignment, stream_of, is_joined=False)
+    are_masked_alike = len(plan.target_cell) and np.array_equal(runs[0].is_real, runs[1].is_real)
+    is_transposed = _is_time_first(runs[0]) != _is_time_first(runs[1])
+    if are_masked_alike and (is_transposed or pairing.differs_in_padding()):
+        return _joined(plan, options, baselines)
+    with collection_paused():
+        healthy = align_baseline(baseline, golden, options) if baseline else None
+    comparison = _judged(pairing, options, healthy)
+    if plan.is_decoded.any() and _may_be_no_fault(comparison):
+        return _joined(plan, options, baselines)
+    return comparison
+
+
+@np.errstate(all="ignore")
+def compare_replicas_by_token(
+    target: WorldSnapshot,
+    golden: WorldSnapshot,
+    options: CompareOptions,
+    baseline: Snapshot | None,
+    by_rank: TraceComparison,
+) -> TraceComparison:
+    """For data-parallel ranks, the better of this and the comparison that joined them as shards.
+
+    That one sees operators and collectives, but only where the batches are cut from one whole.
+    """
+    if not _have_whole_weights(target.read(), golden.read()):
+        return by_rank
+    members = [[one.read() for one in world.members] for world in (target, golden)]
+    if not all(trace.tokens for traces in members for trace in traces):
+        return by_rank
+    runs = TokenRun(members[0]), TokenRun(members[1])
+    if not all(map(_gives_ranks_other_data, runs, (target, golden))):
+        return by_rank
+    lengths = {batch.shape[1] for run in runs for batch in run.batches}
+    is_cut = len(lengths) == 1 and np.array_equal(runs[0].column("ids"), runs[1].column("ids"))
+    is_cut &= bool(runs[0].is_real.all())
+    if is_cut and by_rank.diagnosis.findings:
+        return by_rank
+    healthy = (
+        [one.read() for one in baseline.members] if isinstance(baseline, WorldSnapshot) else []
+    )
+    by_token = _joined_if_shared(*runs, options, healthy)
+    if by_token is None or (is_cut and not by_token.diagnosis.findings):
+        return by_rank
+    phases = [
+        one.suspect.phase for each in (by_token, by_rank) for one in each.diagnosis.findings[:1]
+    ]
+    return by_rank if phases == ["optimizer"] * 2 else by_token
+
+
+def _have_whole_weights(target: Trace, golden: Trace) -> bool:
+    """Whether each rank holds and updates all of the model."""
+
+    def shapes(trace: Trace) -> Counter[tuple[int, ...]]:
+        slots = trace.slots
+        chosen = np.flatnonzero(
+            slots.by_form(lambda form: bool(form.requires_grad), bool)
+            & (slots.role == Role.PARAMETER)
+        )
+        names = zip(
+            weight_names(trace, chosen), trace.calls.kind[slots.call[chosen]].tolist(), strict=True
+        )
+        return Counter(dict(zip(names, slots.shape[chosen], strict=True)).values())
+
+    is_sharded = any(form.sharding for trace in (target, golden) for form in trace.slots.forms)
+    return bool(
+        target.tokens and golden.tokens and not is_sharded and shapes(target) == shapes(golden)
+    )
+
+
+def _gives_ranks_other_data(run: TokenRun, world: WorldSnapshot) -> bool:
+    """And has all its ranks. Those that are given the same tokens share out some other work."""
+    firsts = {
+        tokens.values[: tokens.offsets[1]].tobytes() for tokens in run.tokens if len(tokens.arrays)
+    }
+    return len(firsts) == len(world.world)
+
+
+def _joined_if_shared(
+    target: TokenRun, golden: TokenRun, options: CompareOptions, baseline: Sequence[Trace]
+) -> TraceComparison | None:
+    plan = plan_tokens(target, golden)
+    is_other_data = have_same_shapes(target, golden) and plan.golden_only and not plan.partings
+    return None if is_other_data or not len(plan.target_cell) else _joined(plan, options, baseline)
+
+
+def _joined(plan: TokenPlan, options: CompareOptions, baseline: Sequence[Trace]) -> TraceComparison:
+    forward_only = is_inference(plan.target) or is_inference(plan.golden)
+    pairing, healthy = execute(plan, options.mappings, forward_only=forward_only), None
+    if baseline and all(trace.tokens for trace in baseline):
+        of_baseline = plan_tokens(TokenRun(baseline), plan.golden.run)
+        if len(of_baseline.target_cell):
+            healthy = execute(of_baseline, options.mappings, forward_only=forward_only).alignment
+    layout = [
+        Statement.of(
+            TokenNote.JOINED_BY_TOKEN,
+            tokens=len(set(zip(plan.sequence.tolist(), plan.position.tolist(), strict=True))),
+            sequences=len(np.unique(plan.sequence)),
+            target=len(plan.target.run.batches),
+            golden=len(plan.golden.run.batches),
+        )
+    ]
+    if forward_only and any(side.run.has_backward for side, _ in plan.sides):
+        layout.append(Statement.of(TokenNote.FORWARD_ONLY))
+    return replace(_judged(pairing, options, healthy), layout=layout)
+
+
+def _judged(
+    pairing: StreamPairing, options: CompareOptions, baseline: Alignment | None
+) -> TraceComparison:
+    comparison = judge(pairing.alignment, options, baseline, tokens=pairing.token_errors())
+    diagnosis, tokens = conclude_tokens(pairing, comparison.measures, comparison.diagnosis)
+    return replace(comparison, diagnosis=diagnosis, tokens=tokens)
+
+
+def _may_be_no_fault(decoding: TraceComparison) -> bool:
+    """One kind of KV cache has other shapes than another, and a lone token's error strays far.
+
+    The joined runs show no cache, and pool the tokens.
+    """
+    first = next(iter(decoding.diagnosis.findings), None)
+    if first is None or first.row == ABSENT:
+        return False
+    is_marginal = (
+        first.suspect.kind is Cause.COMPUTATION and first.suspect.confidence is not Confidence.HIGH
+    )
+    return bool(is_marginal or decoding.measures.other_shape[first.row])
+
+
+def _is_time_first(run: TokenRun) -> bool:
+    """With one row, or one token in each, the order of the two axes changes nothing."""
+    batch, layout = run.tokens[0].arrays[:, :2].T
+    is_grid = np.array([min(one.shape) > 1 for one in run.batches])
+    return bool((is_grid[batch] & (layout == Layout.TIME_FIRST)).any())
