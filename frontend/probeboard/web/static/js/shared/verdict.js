@@ -21,10 +21,18 @@ export function verdictCard(result, { onSelect, actions, aside }) {
     `section.card.verdict.${verdict}`,
     { "aria-label": t("Verdict") },
     h("header", badge(verdict), h("h2", result.headline), h(".actions", aside)),
+    result.isolated &&
+      h(
+        "p.experiment",
+        chip(t("isolated")),
+        " ",
+        t("Each module was given the golden run's values, so the outcomes say little."),
+      ),
     result.doubts?.map(({ text }) => h("p.doubt", text)),
     items.length > 0 && h("ol.suspects", items.slice(0, SHOWN)),
     more && folded(more, h("ol.suspects", items.slice(SHOWN))),
     result.outcomes?.length > 0 && outcomeList(result),
+    result.ranking?.length > 0 && rankingList(result.ranking),
     result.outcomes && result.harmless.length > 0 && harmlessList(result.harmless, onSelect),
     result.settings?.length > 0 && settingsList(result.settings),
     warningList(warnings, verdict === "inconclusive"),
@@ -53,6 +61,22 @@ function outcomeList({ outcomes, sensitivity, suspects }) {
     outcomes.map(item),
     size && h("p.muted", t("A random fault of {size} in a typical layer would have been seen.", { size })),
   );
+}
+
+function rankingList(ranking) {
+  const item = ({ module, error }) =>
+    h("li", h("strong", figure(error, percent)), " ", h("code", module));
+  const { outcome } = ranking[0];
+  const summary = t("The error in the {outcome} when one layer alone is quantized", { outcome });
+  return h("details.folded.ranking", h("summary", summary), h("ol", ranking.map(item)));
+}
+
+function proof({ confirmed, impact }) {
+  if (confirmed == null) return null;
+  const share = `${Math.round(impact * 100)}%`;
+  return confirmed
+    ? h("span.chip.confirmed", t("confirmed, impact {share}", { share }))
+    : chip(t("not confirmed, impact {share}", { share }));
 }
 
 function harmlessList(harmless, onSelect) {
@@ -101,6 +125,7 @@ function suspectItem(suspect, rank, onSelect, actions) {
         "p.title",
         button(name, () => onSelect(suspect), "link.name"),
         chip(label(suspect.kind)),
+        proof(suspect),
         muted(facts.filter(Boolean).join(" · ")),
       ),
       h("p.reason", suspect.reason),
