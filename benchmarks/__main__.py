@@ -11,6 +11,7 @@ NAMES = [
     "browsable_page",
     "parsed_traces",
     "scaling",
+    "token_scaling",
     "checkpoints",
     "monitor",
     "operator_check",
@@ -18,7 +19,8 @@ NAMES = [
     "dashboard",
     "server_load",
 ]
-BY_NAME_ONLY = ["accuracy", "experiments", "gpu_capture"]  # they need an hour, models or a GPU
+# They need an hour, pretrained models or a GPU.
+BY_NAME_ONLY = ["accuracy", "token_accuracy", "experiments", "gpu_capture"]
 
 names = sys.argv[1:] or NAMES
 if unknown := set(names) - {*NAMES, *BY_NAME_ONLY}:

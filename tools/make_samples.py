@@ -3,6 +3,7 @@
 With the names of some archives as arguments, it captures only those.
 """
 
+import copy
 import hashlib
 import os
 import re
@@ -65,6 +66,47 @@ class Decoder(nn.Module):
         logits = self.head(self.layers(self.embedding(tokens[:, :-1]))).float()
         losses = F.cross_entropy(logits.transpose(1, 2), tokens[:, 1:], reduction="none")
         return (losses * weights).sum() / weights.sum()
+
+
+class CachedAttention(Attention):
+    """Takes one sequence in pieces. With `window`, a decoded token sees only that many keys."""
+
+    cache, window = None, None
+
+    def forward(self, x: Tensor) -> Tensor:
+        query, *new = self.qkv(x).unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
+        is_prefill = x.shape[1] > 1
+        self.cache = (
+            torch.stack(new) if is_prefill else torch.cat([self.cache, torch.stack(new)], 3)
+        )
+        key, value = self.cache if is_prefill else self.cache[:, :, :, -(self.window or 0) :]
+        mixed = F.scaled_dot_product_attention(query, key, value, is_causal=is_prefill)
+        return self.output(mixed.transpose(1, 2).flatten(2))
+
+
+class Policy(Decoder):
+    def __init__(self, layers: int) -> None:
+        super().__init__(layers)
+        for layer in self.layers:
+            layer.attention = CachedAttention()
+
+    def forward(self, tokens: Tensor, positions: Tensor) -> Tensor:
+        return self.head(self.layers(self.embedding(tokens)))
+
+
+@torch.no_grad()
+def rollout(folder: Path) -> None:
+    """The engine's layer 2 drops old keys from its cache, which matters from position 16 on."""
+    seed_all(0)
+    trainer, tokens = Policy(layers=4), torch.randint(VOCABULARY, (1, 12))
+    engine = copy.deepcopy(trainer).to(torch.bfloat16)
+    engine.layers[2].attention.window = 16
+    with Probe(engine, folder / "target", level="module") as probe, probe.step():
+        for fed in (0, *range(12, 31)):
+            logits = engine(tokens[:, fed:], torch.arange(fed, tokens.shape[1]))[:, -1]
+            tokens = torch.cat([tokens, logits.float().softmax(-1).multinomial(1)], 1)
+    with Probe(trainer, folder / "golden", level="module") as probe, probe.step():
+        trainer(tokens, torch.arange(tokens.shape[1]))
 
 
 def train(model: nn.Module, probe: Probe, padded_step: int | None = None) -> None:
@@ -213,6 +255,7 @@ def main() -> None:
         "nan-across-ranks": on_ranks(replica),
         "odd-rank": on_ranks(odd_replica),
         "bf16-port": ports,
+        "rollout": rollout,
         "nightly": nights,
         "monitored": monitored,
         "operator-check": operators,

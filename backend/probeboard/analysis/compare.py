@@ -88,6 +88,7 @@ class ComparisonSummary:
     layout: list[Statement]
     isolated: bool = False
     ranking: list[LayerCost] = field(default_factory=list)
+    by_token: bool = False
     tokens: list[Statement] = field(default_factory=list)
     log_probs: LogProbGaps | None = None
 
@@ -145,6 +146,7 @@ class TraceComparison:
             layout=list(self.layout),
             isolated=target.experiments.is_isolated,
             ranking=proof.ranking(experiments),
+            by_token=self.tokens is not None,
             tokens=self.tokens.notes if self.tokens else [],
             log_probs=self.tokens.log_probs if self.tokens else None,
         )
@@ -267,6 +269,7 @@ def conclude(pairs: SnapshotPairs, summaries: Sequence[ComparisonSummary]) -> Co
         doubts=[] if suspects else [*{one.code: one for one in doubts[::-1]}.values()][::-1],
         settings=settings,
         layout=next((one.layout for one in summaries if one.layout), []),
+        by_token=any(one.by_token for one in summaries),
         tokens=next((one.tokens for one in summaries if one.tokens), []),
         log_probs=_all_log_probs([one.log_probs for one in summaries if one.log_probs]),
         isolated=any(one.isolated for one in summaries),

@@ -328,6 +328,7 @@ class ComparisonResult(Result):
     layout: list[Statement] = field(default_factory=list)  # as assumed, if the runs were joined
     isolated: bool = False  # the target went on from each module with the golden run's values
     ranking: list[LayerCost] = field(default_factory=list)  # quantized layers, the costliest first
+    by_token: bool = False  # each token was compared, as well as or in place of whole tensors
     tokens: list[Statement] = field(default_factory=list)  # where they part, and what one lacks
     log_probs: LogProbGaps | None = None
     # Of monitored runs: the share of equal gradient signs, by parameter.

@@ -1,4 +1,4 @@
-"""Traces that were joined from many ranks, and so belong to a comparison and to no rank."""
+"""Traces that were joined from ranks or by token, and so belong to a comparison and to no rank."""
 
 import threading
 from collections.abc import Callable

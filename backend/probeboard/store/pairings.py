@@ -3,18 +3,22 @@
 from collections.abc import Callable
 from typing import Any
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, delete, insert, select, union, update
 
 from probeboard.analysis.compare import TraceComparison
 from probeboard.analysis.diagnose import Status
 from probeboard.analysis.views.heatmaps import ModuleCells
 from probeboard.analysis.views.outline import Outline, outline_of_comparison
 from probeboard.analysis.views.rows import ComparedRows, Flows
+from probeboard.analysis.views.token_map import TokenCells
 from probeboard.store.blocks import pack, write_blocks
 from probeboard.store.database import insert_row
 from probeboard.store.errors import ConflictError
 from probeboard.store.schema import analyses, pairings, snapshots
+from probeboard.store.schema.trace_tables import is_recorded
 from probeboard.trace import Trace
+
+_KEPT = -(1 << 30)  # a joined trace's rank is this less its id
 
 
 def pack_sheet(outline: Outline, rows: Flows) -> dict[str, bytes]:
@@ -22,7 +26,7 @@ def pack_sheet(outline: Outline, rows: Flows) -> dict[str, bytes]:
 
 
 def joined_ranks(analysis: int) -> tuple[int, int]:
-    """Under which the target's and the golden run's joined traces are kept."""
+    """Under which the target's and the golden run's joined traces are first written."""
     return -2 * analysis - 1, -2 * analysis - 2
 
 
@@ -33,6 +37,8 @@ def prepare_pairing(
     target, golden = comparison.alignment.target, comparison.alignment.golden
     outline = outline_of_comparison(comparison)
     packed = pack_sheet(outline, ComparedRows.of(comparison)) | more_blocks
+    if cells := TokenCells.of(comparison):
+        packed["tokens"] = pack(cells)
     ranks = joined_ranks(analysis) if comparison.layout else (target.rank, golden.rank)
 
     def write(connection: Connection) -> None:
@@ -47,13 +53,32 @@ def prepare_pairing(
         )
         pairing = insert_row(connection, new)
         write_blocks(connection, packed, pairing_id=pairing)
+        if comparison.layout:  # each rank of a step may have been joined by token, on its own
+            written = (
+                snapshots.c.step.in_((target.step, golden.step)),
+                snapshots.c.rank.in_(ranks),
+            )
+            connection.execute(
+                update(snapshots).where(*written).values(rank=_KEPT - snapshots.c.id)
+            )
 
     return write
 
 
 def delete_pairings(connection: Connection, analysis: int) -> None:
-    connection.execute(delete(pairings).where(pairings.c.analysis_id == analysis))
-    connection.execute(delete(snapshots).where(snapshots.c.rank.in_(joined_ranks(analysis))))
+    ours = pairings.c.analysis_id == analysis
+    is_compared = snapshots.c.id.in_(
+        union(
+            *(
+                select(side).where(ours)
+                for side in (pairings.c.target_snapshot_id, pairings.c.golden_snapshot_id)
+            )
+        )
+    )
+    joined = connection.scalars(select(snapshots.c.id).where(is_compared, ~is_recorded)).all()
+    connection.execute(delete(pairings).where(ours))
+    for snapshot in joined:
+        connection.execute(delete(snapshots).filter_by(id=snapshot))
 
 
 def check_unchanged(snapshot: Any, trace: Trace) -> None:

@@ -13,6 +13,7 @@ from probeboard.analysis.views.heatmaps import Axis, Heatmap, ModuleCells
 from probeboard.analysis.views.names import PhaseName, label
 from probeboard.analysis.views.outline import Measure, Outline
 from probeboard.analysis.views.rows import ComparedRows, Flows
+from probeboard.analysis.views.token_map import TokenCells, TokenMap
 from probeboard.store.blocks import read_block
 from probeboard.store.errors import NotFoundError
 from probeboard.store.paging import Page, Window, fetch_page
@@ -129,6 +130,13 @@ class Sheet:
         cells = [(at, read_block(self.connection, block, ModuleCells)) for at, block in nearest]
         drawn = heatmaps.heatmap(cells, axis, measure, phase)
         return replace(drawn, truncated=drawn.truncated or len(nearest) < len(found))
+
+    def token_map(self) -> TokenMap:
+        """Empty where no tokens were compared."""
+        ours = (self.book.block_owner == self.record.id) & (blocks.c.part == "tokens")
+        if self.connection.scalar(select(blocks.c.id).where(ours)) is None:
+            return TokenMap([], [], [], [])
+        return self._block("tokens", TokenCells).drawn()
 
     def _block(self, part: str, kind: type[_T]) -> _T:
         ours = (self.book.block_owner == self.record.id) & (blocks.c.part == part)

@@ -21,6 +21,7 @@ from probeboard.analysis.views.nodes import NodeFilter
 from probeboard.analysis.views.outline import Outline, outline_of_comparison
 from probeboard.analysis.views.profile import Point, profile
 from probeboard.analysis.views.rows import tolerances
+from probeboard.analysis.views.token_map import TokenCells, TokenMap
 from probeboard.trace import Role, Stack, Trace, ValueKind
 from probeboard.trace.arrays import ABSENT
 from probeboard.web import report_figures
@@ -30,7 +31,7 @@ if TYPE_CHECKING:  # `compare --html` should not wait for the database's librari
     from probeboard.store.notes import Note
 
 _STYLESHEETS = ("tokens.css", "base.css", "report.css")
-_POINTS = 600
+_POINTS, _TOKEN_COLUMNS = 600, 64
 _VALUES_OF_A_CALL = 40
 
 
@@ -62,6 +63,7 @@ class _Digest:
     points: list[Point]
     phase: str  # of the layers
     layers: Heatmap
+    tokens: TokenMap | None
     suspects: dict[str, _Call | None]  # by name
 
 
@@ -83,6 +85,7 @@ class HtmlReport:
             points=profile(outline, "error", NodeFilter(), _POINTS).points,
             phase=phase,
             layers=heatmap([(target.step, ModuleCells.of(outline))], "layer", "error", phase),
+            tokens=cells.drawn() if (cells := TokenCells.of(comparison, _TOKEN_COLUMNS)) else None,
             suspects={found.suspect.call: _call(comparison, found.node) for found in findings},
         )
 

@@ -101,7 +101,8 @@ class GatherPlan:
 
     @classmethod
     def of(cls, joined: Trace) -> "GatherPlan":
-        assert isinstance(joined.tensors, ShardedTensors)
+        if not isinstance(joined.tensors, ShardedTensors):  # it was joined by token
+            return cls(np.zeros(0, np.int64), objects(()))
         slots = np.flatnonzero(joined.slots.location.astype(bool))
         tensors = map(joined.tensors.by_location.__getitem__, joined.slots.location[slots])
         return cls(slots, objects(map(_as_json, tensors)))

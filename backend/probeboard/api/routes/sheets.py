@@ -14,6 +14,7 @@ from probeboard.analysis.views.names import PhaseName, StatusName
 from probeboard.analysis.views.nodes import NodeFilter, NodeView
 from probeboard.analysis.views.outline import Measure
 from probeboard.analysis.views.rows import ComparedRows
+from probeboard.analysis.views.token_map import TokenMap
 from probeboard.api.dependencies import At, Count, Id, Index, Paged, Reader, Text
 from probeboard.api.routing import api_router
 from probeboard.store import details
@@ -147,6 +148,12 @@ def get_heatmap(
 ) -> Heatmap:
     """Each module's worst call, against layers, steps or ranks."""
     return sheet.heatmap(axis, _measure(sheet, measure), phase)
+
+
+@router.get("/tokens")
+def get_tokens(sheet: Opened) -> TokenMap:
+    """Of a comparison: each module's error in each token, and the gaps in log-probability."""
+    return sheet.token_map()
 
 
 def _measure(sheet: Sheet, asked: Measure | None) -> Measure:

@@ -38,6 +38,7 @@ SAMPLES = (
     Sample("checkpoint", "Checkpoint", {"target": "Checkpoint, converted"}),
     Sample("operator-check", None, {"target": "Operators, with a biased GELU"}),
     Sample("monitored", "Monitored, healthy", {"target": "Monitored, learning rate jumps"}),
+    Sample("rollout", "Trainer, one pass", {"target": "Rollout, cached decoding in bf16"}),
     Sample("odd-rank", None, {"target": "4 ranks, one breaks away"}),
     Sample(
         "bf16-port",

@@ -1,4 +1,4 @@
-"""The arithmetic of `core.token_sketch`, for tensors on a device. Nothing here waits for it."""
+"""The arithmetic of `core.token_sketch`, for tensors on a device."""
 
 from __future__ import annotations
 
@@ -38,6 +38,7 @@ def sketch_tokens(array: torch.Tensor, dtype: str, axes: Axes, size: int) -> tor
 
 
 def log_probs(logits: torch.Tensor, dtype: str, axes: Axes, ids: NDArray[np.int64]) -> torch.Tensor:
+    """Sending the ids waits for the device, once for each pass."""
     blocks = _blocks(by_token(logits, axes))
     wanted = torch.from_numpy(ids[:, None]).to(logits.device).split(len(blocks[0]))
     picked = (block.float().log_softmax(1).gather(1, own) for block, own in zip(blocks, wanted))

@@ -4,6 +4,7 @@ import { handPairing } from "../explorer/pairing.js";
 import { profileCard } from "../explorer/profile.js";
 import { Source } from "../explorer/source.js";
 import { linkedVerdict, scrollToCalls } from "../explorer/suspects.js";
+import { tokenCard } from "../explorer/token-map.js";
 import { attachInspector } from "../inspector/inspector.js";
 import { analysisPage, download, runLink } from "../shared/analysis-page.js";
 import { get } from "../shared/api.js";
@@ -46,7 +47,7 @@ analysisPage({
       return comparisonContent({ target, golden, result });
     }
     const source = await new Source(path, { target, golden }, result.suspects).open();
-    source.isJoined = result.layout.length > 0;
+    source.isJoined = result.layout.length > 0 && source.snapshots.every(({ rank }) => !rank);
     const pairing = handPairing(source);
     attachInspector(source);
     const ruleButton = (suspect, note) => {
@@ -59,6 +60,7 @@ analysisPage({
       verdict,
       layoutCard(result),
       result.counts.matched > 0 && profileCard(source),
+      result.by_token && tokenCard(source, result),
       explorer(source, pairing.actions),
       pairing.bar,
     ];
@@ -69,7 +71,8 @@ const layoutCard = ({ layout }) =>
   layout.length > 0 &&
   card(
     t("Layout that was assumed"),
-    muted(t("Each step's ranks are joined, and shown as one process.")),
+    layout[0].code !== "joined_by_token" &&
+      muted(t("Each step's ranks are joined, and shown as one process.")),
     h(
       "ul.padded",
       layout.map(({ text }) => h("li", text)),

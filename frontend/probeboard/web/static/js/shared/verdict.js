@@ -129,6 +129,15 @@ function suspectItem(suspect, rank, onSelect, actions) {
         muted(facts.filter(Boolean).join(" · ")),
       ),
       h("p.reason", suspect.reason),
+      suspect.tokens?.length > 0 &&
+        h(
+          "p.tokens",
+          muted(t("Worst tokens"), ` (${t("Sequence:position")}) `),
+          suspect.tokens
+            .slice(0, 8)
+            .map(({ sequence, position }) => `${sequence}:${position}`)
+            .join(", "),
+        ),
       source &&
         h(
           "p.source",
