@@ -31,7 +31,7 @@ from probeboard.analysis.tokens.plan import (
 from probeboard.analysis.tokens.sequences import TokenRun
 from probeboard.analysis.tokens.streams import Streams
 from probeboard.core.tokens import Layout
-from probeboard.trace import Role, Snapshot, Trace
+from probeboard.trace import Pattern, Phase, Role, Snapshot, Trace
 from probeboard.trace.arrays import ABSENT
 from probeboard.trace.garbage import collection_paused
 
@@ -77,7 +77,8 @@ def compare_replicas_by_token(
 
     That one sees operators and collectives, but only where the batches are cut from one whole.
     """
-    if not _have_whole_weights(target.read(), golden.read()):
+    firsts = target.read(), golden.read()
+    if not _have_whole_weights(*firsts) or any(map(_exchanges_activations, firsts)):
         return by_rank
     members = [[one.read() for one in world.members] for world in (target, golden)]
     if not all(trace.tokens for traces in members for trace in traces):
@@ -119,6 +120,18 @@ def _have_whole_weights(target: Trace, golden: Trace) -> bool:
     is_sharded = any(form.sharding for trace in (target, golden) for form in trace.slots.forms)
     return bool(
         target.tokens and golden.tokens and not is_sharded and shapes(target) == shapes(golden)
+    )
+
+
+def _exchanges_activations(trace: Trace) -> bool:
+    """As where ranks hold pieces of one sequence. DDP only broadcasts its buffers."""
+    calls = trace.calls
+    return any(
+        calls.phase[call] == Phase.FORWARD
+        and calls.parent[call] != ABSENT
+        and one.pattern is not Pattern.FROM_ROOT
+        for call, batch in calls.communication.items()
+        for one in batch
     )
 
 

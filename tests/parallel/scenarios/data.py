@@ -45,7 +45,8 @@ def in_halves(model, tokens, labels):
 
 @scenario(2)
 def ddp_padded(path):
-    train(path, DistributedDataParallel(Decoder()), in_halves, dist.group.WORLD, dealt=True)
+    model = DistributedDataParallel(Decoder())
+    train(path, model, in_halves, dist.group.WORLD, dealt=True)
 
 
 @scenario(2)

@@ -156,6 +156,9 @@ def execute(plan: TokenPlan, mappings: Mappings, *, forward_only: bool) -> Strea
             side.held[scaled] = values.scaled(side.held[scaled], np.full(scaled.sum(), factor))
         traces = target.trace(), golden.trace()
         pairs = pair(*traces, mappings)
+        if ABSENT not in (target.loss, golden.loss):  # also where only one run wraps its model
+            pairs.partner[pairs.partner == golden.loss] = ABSENT
+            pairs.partner[target.loss] = golden.loss
         pairing = StreamPairing(
             plan,
             (target.streams, golden.streams),
