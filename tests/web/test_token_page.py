@@ -1,7 +1,5 @@
 """A comparison by token: its API, its page and its report."""
 
-import shutil
-
 import pytest
 import torch
 from playwright.sync_api import expect
@@ -13,9 +11,7 @@ from tests.support.decoders import documents, transformer
 DOWN = "model.layers.1.mlp.down_proj"
 
 
-@pytest.fixture(scope="module")
-def runs(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tokens")
+def record(folder):
     layouts.FAULTS["while decoding"].plant(broken := transformer(), DOWN)
     sides = ("target", broken, layouts.decoded), ("golden", transformer(), layouts.right_padded)
     for name, model, layout in sides:
@@ -25,7 +21,8 @@ def runs(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def comparison(server, runs):
+def comparison(server, tmp_path_factory):
+    runs = record(tmp_path_factory.mktemp("tokens"))
     return f"/comparisons/{server.client.compare(*map(server.client.upload, runs))['id']}"
 
 
@@ -62,10 +59,11 @@ def test_the_report_has_the_tokens_too(page, server, comparison, tmp_path):
     expect(page.locator("table.tokens .gap rect")).to_have_count(4)
 
 
-def test_ranks_that_are_each_joined_by_token_are_all_kept(server, runs, tmp_path):
-    for run in runs:
-        shutil.copytree(run / "step0", tmp_path / run.name / "step0")
-        shutil.copytree(run / "step0/rank0", tmp_path / run.name / "step0/rank1")
-    uploaded = [server.client.upload(tmp_path / run.name) for run in runs]
+def test_ranks_that_are_each_joined_by_token_are_all_kept(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    for rank in "01":
+        monkeypatch.setenv("RANK", rank)
+        runs = record(tmp_path)
+    uploaded = [server.client.upload(run) for run in runs]
     path = f"/comparisons/{server.client.compare(*uploaded)['id']}"
     assert [one["rank"] for one in server.client.get(f"{path}/snapshots")["items"]] == [0, 1]

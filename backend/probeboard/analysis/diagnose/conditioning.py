@@ -108,6 +108,11 @@ class Conditioning:
         mixes = np.isin(family, (Family.CONTRACTION, Family.NORMALISATION, Family.ATTENTION))
         mixes |= (count > 1) | (count == 1) & (family == Family.EXPONENTIAL)
         terms = np.where(mixes & np.isfinite(slope), arriving * growth * slope, 0.0)
+        # A token's scale gets the gradient times the token, summed over channels that may cancel.
+        is_scale = (family == Family.PRODUCT) & (count > 1)
+        is_scale &= rows.by_form(lambda form: form.shape[-1:] == (1,), bool)
+        of_scale = arriving * np.sqrt(count) * take(self._node_input, forward, 0.0)
+        terms = np.where(is_scale, np.maximum(terms, of_scale), terms)
         # A bias is summed over the same places as its weight, whose terms are of a like size.
         beside = np.where(is_broadcast | (arriving == 0), self._node_output[rows.node], 0.0)
         return np.maximum(terms, np.where(is_gradients[rows.node] | (forward < 0), beside, 0.0))

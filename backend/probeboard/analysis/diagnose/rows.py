@@ -264,7 +264,9 @@ class Rows:
         """The most that a recent value's tokens had, where one huge token hid it from the norm."""
         hidden = np.zeros(len(self) + 1)
         for line in self.measures.tokens.lines if self.measures.tokens else ():
-            hidden[line.rows] = np.sqrt(np.nanmean(np.minimum(line.error, 1) ** 2))
+            # A module's own rows follow those of its operators, which already took the value.
+            held = np.append(line.rows, take(self.target.producer, line.rows, ABSENT))
+            hidden[held] = np.sqrt(np.nanmean(np.minimum(line.error, 1) ** 2))
         rows = np.flatnonzero(hidden[:-1])
         recent = np.append(np.zeros(_RECENT), hidden[rows] * (hidden[rows] > 2 * self.error[rows]))
         largest = np.lib.stride_tricks.sliding_window_view(recent, _RECENT).max(axis=1)

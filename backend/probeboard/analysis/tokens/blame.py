@@ -108,7 +108,10 @@ class TokenBlamer:
 
     def _patterns(self, confined: _Confined, row: int) -> list[Statement]:
         if confined.is_about(self._plan.is_decoded):
-            return [Statement.of(TokenDetail.ONLY_DECODING)]
+            first = int(self._plan.position[confined.wrong].min())
+            is_late = first > self._plan.position[self._plan.is_decoded].min() + 1
+            late = [Statement.of(TokenDetail.ONLY_FROM_POSITION, position=first)] * bool(is_late)
+            return [*late, Statement.of(TokenDetail.ONLY_DECODING)]
         sequence, found = self._plan.sequence, []
         numbers = np.unique(sequence[confined.wrong])
         within = np.isin(sequence, numbers)

@@ -47,7 +47,7 @@ analysisPage({
       return comparisonContent({ target, golden, result });
     }
     const source = await new Source(path, { target, golden }, result.suspects).open();
-    source.isJoined = result.layout.length > 0 && source.snapshots.every(({ rank }) => !rank);
+    source.isJoined = result.layout.length > 0 && result.layout[0].code !== "joined_by_token";
     const pairing = handPairing(source);
     attachInspector(source);
     const ruleButton = (suspect, note) => {
