@@ -40,6 +40,7 @@ class _Log:
         self.values.append(array.reshape(-1))
 
 
+@np.errstate(all="ignore")
 def with_tokens(target: Trace, golden: Trace) -> tuple[Trace, Trace]:
     """That takes reading every tensor, so it is done only if the layouts may differ.
 
@@ -59,7 +60,8 @@ def _given(trace: Trace) -> list[Tensor]:
     calls = trace.calls
     is_outermost = (calls.parent == ABSENT) & (calls.kind == CallKind.MODULE)
     chosen = np.flatnonzero(is_outermost & (calls.phase == Phase.FORWARD)).tolist()
-    return [tensor for call in chosen for tensor in _saved(trace, call, Role.INPUT)]
+    given = (tensor for call in chosen for tensor in _saved(trace, call, Role.INPUT))
+    return [tensor for tensor in given if "complex" not in tensor.dtype]
 
 
 def _has_saved_inputs(trace: Trace) -> bool:

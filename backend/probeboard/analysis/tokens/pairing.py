@@ -17,6 +17,7 @@ from probeboard.trace.arrays import ABSENT, Array, Ints, take
 
 _NOISIER = 5.0  # than the tokens, padding is when it has gone its own way
 _LEAST_ERROR = 2e-5
+_NARROWEST = 4  # the error of fewer elements varies too much to be called a token's
 
 
 class Shared(NamedTuple):
@@ -94,7 +95,7 @@ class StreamPairing:
             key = self.streams[0].key(stream), self.streams[1].key(self.partner[stream])
             if first := known.get(key):
                 lines[stream] = TokenLine(self._rows_of(stream), first.error, first.size, True)
-            elif shared := self.shared(stream):
+            elif (shared := self.shared(stream)) and shared.width >= _NARROWEST:
                 size = shared.target.shape[1] - 1
                 line = TokenLine(self._rows_of(stream), self._errors_of(shared), size, False)
                 lines[stream] = known[key] = line
