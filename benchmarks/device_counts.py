@@ -1,6 +1,6 @@
 """The kernels and memory traffic that a default capture adds on an accelerator, counted.
 
-It runs on the tests' stand-in for an NPU, so the counts are the same on every machine.
+It runs on the tests' stand-in for an NPU, so it needs no accelerator.
 """
 
 import math
