@@ -20,6 +20,8 @@ TILE = WIDTH * 256
 
 _COLUMN_WEIGHT, _ROW_WEIGHT = math.sqrt(0.9 / SKETCH_SIZE), math.sqrt(0.1 / SKETCH_SIZE)
 _SIGN_STREAM, _OFFSET_STREAM, _PROJECTION_STREAM = 1, 2, 3
+# OpenBLAS shares a larger product among its threads, which then spin on the cores that train.
+_MOST_MULTIPLICATIONS = 1 << 18
 
 
 class Span(NamedTuple):
@@ -86,11 +88,15 @@ def add_row_sums(total: NDArray[Any], sums: NDArray[Any], first_row: int) -> Non
 def project(columns: NDArray[Any], rows: NDArray[Any]) -> NDArray[np.float64]:
     """Sketches from column sums and row sums. Trailing zeros of either may be left off."""
     of_columns, of_rows = _projection()
-    sketches: NDArray[np.float64] = (
-        columns.astype(np.float64, copy=False) @ of_columns[: columns.shape[-1]] * _COLUMN_WEIGHT
-        + rows.astype(np.float64, copy=False) @ of_rows[: rows.shape[-1]] * _ROW_WEIGHT
-    )
-    return sketches
+    return _product(columns, of_columns) * _COLUMN_WEIGHT + _product(rows, of_rows) * _ROW_WEIGHT
+
+
+def _product(sums: NDArray[Any], projection: NDArray[np.float64]) -> NDArray[np.float64]:
+    table, signs = np.atleast_2d(sums).astype(np.float64, copy=False), projection[: sums.shape[-1]]
+    result, count = np.empty((len(table), SKETCH_SIZE)), _MOST_MULTIPLICATIONS // signs.size
+    for start in range(0, len(table), count):
+        np.matmul(table[start : start + count], signs, out=result[start : start + count])
+    return result.reshape(*sums.shape[:-1], SKETCH_SIZE)
 
 
 def sketch(array: NDArray[Any], start: int = 0, mask_at: float = -math.inf) -> NDArray[np.float64]:

@@ -7,7 +7,7 @@ constants are part of the capture format; docs/capture-format.md defines them.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
@@ -24,6 +24,7 @@ _BLOCK = 1 << 18  # elements; their float32 copy stays in the cache
 _WIDE, _LANES = 4096, 1024  # a long float32 sum loses bits, so a wide token is added up in lanes
 
 Axes = tuple[int, ...]  # those of a tensor that count its tokens
+Lanes = tuple[NDArray[np.float32], NDArray[np.float32]]  # by token: weighted sums, and squares
 
 
 def weights(width: int) -> NDArray[np.float32]:
@@ -40,25 +41,34 @@ def _weights(count: int) -> NDArray[np.float32]:
 
 def fold(sketches: NDArray[Any], size: int) -> NDArray[Any]:
     """The shorter sketches that a tighter budget would have given."""
-    folded: NDArray[Any] = sketches.reshape(len(sketches), -1, size).sum(axis=1)
+    folded: NDArray[Any] = np.einsum("tfs->ts", sketches.reshape(len(sketches), -1, size))
     return folded
 
 
+def add_in_lanes(block: NDArray[np.float32], table: NDArray[np.float32], lanes: int) -> Lanes:
+    """A token's element `i` goes to lane `i % lanes`. `table` holds the weights."""
+    width = len(table)
+    whole = width - width % lanes
+    grid, rest = block[:, :whole].reshape(len(block), -1, lanes), block[:, whole:]
+    sums = np.einsum("trl,rl->tl", grid, table[:whole].reshape(-1, lanes))
+    squares = np.einsum("trl,trl->tl", grid, grid)
+    if whole < width:
+        sums[:, : width - whole] += rest * table[whole:]
+        squares[:, : width - whole] += rest * rest
+    return sums, squares
+
+
 @np.errstate(all="ignore")
-def sketch_tokens(array: NDArray[Any], dtype: str, axes: Axes, size: int) -> NDArray[np.float32]:
+def sketch_tokens(
+    array: NDArray[Any], dtype: str, axes: Axes, size: int, add: Callable[..., Lanes] = add_in_lanes
+) -> NDArray[np.float32]:
     """A row for each token: its norm, and then `size` sums of its weighted elements."""
     tokens = by_token(array, axes)
     width = tokens.shape[1]
     lanes = _LANES if width > _WIDE else TOKEN_SKETCH_SIZE
-    whole, table = width - width % lanes, weights(width)
     result = np.empty((len(tokens), 1 + size), np.float32)
     for rows, block in _blocks(tokens, dtype):
-        grid, rest = block[:, :whole].reshape(len(block), -1, lanes), block[:, whole:]
-        sums = np.einsum("trl,rl->tl", grid, table[:whole].reshape(-1, lanes))
-        squares = np.einsum("trl,trl->tl", grid, grid)
-        if whole < width:
-            sums[:, : width - whole] += rest * table[whole:]
-            squares[:, : width - whole] += rest * rest
+        sums, squares = add(block, weights(width), lanes)
         result[rows, 0] = np.sqrt(squares.sum(axis=1))
         result[rows, 1:] = sums if size == lanes else fold(sums, size)
     return result

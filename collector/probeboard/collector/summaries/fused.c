@@ -74,6 +74,29 @@ void reduce(const float *values, const float *signs, size_t count, size_t column
     for (int i = 0; i < WIDTH; i++) column_sums[i] = columns[i];
 }
 
+static inline void add_weighted(float *restrict sums, float *restrict squares,
+                                const float *restrict values, const float *restrict weights,
+                                size_t count) {
+#pragma GCC unroll 1
+    for (size_t i = 0; i < count; i++) {
+        sums[i] += values[i] * weights[i];
+        squares[i] += values[i] * values[i];
+    }
+}
+
+/* A row of `lanes` sums and squares for each token. They begin as zeros. LANES divides `lanes`. */
+void add_in_lanes(const float *values, const float *weights, size_t tokens, size_t width,
+                  size_t lanes, float *sums, float *squares) {
+    for (; tokens; tokens--, values += width, sums += lanes, squares += lanes) {
+        size_t at = 0, lane = 0;
+        for (; at + LANES <= width; at += LANES, lane = lane + LANES < lanes ? lane + LANES : 0) {
+            prefetch_beyond(values + at);
+            add_weighted(sums + lane, squares + lane, values + at, weights + at, LANES);
+        }
+        add_weighted(sums + lane, squares + lane, values + at, weights + at, width - at);
+    }
+}
+
 static inline uint64_t mixed(uint64_t word, uint64_t place) {
     word += place * 0x9E3779B97F4A7C15;
     word = (word ^ word >> 30) * 0xBF58476D1CE4E5B9;

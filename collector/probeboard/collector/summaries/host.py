@@ -17,6 +17,7 @@ from probeboard.collector.summaries import fused, sums
 from probeboard.core import sketch, token_sketch
 from probeboard.core.capture import SUMMARY_COLUMNS
 from probeboard.core.sketch import WIDTH
+from probeboard.core.token_sketch import Axes
 
 _TAME = (1e-15, 1e15)  # the squares of such values, and their sums, fit float32
 _ONES, _WIDE_ONES = np.ones(WIDTH, np.float32), np.ones(WIDTH)
@@ -43,7 +44,6 @@ class _Arrived(NamedTuple):
 
 
 class _Host:
-    sketch_tokens = staticmethod(token_sketch.sketch_tokens)
     log_probs = staticmethod(token_sketch.log_probs)
     by_token = staticmethod(token_sketch.by_token)
 
@@ -53,6 +53,11 @@ class _Host:
             _reduce_span(widen(flat[span.elements], dtype), dtype, span, kernels)
             for span in sketch.spans(start, flat.size)
         ]
+
+    def sketch_tokens(self, array: NDArray[Any], dtype: str, axes: Axes, size: int) -> NDArray[Any]:
+        kernels = fused.kernels_for(array.size)
+        add = token_sketch.add_in_lanes if kernels is None else kernels.add_in_lanes
+        return token_sketch.sketch_tokens(array, dtype, axes, size, add)
 
     def fetch(self, array: NDArray[Any]) -> _Arrived:
         return _Arrived(array.copy())
