@@ -28,7 +28,8 @@ class Services:
     runner: Runner
 
 
-def _services(request: Request) -> Services:
+# FastAPI gives a plain function to a thread, which costs more than these three do.
+async def _services(request: Request) -> Services:
     services: Services = request.app.state.services
     return services
 
@@ -58,11 +59,13 @@ def attachment(name: str) -> dict[str, str]:
     return {"Content-Disposition": f"attachment; {given}"}
 
 
-def _window(limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = 100, cursor: Text = None) -> Window:
+async def _window(
+    limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = 100, cursor: Text = None
+) -> Window:
     return Window(limit, cursor)
 
 
-def _position(step: Index = None, rank: Index = None) -> Position:
+async def _position(step: Index = None, rank: Index = None) -> Position:
     return Position(step, rank)
 
 

@@ -27,6 +27,8 @@ _POLL_SECONDS = 1.0
 _OUTAGE_PAUSE_SECONDS = 2.0
 _CONCURRENT_JOBS = 3  # so that a small job need not wait for a large one
 _REST_PER_PLANNING = 4  # a growing run is listed anew each round, which must not fill a core
+# Handing a worker a task can take a busy server longer than the task, so quick ones are queued.
+_QUEUED_SECONDS, _MOST_QUEUED = 0.25, 8  # for each worker
 _log = logging.getLogger(__name__)
 
 
@@ -121,12 +123,12 @@ class Runner:
             self._fail(job, error)
 
     def _run(self, job: jobs.Claim) -> None:
-        began = time.monotonic()
+        began = time.thread_time()
         planned = plan(self._store, job.id, job.kind)
         tasks = planned.tasks()
         with self._store.database.writing() as connection:
             finished = jobs.begin(connection, job.id, len(tasks))
-        rest = _REST_PER_PLANNING * (time.monotonic() - began)
+        rest = _REST_PER_PLANNING * (time.thread_time() - began)
         if finished - tasks.keys():
             self._store.restart_job(job.id)
         elif self._run_tasks(job, (task for task in tasks.items() if task[0] not in finished)):
@@ -136,19 +138,19 @@ class Runner:
 
     def _run_tasks(self, job: jobs.Claim, waiting: Iterator[tuple[str, Work]]) -> bool:
         """False if the job was taken away, or the runner is stopping."""
-        running: set[Future[None]] = set()
-        url = self._store.database.url
+        running: set[Future[float]] = set()
+        url, slowest = self._store.database.url, 0.0
         with self._workers.borrow() as executor:
             try:
                 while not self._stopping.is_set() and self._holds(job):
-                    room = max(self._workers.size(executor) - len(running), 0)
+                    queued = min(int(_QUEUED_SECONDS / slowest), _MOST_QUEUED) if slowest else 0
+                    room = max(self._workers.size(executor) * (1 + queued) - len(running), 0)
                     for name, work in islice(waiting, room):
                         running.add(executor.submit(run_task, url, job.id, name, work))
                     if not running:
                         return True
                     done, running = wait(running, _POLL_SECONDS, FIRST_COMPLETED)
-                    for future in done:
-                        future.result()
+                    slowest = max([slowest, *(future.result() for future in done)])
             finally:
                 for future in running:
                     future.cancel()

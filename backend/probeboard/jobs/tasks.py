@@ -4,6 +4,7 @@ A task's rows and its summary are committed together, and only while its job is 
 So a task may be run twice, or be cut short at any point, and leave nothing half done.
 """
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -36,14 +37,18 @@ class Plan:
         return dict(zip(names, self.work, strict=True))
 
 
-def run_task(database_url: str, job: int, name: str, work: Work) -> None:
+def run_task(database_url: str, job: int, name: str, work: Work) -> float:
+    """Returns the seconds that its work took."""
     with collection_paused():
+        began = time.monotonic()
         summary, write = work()
+        seconds = time.monotonic() - began
         with _database(database_url).writing() as connection:
             if jobs.record_task(connection, job, name, summary.decode()):
                 if write:
                     write(connection)
                 jobs.count_task(connection, job)
+    return seconds
 
 
 @cache

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 _POLARS_FROM_ROWS = 3000  # the csv module writes fewer in the time that Polars takes to import
-_CHUNK_ROWS = 1 << 13
+_CHUNK_ROWS = 1 << 14
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -76,21 +76,25 @@ def _quoted(text: str) -> str:
 def _frame(columns: list[Column]) -> "pl.LazyFrame":
     import polars as pl
 
-    given, cells = {}, []
-    for at, column in enumerate(columns):
-        text, number = pl.col(f"text{at}"), pl.col(f"number{at}").cast(pl.String)
+    def as_text(texts: Objects) -> pl.Expr:
+        text = pl.lit(pl.Series(texts.tolist(), dtype=pl.String))
         is_formula = text.str.head(1).is_in(_FORMULA_STARTS)
-        cell = pl.when(is_formula).then("'" + text).when(text != "").then(text)
-        if isinstance(column, Numbers):
-            values, is_number, words = _split(column)
-            given[f"number{at}"] = pl.Series(values)
-            texts = pl.Series(dtype=pl.String).extend_constant(None, len(values))
-            given[f"text{at}"] = texts.scatter(np.flatnonzero(~is_number), words.tolist())
-            cell = cell.when(text.is_null()).then(number + "%" if column.percent else number)
-        else:
-            given[f"text{at}"] = pl.Series(column.tolist(), dtype=pl.String)
-        cells.append(cell.alias(str(at)))
-    return pl.LazyFrame(given).select(cells)
+        return pl.when(is_formula).then("'" + text).when(text != "").then(text)
+
+    def cells(column: Column) -> pl.Expr:
+        if not isinstance(column, Numbers):
+            return as_text(column)
+        values, is_number, words = _split(column)
+        number = pl.lit(pl.Series(values))
+        if column.percent:
+            number = number.cast(pl.String) + "%"
+        if is_number.all():
+            return number
+        latest_word = np.maximum(np.cumsum(~is_number) - 1, 0)
+        word = as_text(words).gather(pl.Series(latest_word))
+        return pl.when(pl.Series(is_number)).then(number.cast(pl.String)).otherwise(word)
+
+    return pl.LazyFrame().select(cells(one).alias(str(at)) for at, one in enumerate(columns))
 
 
 def _split(column: Numbers) -> tuple[Array, Array, Objects]:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import orjson
@@ -17,7 +18,7 @@ from probeboard.store.chunks import call_columns, slot_columns
 from probeboard.store.database import insert_columns, insert_row
 from probeboard.store.pairings import pack_sheet
 from probeboard.store.schema import slot_chunks, snapshots, structures
-from probeboard.trace import Trace
+from probeboard.trace import Stack, Trace
 
 _Columns: TypeAlias = Mapping[str, Any]
 
@@ -82,5 +83,10 @@ def _structure_tables(trace: Trace) -> dict[Table, _Columns]:
             "kind": [int(form.kind) for form in forms],
             "shape": [json.dumps(form.shape) for form in forms],
         },
-        schema.stacks: {"frames": [json.dumps(stack) for stack in trace.stacks]},
+        schema.stacks: {"frames": [*map(_as_json, trace.stacks)]},
     }
+
+
+@lru_cache(maxsize=4096)  # every step of a run has the same stacks
+def _as_json(stack: Stack) -> str:
+    return json.dumps(stack)

@@ -27,3 +27,17 @@ def take(column: Array, indices: Ints, missing: object) -> Array:
     taken: Array = column.take(indices, axis=0)
     taken[indices == ABSENT] = missing
     return taken
+
+
+def compactly_pickled(column: object) -> object:
+    """A column that a format lacks is one value, broadcast. NumPy would pickle it in full."""
+    is_broadcast = isinstance(column, np.ndarray) and column.size > 1 and not any(column.strides)
+    return _Broadcast(column) if is_broadcast else column
+
+
+class _Broadcast:
+    def __init__(self, column: Any) -> None:
+        self._column = column
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return np.broadcast_to, (self._column.flat[:1], self._column.shape)

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from probeboard.core import dtypes
-from probeboard.trace.arrays import ABSENT, Array, Bools, Floats, Ints, Objects
+from probeboard.trace.arrays import ABSENT, Array, Bools, Floats, Ints, Objects, compactly_pickled
 
 MAX, MIN, MEAN, NORM = range(4)  # the columns of `Slots.statistics`
 
@@ -110,6 +110,9 @@ class Slots:
 
     def __len__(self) -> int:
         return len(self.form)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: compactly_pickled(column) for name, column in vars(self).items()}
 
     def form_of(self, slot: int) -> SlotForm:
         return self.forms[int(self.form[slot])]
