@@ -14,24 +14,42 @@ from benchmarks.harness import bytes_in, print_table
 from benchmarks.llamas import Recording, Tool, Training, apart
 from probeboard.collector import Probe
 
-STEPS = 20
 BATCHES = {256: (4, 128), 32: (2, 16)}  # by hidden size
 UNRECORDED_PAIRS = {256: 30, 32: 300}
 MEMORY_AT_STEPS = (100, 500, 1000)
 
 
+class Case(NamedTuple):
+    model: int | str
+    batch: tuple[int, int]
+    optimizer: str
+    steps: int  # after the first, which is not timed
+
+
+CASES = (
+    *(Case(*sizes, optimizer, 15) for sizes in BATCHES.items() for optimizer in ("SGD", "AdamW")),
+    Case("HuggingFaceTB/SmolLM2-135M-Instruct", (1, 128), "SGD", 5),
+)
+
+
 class Cost(NamedTuple):
-    seconds: float  # of the fastest step
+    seconds: float  # of the median step
+    cpu_seconds: float  # likewise, in all threads
     bytes: float  # for each step
 
 
 def main() -> None:
     print_table(
         (
-            *("Hidden size", "Plain step", "msprobe", "Probeboard", "Added time, of msprobe's"),
-            *("Unrecorded step", "Bytes a step, of msprobe's tensor dump"),
+            *("Model", "Optimizer", "Plain step", "msprobe, wall and CPU"),
+            *("Probeboard, wall and CPU", "Added time, of msprobe's", "Bytes a step"),
         ),
-        map(_row, BATCHES),
+        map(_row, CASES),
+    )
+    print()
+    print_table(
+        ("Hidden size", "Unrecorded step", "Bytes a step in msprobe's tensor dump"),
+        map(_row_of_size, BATCHES),
     )
     print()
     print_table(
@@ -40,34 +58,41 @@ def main() -> None:
     )
 
 
-def _row(hidden: int) -> tuple[object, ...]:
+def _row(case: Case) -> tuple[object, ...]:
     base, ours, theirs = (
-        apart(_train, tool, hidden, STEPS) for tool in (llamas.plain, llamas.probe, llamas.msprobe)
+        apart(_train, tool, case) for tool in (llamas.plain, llamas.probe, llamas.msprobe)
     )
-    dumped = apart(_train, llamas.msprobe_tensors, hidden, 1).bytes
+    clocks = list(zip(base[:2], ours[:2], theirs[:2], strict=True))
     return (
-        hidden,
-        f"{base.seconds * 1000:.1f} ms",
-        f"{theirs.seconds / base.seconds:.2f}×",
-        f"{ours.seconds / base.seconds:.2f}×",
-        f"1/{(theirs.seconds - base.seconds) / (ours.seconds - base.seconds):.1f}",
-        f"{apart(_unrecorded_slowdown, hidden):+.1%}",
-        f"{ours.bytes / 1000:,.0f} kB, 1/{dumped / ours.bytes:,.0f}",
+        *(case.model, case.optimizer, f"{base.seconds * 1000:,.1f} ms"),
+        ", ".join(f"{msprobe / plain:.2f}×" for plain, _, msprobe in clocks),
+        ", ".join(f"{probe / plain:.2f}×" for plain, probe, _ in clocks),
+        ", ".join(
+            f"1/{(msprobe - plain) / (probe - plain):.1f}" for plain, probe, msprobe in clocks
+        ),
+        f"{ours.bytes / 1000:,.0f} kB",
     )
 
 
-def _seconds(training: Training, recording: Recording) -> float:
-    started = time.perf_counter()
+def _row_of_size(hidden: int) -> tuple[object, ...]:
+    dumped = apart(_train, llamas.msprobe_tensors, Case(hidden, BATCHES[hidden], "SGD", 1)).bytes
+    return hidden, f"{apart(_unrecorded_slowdown, hidden):+.1%}", f"{dumped / 1000:,.0f} kB"
+
+
+def _seconds(training: Training, recording: Recording) -> tuple[float, float]:
+    """By the wall clock, and of CPU time."""
+    wall, cpu = time.perf_counter(), time.process_time()
     training.step(recording)
-    return time.perf_counter() - started
+    return time.perf_counter() - wall, time.process_time() - cpu
 
 
-def _train(tool: Tool, hidden: int, steps: int) -> Cost:
-    training = Training(hidden, BATCHES[hidden])
+def _train(tool: Tool, case: Case) -> Cost:
+    training = Training(case.model, case.batch, optimizer=case.optimizer)
     with TemporaryDirectory() as folder:
         recording = tool(training.model, Path(folder))
-        fastest = min(_seconds(training, recording) for _ in range(steps))
-        return Cost(fastest, bytes_in(Path(folder)) / steps)
+        steps = [_seconds(training, recording) for _ in range(1 + case.steps)]
+        wall, cpu = map(statistics.median, zip(*steps[1:], strict=True))
+        return Cost(wall, cpu, bytes_in(Path(folder)) / len(steps))
 
 
 def _unrecorded_slowdown(hidden: int) -> float:
@@ -78,7 +103,7 @@ def _unrecorded_slowdown(hidden: int) -> float:
     watched, twin = (Training(hidden, BATCHES[hidden]) for _ in range(2))
     with TemporaryDirectory() as folder, Probe(watched.model, folder, steps=[0]) as probe:
         ratios = [
-            _seconds(watched, probe.step) / _seconds(twin, nullcontext)
+            _seconds(watched, probe.step)[0] / _seconds(twin, nullcontext)[0]
             for _ in range(1 + UNRECORDED_PAIRS[hidden])
         ]
     return statistics.median(ratios[1:]) - 1

@@ -1,4 +1,4 @@
-"""A small Llama's training step, and the tools that record it."""
+"""A Llama's training step, and the tools that record it."""
 
 import importlib
 import multiprocessing
@@ -7,10 +7,10 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
-from transformers import LlamaConfig, LlamaForCausalLM
+from transformers import AutoModelForCausalLM, LlamaConfig, LlamaForCausalLM
 
 from benchmarks.harness import msprobe_program
 from probeboard.collector import Probe
@@ -25,24 +25,19 @@ class Training:
 
     def __init__(
         self,
-        hidden: int,
+        model: int | str,
         batch: tuple[int, int],
         layers: int = 4,
         device: str = "cpu",
         dtype: torch.dtype = torch.float32,
+        optimizer: str = "AdamW",
     ) -> None:
+        """`model` is the hidden size of a new one, or the name of a pretrained one."""
         torch.set_num_threads(1)
         torch.manual_seed(0)
-        config = LlamaConfig(
-            vocab_size=4 * hidden,
-            hidden_size=hidden,
-            intermediate_size=hidden * 11 // 4,
-            num_hidden_layers=layers,
-            num_attention_heads=max(4, hidden // 128),
-        )
-        self.model = LlamaForCausalLM(config).to(device, dtype)
-        self._tokens = torch.randint(4 * hidden, batch).to(device)
-        self.optimizer = torch.optim.AdamW(self.model.parameters())
+        self.model = _llama(model, layers).to(device, dtype).train()
+        self._tokens = torch.randint(self.model.config.vocab_size, batch).to(device)
+        self.optimizer = getattr(torch.optim, optimizer)(self.model.parameters())
 
     def step(self, recording: Recording = nullcontext) -> torch.Tensor:
         """Returns the loss."""
@@ -52,6 +47,19 @@ class Training:
             self.optimizer.step()
             self.optimizer.zero_grad()
         return loss.detach()
+
+
+def _llama(model: int | str, layers: int) -> Any:
+    if isinstance(model, str):
+        return AutoModelForCausalLM.from_pretrained(model)
+    config = LlamaConfig(
+        vocab_size=4 * model,
+        hidden_size=model,
+        intermediate_size=model * 11 // 4,
+        num_hidden_layers=layers,
+        num_attention_heads=max(4, model // 128),
+    )
+    return LlamaForCausalLM(config)
 
 
 def plain(model: torch.nn.Module, folder: Path) -> Recording:

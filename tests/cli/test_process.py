@@ -17,7 +17,7 @@ def dumps(corpus):
 
 
 @pytest.mark.parametrize(
-    ("flag", "needed"), [("--csv", set()), ("--html", {"jinja2", "pandas"})], ids=["csv", "html"]
+    ("flag", "needed"), [("--csv", set()), ("--html", {"jinja2"})], ids=["csv", "html"]
 )
 def test_compare_imports_only_what_it_needs(dumps, tmp_path, monkeypatch, flag, needed):
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")

@@ -66,5 +66,4 @@ class Workers:
 
 def _warm_up() -> None:
     with kept_for_good():  # while the server is still starting, and not in the first job
-        for module in (_PLANS, "pandas"):
-            import_module(module)
+        import_module(_PLANS)

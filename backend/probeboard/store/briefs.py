@@ -171,6 +171,7 @@ def _says(word: str) -> ColumnElement[bool]:
     return in_names | (briefs.c.verdict == word.lower())
 
 
+@cache  # an alias is slow to build, and every look at a run needs this
 def _is_latest() -> ColumnElement[bool]:
     """Of its kind and target. One that was cancelled does not count."""
     other, job = analyses.alias("other"), schema.jobs.alias("other_job")

@@ -25,12 +25,13 @@ def prominence(values: Floats, nonfinite: Bools | bool = False) -> Floats:
     return np.where(np.isnan(values), unknown, size)
 
 
-def factorize(column: Array, *, sort: bool = False) -> tuple[Ints, Array]:
-    """A code for each cell, ABSENT for None, and the distinct values that the codes index."""
-    import pandas as pd  # a tenth of the server's start-up, and few requests need it
-
-    codes, distinct = pd.factorize(column, sort=sort)
-    return codes, distinct
+def factorize(column: Array) -> tuple[Ints, Array]:
+    """A code for each cell, ABSENT for None, and the distinct values in order of appearance."""
+    cells = column.tolist()
+    distinct = [cell for cell in dict.fromkeys(cells) if cell is not None]
+    code_of = {None: ABSENT} | {cell: code for code, cell in enumerate(distinct)}
+    codes = np.fromiter(map(code_of.__getitem__, cells), np.intp, len(cells))
+    return codes, np.fromiter(distinct, column.dtype)
 
 
 def narrow(indices: Array) -> Ints:

@@ -94,7 +94,7 @@ def heatmap(
 
     places = np.concatenate([np.full(len(cells.phase), place) for place, cells in sheets])[chosen]
     row, row_names = factorize(joined("pattern" if axis == "layer" else "module"))
-    column, numbers = factorize(joined("layer") if axis == "layer" else places, sort=True)
+    numbers, column = np.unique(joined("layer") if axis == "layer" else places, return_inverse=True)
     severity = joined("severity")
     rows = _worst(row, severity, len(row_names), MAX_ROWS)
     columns = _worst(column, severity, len(numbers), MAX_COLUMNS)
