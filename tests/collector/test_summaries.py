@@ -10,7 +10,7 @@ import torch
 from probeboard.collector import Probe
 from probeboard.collector.pytorch.device import DEVICE
 from probeboard.collector.summaries import HOST, Elements, Summaries, fused, host, pieces
-from probeboard.core import dtypes, token_sketch
+from probeboard.core import dtypes
 from probeboard.core.sketch import TILE, WIDTH, sketch
 from tests.support.cli import result_of
 
@@ -163,14 +163,3 @@ def test_the_sketch_is_what_the_format_defines():
             for k in range(64)
         ]
         assert sketch(np.ones(1), index).tolist() == pytest.approx(expected)
-
-
-@pytest.mark.parametrize("backend", ["fused"], indirect=True)
-@pytest.mark.parametrize("width", [1, 16, 71, 4096, 5003])
-def test_compiled_token_sketches_are_numpys(backend, width):
-    tokens = np.random.default_rng(0).normal(size=(width, 70)).astype(np.float32)
-    tokens[0, 3] = np.nan
-    expected = token_sketch.sketch_tokens(tokens, "float32", (1,), 16)
-    found = HOST.sketch_tokens(tokens, "float32", (1,), 16)
-    assert found == pytest.approx(expected, abs=1e-4, nan_ok=True)
-    assert np.isnan(found).any(axis=1).nonzero()[0].tolist() == [3]

@@ -8,6 +8,7 @@ from torch import nn
 import probeboard
 from benchmarks.harness import bytes_in
 from probeboard.collector import OptionError, Probe
+from probeboard.collector.summaries import HOST
 from probeboard.core import token_sketch
 from tests.support.captures import Net, Wrap, capture_of, trace_of
 from tests.support.decoders import TinyLM, documents, passes
@@ -24,6 +25,16 @@ def test_a_token_sketch_is_as_the_format_defines_it(width):
         )
         found = token_sketch.sketch_tokens(tokens.transpose(0, 2, 1), "float32", (0, 2), size)
         assert found == pytest.approx(np.c_[np.linalg.norm(flat, axis=1), sums], abs=1e-4)
+
+
+@pytest.mark.parametrize("width", [1, 16, 71, 4096, 5003])
+def test_tensors_large_enough_for_the_c_kernel_get_the_same_sketches(width):
+    tokens = np.random.default_rng(0).normal(size=(width, 4 + 40_000 // width)).astype(np.float32)
+    tokens[0, 3] = np.nan
+    found = HOST.sketch_tokens(tokens, "float32", (1,), 16)
+    expected = token_sketch.sketch_tokens(tokens, "float32", (1,), 16)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    assert np.flatnonzero(np.isnan(found).any(axis=1)).tolist() == [3]
 
 
 @on_npu

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 _POLARS_FROM_ROWS = 3000  # the csv module writes fewer in the time that Polars takes to import
-_CHUNK_ROWS = 1 << 14
+_CHUNK_ROWS = 1 << 13
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
