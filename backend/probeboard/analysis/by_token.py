@@ -18,6 +18,7 @@ from probeboard.analysis.options import CompareOptions
 from probeboard.analysis.reasons.tokens import TokenNote
 from probeboard.analysis.results import Cause, Confidence, Statement
 from probeboard.analysis.tokens.conclusion import conclude_tokens
+from probeboard.analysis.tokens.conversions import blame_converter
 from probeboard.analysis.tokens.execution import execute
 from probeboard.analysis.tokens.pairing import StreamPairing
 from probeboard.analysis.tokens.plan import (
@@ -55,7 +56,8 @@ def compare_by_token(
     pairing = StreamPairing(plan, streams, alignment, stream_of, is_joined=False)
     are_masked_alike = len(plan.target_cell) and np.array_equal(runs[0].is_real, runs[1].is_real)
     is_transposed = _is_time_first(runs[0]) != _is_time_first(runs[1])
-    if are_masked_alike and (is_transposed or pairing.differs_in_padding()):
+    is_converted = alignment.merges or _is_flat(runs[0]) != _is_flat(runs[1])
+    if are_masked_alike and (is_transposed or is_converted or pairing.differs_in_padding()):
         return _joined(plan, options, baselines)
     with collection_paused():
         healthy = align_baseline(baseline, golden, options) if baseline else None
@@ -177,6 +179,8 @@ def _judged(
 ) -> TraceComparison:
     comparison = judge(pairing.alignment, options, baseline, tokens=pairing.token_errors())
     diagnosis, tokens = conclude_tokens(pairing, comparison.measures, comparison.diagnosis)
+    if pairing.is_joined:
+        diagnosis = replace(diagnosis, findings=blame_converter(pairing, diagnosis.findings))
     return replace(comparison, diagnosis=diagnosis, tokens=tokens)
 
 
@@ -192,6 +196,12 @@ def _may_be_no_fault(decoding: TraceComparison) -> bool:
         first.suspect.kind is Cause.COMPUTATION and first.suspect.confidence is not Confidence.HIGH
     )
     return bool(is_marginal or decoding.measures.other_shape[first.row])
+
+
+def _is_flat(run: TokenRun) -> bool:
+    """As an engine's values are, from the ids on: they have no axis for the batch."""
+    layouts = run.tokens[0].arrays[:, 1]
+    return bool(len(layouts) and layouts[0] == Layout.FLAT and Layout.BATCH_FIRST not in layouts)
 
 
 def _is_time_first(run: TokenRun) -> bool:

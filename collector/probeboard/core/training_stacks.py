@@ -1,4 +1,4 @@
-"""What the collector and the analysis both know of DeepSpeed and Megatron."""
+"""What the collector and the analysis both know of DeepSpeed, Megatron and vLLM."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ CLIPPING_KEY = "max_grad_norm"  # of an update, where a stack clips within its s
 
 # Patterns of `file:function`.
 _PASSES_ON = re.compile(
-    r"/(torch(_npu)?|deepspeed/(comm|accelerator|utils))/"
+    r"/(torch(_npu)?|deepspeed/(comm|accelerator|utils)|vllm/utils)/|/vllm/_custom_ops\.py:"
     r"|/(contextlib|typing_extensions|(_py_)?warnings)\.py:"
 )
 _SCALES_LOSS = re.compile(r"/(deepspeed|megatron)/.*:scale(_if)?_loss$")
@@ -22,6 +22,8 @@ _BOOKKEEPING = re.compile(
     )
     | /megatron/(core/)?(distributed|optimizer)/
     | /megatron/core/utils\.py:get_tensor$
+    | /vllm/v1/(worker/ | utils\.py | attention/.*:build$)
+    | /vllm_ascend/(worker/ | attention/.*:build$)
     """,
     re.VERBOSE,
 )

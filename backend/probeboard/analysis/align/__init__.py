@@ -1,6 +1,7 @@
 """Pairs the calls and values of two traces. It never says whether a pair agrees.
 
 `modules`, `calls`, `slots` and `outcomes` pair in that order, on the shared state in `matching`.
+`fusions` pairs a fused projection with its parts, and `arrangements` joins them in a checkpoint.
 `mappings` reads the user's files, which `overrides` looks up in the traces. `alignment` runs them
 all and lays the pairs out as rows.
 """

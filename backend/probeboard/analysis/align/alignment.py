@@ -1,17 +1,28 @@
 """Two traces side by side: a node for each call or pair of calls, a row for each slot or pair."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
+from probeboard.analysis.align.arrangements import (
+    Arrangement,
+    find_arrangements,
+    with_joined_tensors,
+)
 from probeboard.analysis.align.calls import pair_calls
+from probeboard.analysis.align.fusions import (
+    Merge,
+    absorbed_calls,
+    pair_fused_slots,
+    with_merged_values,
+)
 from probeboard.analysis.align.mappings import NO_MAPPINGS, Mappings
-from probeboard.analysis.align.matching import Body, Matching, same_order
-from probeboard.analysis.align.outcomes import pair_outcomes
+from probeboard.analysis.align.matching import Body, Fusion, Matching, same_order
+from probeboard.analysis.align.outcomes import pair_last_results, pair_outcomes
 from probeboard.analysis.align.overrides import Overrides, resolve
-from probeboard.analysis.align.slots import pair_files, pair_slots
+from probeboard.analysis.align.slots import pair_files, pair_slots, unpair_unbiased_results
 from probeboard.analysis.flow import Flow
 from probeboard.trace import CallKind, Role, SlotForm, Trace
 from probeboard.trace.arrays import ABSENT, Array, Bools, Ints, take
@@ -32,8 +43,10 @@ class Alignment:
     bodies: list[Body]  # of nodes; empty if both runs ran the same calls
     pinned: Bools  # by node: the user's mapping made the pair
     pinned_rows: Bools  # paired by a mapping or by role, and not through their calls
-    layout_only: Bools  # by node: only its run's parallel layout needs the call
+    layout_only: Bools  # by node: only its run's layout, parallel or unfused, needs the call
     misses: dict[str, str]  # a warning for each idle mapping line
+    merges: list[Merge] = field(default_factory=list)  # the values of fused projections
+    arrangements: dict[Fusion, Arrangement] = field(default_factory=dict)  # in checkpoints
 
     def __len__(self) -> int:
         return len(self.node)
@@ -132,6 +145,7 @@ class Pairs:
     bodies: list[Body]
     partner: Ints  # by target slot
     substituted: Bools  # by target call
+    merges: list[Merge]
 
 
 def align(target: Trace, golden: Trace, mappings: Mappings = NO_MAPPINGS) -> Alignment:
@@ -143,7 +157,10 @@ def pair(target: Trace, golden: Trace, mappings: Mappings) -> Pairs:
     matching = Matching(target, golden)
     bodies = pair_calls(matching, overrides)
     partner, substituted = pair_slots(matching, overrides)
-    return Pairs(matching, overrides, bodies, partner, substituted)
+    merges = pair_fused_slots(matching, partner)
+    unpair_unbiased_results(matching, partner, substituted)
+    merges = [one for one in merges if partner[one.target_slot] != ABSENT]
+    return Pairs(matching, overrides, bodies, partner, substituted, merges)
 
 
 def assemble(pairs: Pairs, target: Trace, golden: Trace) -> Alignment:
@@ -157,6 +174,7 @@ def assemble(pairs: Pairs, target: Trace, golden: Trace) -> Alignment:
         matching.target.partner = pairs.matching.target.partner
         matching.golden.partner = pairs.matching.golden.partner
     by_role = pair_files(matching) | pair_outcomes(matching, partner)
+    by_role |= pair_last_results(matching, partner)
     _pin_slots(partner, by_role)
     _pin_slots(partner, overrides.slots)
 
@@ -172,9 +190,13 @@ def assemble(pairs: Pairs, target: Trace, golden: Trace) -> Alignment:
     target_slot = np.append(np.arange(len(partner)), np.full(len(golden_only), ABSENT))[order]
     other_operators = set(target_nodes[pairs.substituted & matching.target.is_operator].tolist())
     bodies = [_in_nodes(one, target_nodes, golden_nodes, other_operators) for one in pairs.bodies]
+    is_absorbed, fusions = np.zeros(len(target_call), bool), pairs.matching.fusions
+    is_absorbed[target_nodes[absorbed_calls(matching.target, fusions, is_target=True)]] = True
+    is_absorbed[golden_nodes[absorbed_calls(matching.golden, fusions, is_target=False)]] = True
+    merged, arrangements = _with_parts_joined(target, golden, pairs.merges)
     return Alignment(
-        target,
-        golden,
+        merged[0],
+        merged[1],
         target_call,
         golden_call,
         node=node[order],
@@ -184,9 +206,26 @@ def assemble(pairs: Pairs, target: Trace, golden: Trace) -> Alignment:
         bodies=bodies,
         pinned=np.isin(target_call, overrides.pinned_calls(target)),
         pinned_rows=np.isin(target_slot, [*by_role, *overrides.slots]),
-        layout_only=np.zeros(len(target_call), bool),
+        layout_only=is_absorbed,
         misses=overrides.misses.warnings,
+        merges=pairs.merges,
+        arrangements=arrangements,
     )
+
+
+def _with_parts_joined(
+    target: Trace, golden: Trace, merges: list[Merge]
+) -> tuple[tuple[Trace, Trace], dict[Fusion, Arrangement]]:
+    merged = with_merged_values(target, golden, merges)
+    if not (merges and all(one.slots.are_only_weights and one.tensors for one in (target, golden))):
+        return merged, {}
+    found = find_arrangements(target, golden, merges)
+    in_target = [one for one in merges if not one.fusion.in_target]
+    in_golden = [one for one in merges if one.fusion.in_target]
+    return (
+        with_joined_tensors(merged[0], target, in_target, found),
+        with_joined_tensors(merged[1], golden, in_golden, found),
+    ), found
 
 
 def _pin_slots(partner: Ints, pinned: dict[int, int]) -> None:

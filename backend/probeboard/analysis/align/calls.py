@@ -40,6 +40,13 @@ def pair_calls(matching: Matching, overrides: Overrides) -> list[Body]:
         target.job[call] = job_of(operator)
 
     paths = pair_modules(matching, overrides)
+    if matching.fusions:  # their operators work on values of other widths
+        fused = {
+            p for one in matching.fusions for p in ([one.fused] if one.in_target else one.parts)
+        }
+        matching.excluded.update(
+            call for call in indices(target.is_operator) if target.calls.module[call] in fused
+        )
 
     def by_occurrence(keyed: Callable[[Side, Callable[[int], str | None]], _Keyed]) -> None:
         target_keys = keyed(target, lambda call: paths.get(target.calls.module[call] or ""))

@@ -32,6 +32,15 @@ class Body(NamedTuple):
     edits: frozenset[int] = frozenset()
 
 
+class Fusion(NamedTuple):
+    """A module that does the work of several in the other run. All are paths."""
+
+    in_target: bool  # the fused one is
+    fused: str
+    parts: tuple[str, ...]
+    lead: str  # the part that pairs with it
+
+
 def indices(mask: Bools) -> list[int]:
     return np.flatnonzero(mask).tolist()
 
@@ -127,6 +136,7 @@ class Matching:
         self.target, self.golden = Side(target), Side(golden)
         self.similarity = Similarity(target, golden)
         self.excluded: set[int] = set()  # the target's calls that a mapping leaves unpaired
+        self.fusions: list[Fusion] = []
 
     def join(self, pairs: Iterable[tuple[int, int]]) -> None:
         """Pair those of these calls that are still free."""

@@ -6,12 +6,13 @@ last by their place among those that are paired already.
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
 import numpy as np
 
+from probeboard.analysis.align.fusions import find_fusions
 from probeboard.analysis.align.matching import Matching, Side, indices, pair_in_order
 from probeboard.analysis.align.overrides import Overrides
 from probeboard.core.module_paths import common_paths, renumbered
@@ -25,6 +26,7 @@ _NEAR_SKETCH = 0.5  # unrelated weights are 1.4 apart
 _MAX_SKETCH_PAIRS = 1 << 16
 _LEAD = 4.0  # the next best must be this much further away
 _NAME_LEAD = 0.15
+_WITHIN_REACH = 32  # calls
 _DIGITS = re.compile(r"\d+")
 
 
@@ -101,6 +103,8 @@ def pair_modules(matching: Matching, overrides: Overrides) -> dict[str, str]:
     trusted = {module: path for module, path in target_paths.items() if module not in unreliable}
     pair_by_path(matching, trusted, golden_paths)
 
+    if not all(module.partner for module in (*target_paths, *golden_paths)):
+        _pair_fusions(matching, target_paths, golden_paths)
     free = [[m for m in paths if m.partner is None] for paths in (target_paths, golden_paths)]
     if all(free):
         describe(matching.target, target)
@@ -108,6 +112,39 @@ def pair_modules(matching: Matching, overrides: Overrides) -> dict[str, str]:
         pair_by_weights(matching, *free)
         _StructurePairing(matching, list(target_paths), list(golden_paths), unreliable).pair()
     return {path: module.partner.path for path, module in target.items() if module.partner}
+
+
+def _pair_fusions(matching: Matching, target: dict[Module, str], golden: dict[Module, str]) -> None:
+    """Modules that can have no counterpart of their own are taken out of `target` and `golden`."""
+    by_path = [{module.path: module for module in modules} for modules in (target, golden)]
+    first_calls = [{path: module.first for path, module in own.items()} for own in by_path]
+    paired = {module.path: module.partner.path for module in target if module.partner}
+    matching.fusions = find_fusions(matching, first_calls, paired)
+    for fusion in matching.fusions:
+        whole, split = by_path[:: 1 if fusion.in_target else -1]
+        side = matching.target if fusion.in_target else matching.golden
+        fused, parts = whole[fusion.fused], [split[path] for path in fusion.parts]
+        for module in (fused, *parts, *_gated_activations(side, fused, whole.values())):
+            if module.partner:
+                module.partner.partner = None
+                module.partner = None
+            if module not in (fused, split[fusion.lead]):
+                (target if module in target else golden).pop(module, None)
+        fused.join(split[fusion.lead])
+
+
+def _gated_activations(side: Side, fused: Module, modules: Iterable[Module]) -> list[Module]:
+    """Those that take a fused result whole. The other run's activation sees only the gate."""
+    result, statistics = side.main_output[fused.first], side.slots.statistics
+    if result == ABSENT:
+        return []
+    following = (one for one in modules if 0 < one.first - fused.first <= _WITHIN_REACH)
+    inputs = ((module, side.main_input[module.first]) for module in following)
+    return [
+        module
+        for module, taken in inputs
+        if side.size(taken) == side.size(result) and (statistics[taken] == statistics[result]).all()
+    ]
 
 
 def _mapped_paths(
@@ -283,6 +320,23 @@ class _StructurePairing:
             self._pair_in_order(left, right, [_anchor, _weightless, _family])
             self._pair_in_order(left, right, [_anchor, _shapes], self._work_alike)
         self._pair_containers()
+        self._pair_heads()
+
+    def _pair_heads(self) -> None:
+        """An engine makes its logits in a second outermost module, which shows no weight."""
+        sides = (self._matching.target, self._target), (self._matching.golden, self._golden)
+        heads, widths, are_outermost = [], set(), []
+        for side, modules in sides:
+            leaves = (
+                one for one in reversed(modules) if one.calls and one.first not in side.holders
+            )
+            if (head := next(leaves, None)) is None or side.main_output[head.first] == ABSENT:
+                return
+            heads.append(head)
+            widths.add(side.slots.shape[side.main_output[head.first]][-1:])
+            are_outermost.append(side.calls.parent[head.first] == ABSENT and bool(side.holders))
+        if len(widths) == 1 and are_outermost[0] != are_outermost[1]:
+            heads[0].join(heads[1])
 
     def _pair_in_order(
         self,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from probeboard.analysis.align.matching import Matching, indices, same_order
+from probeboard.analysis.align.matching import Matching, Side, indices, same_order
 from probeboard.analysis.align.slots import is_plain_files
 from probeboard.analysis.flow import Flow
 from probeboard.core.operators import Family, family_of
@@ -93,6 +93,37 @@ def is_scaler(trace: Trace, call: int) -> bool:
     """Whether a framework's loss scaler made the call."""
     frames = trace.stack_of(call)[:3]
     return any(_SCALERS.search(one.file) or scales_loss(one.file, one.function) for one in frames)
+
+
+def pair_last_results(matching: Matching, partner: Ints) -> dict[int, int]:
+    """A converted model's logits, whichever outermost module gives them and under whatever key."""
+    if not matching.fusions:
+        return {}
+    target, golden = _last_result(matching.target), _last_result(matching.golden)
+    if ABSENT in (target, golden) or not same_order(
+        matching.target.slots.shape[target], matching.golden.slots.shape[golden]
+    ):
+        return {}
+    # A head's result may be paired already, and be what the model then returns untouched.
+    held = (
+        (matching.golden.slots, golden, [partner[target]]),
+        (matching.target.slots, target, indices(partner == golden)),
+    )
+    is_held = any(
+        one != ABSENT and (slots.statistics[one] == slots.statistics[result]).all()
+        for slots, result, others in held
+        for one in others
+    )
+    return {} if is_held else {target: golden}
+
+
+def _last_result(side: Side) -> int:
+    calls = side.calls
+    is_outermost = (calls.parent == ABSENT) & (calls.kind == CallKind.MODULE) & side.is_original
+    last = indices(is_outermost & (calls.phase == Phase.FORWARD))[-1:]
+    slots = (slot for call in last for slot in side.trace.slots_of(call))
+    results = (one for one in slots if side.role[one] == Role.OUTPUT and side.is_tensor[one])
+    return next((one for one in results if len(side.slots.shape[one]) > 1), ABSENT)
 
 
 def pair_outcomes(matching: Matching, partner: Ints) -> dict[int, int]:

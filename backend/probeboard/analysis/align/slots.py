@@ -202,6 +202,10 @@ class _ArgumentPairing:
         if not name[:1].isdigit() or (name == "0" and target.role is Role.OUTPUT):
             return True
         if not self._is_operator:
+            if ("int" in target.dtype) != ("int" in golden.dtype) and not self._fits(
+                target, golden
+            ):
+                return False  # one takes the positions first, and the other the hidden states
             same_axes = target.role is Role.OUTPUT and len(target.shape) == len(golden.shape)
             return target.kind is golden.kind and (
                 name == "0" or same_axes or self._fits(target, golden)
@@ -252,6 +256,22 @@ class _ArgumentPairing:
 
 def _forms(side: Side, call: int) -> dict[int, SlotForm]:
     return {slot: side.slots.form_of(slot) for slot in side.trace.slots_of(call)}
+
+
+def unpair_unbiased_results(matching: Matching, partner: Ints, substituted: Bools) -> None:
+    """Megatron's layers hand back their bias beside a result that lacks it, to be added later."""
+
+    def returns_bias(side: Side, call: int) -> bool:
+        outputs = (one for one in side.trace.slots_of(call) if side.role[one] == Role.OUTPUT)
+        shapes = [side.slots.shape[one] for one in outputs if side.is_tensor[one]]
+        return len(shapes) == 2 and len(shapes[0]) > 1 and shapes[1] == shapes[0][-1:]
+
+    target, golden = matching.target, matching.golden
+    is_forward = (target.calls.kind == CallKind.MODULE) & (target.calls.phase == Phase.FORWARD)
+    for call in indices(substituted & is_forward):
+        differ = returns_bias(target, call) != returns_bias(golden, target.partner[call])
+        if differ and target.main_output[call] != ABSENT:
+            partner[target.main_output[call]] = ABSENT
 
 
 def is_plain_files(trace: Trace) -> bool:

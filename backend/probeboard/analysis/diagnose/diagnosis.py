@@ -14,6 +14,7 @@ from probeboard.analysis.diagnose.bounds import (
     Bounds,
     Case,
 )
+from probeboard.analysis.diagnose.conversions import misarranged_weights
 from probeboard.analysis.diagnose.history import History, digest_of, history_of
 from probeboard.analysis.diagnose.isolation import unjudged_substitutions
 from probeboard.analysis.diagnose.outcomes import (
@@ -103,6 +104,9 @@ def diagnose(
         findings += _skipped_phase(case, doubts)
     else:
         findings = _structural_findings(rows)
+    if alignment.arrangements:
+        misarranged, unconfirmed = misarranged_weights(alignment, ~inherited & rows.comparable)
+        findings, doubts = [*findings, *misarranged], [*doubts, *unconfirmed]
     if measures.is_scale_guessed:
         factor = float(measures.scale[np.argmax(measures.scale != 1)])
         doubts.append(Statement.of(Doubt.LOSS_SCALE_UNCONFIRMED, factor=factor))

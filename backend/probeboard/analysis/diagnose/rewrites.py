@@ -214,6 +214,7 @@ class _Search:
         for node in np.flatnonzero(self._alignment.substituted & is_forward).tolist():
             if errors.is_paired(node):
                 self._in_arguments(node)
+        self._in_lone_modules()
         for node in switched:
             self._in_switches(node)
         if self._loose:
@@ -353,6 +354,17 @@ class _Search:
         elif self._rearranges[node] and not self._alignment.pinned[node]:
             errors.excuse_call(node)  # another order of axes; what is computed from it tells
             self._loose.add(node)
+
+    def _in_lone_modules(self) -> None:
+        """Another stack has modules for what this one does inline. The one around them vouches."""
+        rows, errors = self._rows, self._errors
+        has_matrix = rows.any_by_node(rows.is_parameter & (rows.axes > 1) & rows.learns)
+        is_lone = ~rows.node_paired & (rows.node_kind == CallKind.MODULE) & ~has_matrix
+        for node in np.flatnonzero(is_lone & (rows.node_phase == Phase.FORWARD)).tolist():
+            outer = int(rows.node_parent[node])
+            while outer != ABSENT and not errors.of_outputs(outer) >= 0:
+                outer = int(rows.node_parent[outer])
+            self._covered[node] |= outer != ABSENT and self._alignment.substituted[outer]
 
     def _in_switches(self, node: int) -> None:
         """A setting such as `use_flash` that chose other code, with the same result."""

@@ -113,7 +113,8 @@ class Judge:
         yield from tests.update_alarms(case)
         yield from tests.activation_alarms(rows)
         if rows.is_checkpoint and all(run.trace.complete for run in rows.runs):
-            yield from (Alarm(row, Sign.ALONE) for row in np.flatnonzero(~rows.paired).tolist())
+            alone = ~rows.paired & ~rows.alignment.layout_only[rows.node]
+            yield from (Alarm(row, Sign.ALONE) for row in np.flatnonzero(alone).tolist())
 
 
 def try_rows(judge: Judge) -> tuple[Trial, list[Suspect], list[Statement]]:

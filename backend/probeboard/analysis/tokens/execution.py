@@ -8,6 +8,7 @@ from itertools import product
 import numpy as np
 
 from probeboard.analysis.align.alignment import assemble, pair
+from probeboard.analysis.align.fusions import Merge
 from probeboard.analysis.align.mappings import Mappings
 from probeboard.analysis.diagnose.rows import weight_names
 from probeboard.analysis.layout import values
@@ -191,6 +192,7 @@ class _Refinement:
 
     def apply(self, partner: Ints) -> None:
         target, golden = self._sides
+        merges = {one.target_slot: one for one in self._pairing.alignment.merges}
         relative = set(self._of_shifted_positions())
         for slots in zip(
             np.flatnonzero(partner != ABSENT).tolist(),
@@ -202,6 +204,8 @@ class _Refinement:
                 self._losses(slots)
             elif target.is_whole[slot] or golden.is_whole[other]:
                 self._whole(slots)
+            elif slot in merges and self._has_estimates(merges[slot]):
+                self._forget(slots)
             elif target.is_summed[slot]:
                 self._gradients(slots)
             elif target.streams.key(int(target.stream[slot])) in relative:
@@ -217,6 +221,11 @@ class _Refinement:
             self._sides, (np.flatnonzero(partner != ABSENT), partner), strict=True
         ):
             _drop_bookkeeping(side, np.isin(np.arange(len(side.forms)), paired))
+
+    def _has_estimates(self, merge: Merge) -> bool:
+        """A sum of gradients is known only by its sketch, and those of parts do not join."""
+        whole, split = self._sides[:: 1 if merge.fusion.in_target else -1]
+        return bool(whole.is_estimated[merge.fused] or split.is_estimated[merge.parts].any())
 
     def _forget(self, slots: tuple[int, int]) -> None:
         """With one shape on both sides, or that would be a finding."""
