@@ -1,7 +1,8 @@
 """Chooses how to compare two runs that recorded their tokens, and does it.
 
 Runs that were given the same batches are compared call by call, operators included, and the tokens
-are a further test. All others are first joined by token, if they have any in common.
+are a further test. All others, and conversions to another stack, are first joined by token, if
+they have any in common.
 """
 
 from collections import Counter
@@ -15,6 +16,7 @@ from probeboard.analysis.compare import TraceComparison, align_baseline, judge
 from probeboard.analysis.diagnose.rows import weight_names
 from probeboard.analysis.layout.pairing import WorldSnapshot
 from probeboard.analysis.options import CompareOptions
+from probeboard.analysis.reasons.conversions import Conversion
 from probeboard.analysis.reasons.tokens import TokenNote
 from probeboard.analysis.results import Cause, Confidence, Statement
 from probeboard.analysis.tokens.conclusion import conclude_tokens
@@ -56,12 +58,18 @@ def compare_by_token(
     pairing = StreamPairing(plan, streams, alignment, stream_of, is_joined=False)
     are_masked_alike = len(plan.target_cell) and np.array_equal(runs[0].is_real, runs[1].is_real)
     is_transposed = _is_time_first(runs[0]) != _is_time_first(runs[1])
-    is_converted = alignment.merges or _is_flat(runs[0]) != _is_flat(runs[1])
-    if are_masked_alike and (is_transposed or is_converted or pairing.differs_in_padding()):
+    is_flattened = _is_flat(runs[0]) != _is_flat(runs[1])
+    if are_masked_alike and (is_transposed or is_flattened or pairing.differs_in_padding()):
         return _joined(plan, options, baselines)
+    # Across a conversion operators pair only loosely, so they narrow a finding but make none.
+    by_module = _joined(plan, options, baselines) if are_masked_alike and alignment.merges else None
+    if by_module and not _may_be_narrowed(by_module):
+        return by_module
     with collection_paused():
         healthy = align_baseline(baseline, golden, options) if baseline else None
     comparison = _judged(pairing, options, healthy)
+    if by_module:
+        return comparison if _is_within(comparison, by_module) else by_module
     if plan.is_decoded.any() and _may_be_no_fault(comparison):
         return _joined(plan, options, baselines)
     return comparison
@@ -182,6 +190,18 @@ def _judged(
     if pairing.is_joined:
         diagnosis = replace(diagnosis, findings=blame_converter(pairing, diagnosis.findings))
     return replace(comparison, diagnosis=diagnosis, tokens=tokens)
+
+
+def _may_be_narrowed(comparison: TraceComparison) -> bool:
+    codes = [finding.suspect.reason_code for finding in comparison.diagnosis.findings]
+    return bool(codes) and codes[0] not in {sentence.code for sentence in Conversion}
+
+
+def _is_within(by_operator: TraceComparison, by_module: TraceComparison) -> bool:
+    """Whether the first suspect of the one lies in a module that the other suspects."""
+    modules = tuple(f"{one.suspect.module}." for one in by_module.diagnosis.findings)
+    first = by_operator.diagnosis.findings[:1]
+    return any(f"{one.suspect.module}.".startswith(modules) for one in first)
 
 
 def _may_be_no_fault(decoding: TraceComparison) -> bool:

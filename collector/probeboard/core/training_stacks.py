@@ -10,7 +10,8 @@ CLIPPING_KEY = "max_grad_norm"  # of an update, where a stack clips within its s
 
 # Patterns of `file:function`.
 _PASSES_ON = re.compile(
-    r"/(torch(_npu)?|deepspeed/(comm|accelerator|utils)|vllm/utils)/|/vllm/_custom_ops\.py:"
+    r"/(torch(_npu)?|deepspeed/(comm|accelerator|utils))/"
+    r"|/vllm/(utils/|triton_utils/|model_executor/warmup/|_custom_ops\.py:)"
     r"|/(contextlib|typing_extensions|(_py_)?warnings)\.py:"
 )
 _SCALES_LOSS = re.compile(r"/(deepspeed|megatron)/.*:scale(_if)?_loss$")

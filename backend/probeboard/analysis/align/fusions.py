@@ -21,6 +21,7 @@ from probeboard.trace.arrays import ABSENT, Floats, Ints
 
 _MOST_SIBLINGS = 8  # in a checkpoint; more are a list of experts or of layers
 _MOST_PARTS = 3
+_INPUT_GRADIENT = CallKind.MODULE, Phase.BACKWARD, Role.OUTPUT
 _DIGITS = re.compile(r"\d+")
 
 
@@ -31,6 +32,7 @@ class Merge(NamedTuple):
     fused: int
     lead: int
     parts: list[int]
+    is_sum: bool  # the gradient of their input, of which each part has a term. It is not compared
 
     @property
     def target_slot(self) -> int:
@@ -195,15 +197,12 @@ def pair_fused_slots(matching: Matching, partner: Ints) -> list[Merge]:
             is_input = (place.phase, place.role) == (Phase.FORWARD, Role.INPUT)
             is_sum = (place.kind, place.phase, place.role) == _INPUT_GRADIENT
             is_alike = ABSENT not in parts and whole.is_tensor[slot] and split.is_tensor[parts[0]]
-            is_paired = is_alike and not is_sum and not (is_input and has_norm)
+            is_paired = is_alike and not (is_input and has_norm)
             if target != ABSENT:
                 partner[target] = golden if is_paired else ABSENT
             if is_paired and not is_input and whole.size(slot) > 1:
-                merges.append(Merge(fusion, slot, lead[place], parts))
+                merges.append(Merge(fusion, slot, lead[place], parts, is_sum))
     return merges
-
-
-_INPUT_GRADIENT = CallKind.MODULE, Phase.BACKWARD, Role.OUTPUT  # the parts each have a term of it
 
 
 class _Place(NamedTuple):
@@ -238,7 +237,8 @@ def with_merged_values(target: Trace, golden: Trace, merges: list[Merge]) -> tup
     changes: tuple[dict[int, Merge], dict[int, Merge]] = {}, {}
     for merge in merges:
         whole, split = (0, 1) if merge.fusion.in_target else (1, 0)
-        if traces[whole].slots.size[merge.fused] == traces[split].slots.size[merge.parts].sum():
+        size = traces[split].slots.size[merge.parts].sum()
+        if merge.is_sum or traces[whole].slots.size[merge.fused] == size:
             changes[split][merge.lead] = merge
     return _merged(target, changes[0], golden), _merged(golden, changes[1], target)
 
@@ -261,7 +261,7 @@ def _merged(trace: Trace, merges: dict[int, Merge], other: Trace) -> Trace:
             forms.append(form)
         columns["form"][lead] = numbers[form]
         columns["statistics"][lead] = together(old, merge.parts)
-        columns["known"][lead] = old.known[merge.parts].all(axis=0)
+        columns["known"][lead] = old.known[merge.parts].all(axis=0) & (not merge.is_sum)
     return replace(trace, slots=replace(old, forms=forms, **columns))
 
 

@@ -13,6 +13,7 @@ from probeboard.analysis.align.mappings import (
     NameRule,
     OperatorRule,
 )
+from probeboard.core.module_paths import unwrapped
 from probeboard.core.operators import bare_name
 from probeboard.core.warnings import Warn
 from probeboard.trace import CallKind, Trace
@@ -135,16 +136,23 @@ class _Resolver:
             return
         classes = {"": TOP_LAYER, **self._target_names.classes}
         operators = self._operator_paths()
+        calls = self._target.calls
+        roots = {calls.operator[call] for call, path in enumerate(calls.module) if path == ""}
         idle = dict.fromkeys(rules)
         for owner in sorted(classes, key=len):  # a child's path starts from its owner's new one
             for rule in rules:
-                if rule.owner == classes[owner] and self._rename_child(owner, rule, operators):
+                is_owner = rule.owner == classes[owner] or (not owner and rule.owner in roots)
+                if is_owner and self._rename_child(owner, rule, operators):
                     idle.pop(rule, None)
         for rule in idle:
             self._report_layer(rule, classes, operators)
 
     def _rename_child(self, owner: str, rule: LayerRule, operators: dict[str, list[int]]) -> bool:
         child = _below(owner, rule.target)
+        if not owner and child not in self._target_names.modules:
+            child = child.removeprefix("0.")  # a list of one model chunk leaves no number
+            if not (unwrapped(child) or unwrapped(rule.golden.removeprefix("0."))):
+                return True  # wrappers are seen through anyway
         if self._target_names.modules.get(child) == child:
             renamed = _below(self.overrides.golden_path(owner) or owner, rule.golden)
             self.overrides.paths[child] = renamed

@@ -134,6 +134,8 @@ class _ArgumentPairing:
             self._take(self._by_name())
         for role in Role:
             self._take(self._by_value(role))
+        if target.calls.partial[self._call] and self._matching.golden.calls.partial[self._other]:
+            self._take(self._of_one_autograd_node())
         if not self._is_operator and target.phase[self._call] == Phase.FORWARD:
             self._take(self._remaining_tensors(Role.PARAMETER))
 
@@ -175,6 +177,14 @@ class _ArgumentPairing:
                 other = waiting.get((form.role, key))
                 if other is not None and self._fits(form, self._golden[other]):
                     yield slot, other
+
+    def _of_one_autograd_node(self) -> _Pairs:
+        """An operator and its method share a node, so gradients that differ pair all the same."""
+        waiting = {form.key: s for s, form in self._golden.items() if form.role is Role.OUTPUT}
+        for slot, form in self._target.items() if self._is_one_api() else ():
+            other = waiting.get(form.key) if form.role is Role.OUTPUT else None
+            if other is not None and self._fits(form, self._golden[other]):
+                yield slot, other
 
     def _by_name(self) -> _Pairs:
         waiting = {
