@@ -281,7 +281,7 @@ def test_a_server(monkeypatch, capsys):
         exec(example("docs/rest-api.md", "Client(", **here), {})
         assert FAULTY in capsys.readouterr().out
         assert statuses(commands("docs/uploading.md", "probeboard upload", **here)) == [0]
-        assert statuses(commands(GUIDES, "--wait", build="healthy", **here)) == [0]
+        assert statuses(commands(GUIDES, "--wait", build="npu", **here)) == [0]  # nothing is pinned
         assert statuses(commands("docs/deployment.md", "token revoke")) == [0, 0, 0]
         moved = {"/backups/": "", "export 7": "export 1", "URL": server.url, "OTHER": server.url}
         moved["restore monday"] = "restore monday --data restored"
