@@ -63,7 +63,7 @@ def _load(name: str) -> object:
     if find_spec(f"{__name__}.library") is None:
         raise ImportError(
             f"probeboard.{name} needs the whole of Probeboard, and only probeboard-collector is "
-            "installed. Run: pip uninstall probeboard-collector && pip install probeboard"
+            "installed. Uninstall it, and install all of Probeboard as its README says"
         )
     return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'library.single_run')}"), name)
 

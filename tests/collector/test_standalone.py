@@ -24,4 +24,4 @@ def test_asking_for_the_python_api_says_what_to_install():
     script = "import probeboard.testing; probeboard.testing.assert_agree('a', 'b')"
     alone = [sys.executable, "-S", "-c", script]
     outcome = subprocess.run(alone, cwd=ROOT / "collector", capture_output=True, text=True)
-    assert outcome.stderr.endswith("pip install probeboard\n")
+    assert outcome.stderr.endswith("install all of Probeboard as its README says\n")

@@ -127,7 +127,7 @@ def test_sampling_that_rounding_turns_another_way_is_no_fault():
 
     torch.manual_seed(next(filter(parts_ways, range(100))))
     result = probeboard.compare_models(target, golden, sample, level="module")
-    assert (result.verdict, result.isolated) == ("noise", True)
+    assert (result.verdict, result.tokens[0].code) == ("noise", "parts_by_sampling")
 
 
 def test_autocast_is_no_fault():

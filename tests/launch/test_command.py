@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -103,8 +104,9 @@ def test_an_earlier_capture_does_not_pass_for_that_of_a_run_with_no_model():
 def test_a_signal_reaches_the_program_and_ends_the_command_in_the_same_way(number):
     program = [sys.executable, "-c", "print(flush=True); input()"]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    heed = partial(signal.signal, number, signal.SIG_DFL)  # a job in the background ignores SIGINT
     with subprocess.Popen(
-        [*RUN, "--out", "d", "--", *program], start_new_session=True, **pipes
+        [*RUN, "--out", "d", "--", *program], start_new_session=True, preexec_fn=heed, **pipes
     ) as job:
         job.stdout.readline()
         job.send_signal(number)

@@ -377,3 +377,21 @@ def test_msprobes_saved_tensors_align_too(tmp_path):
     assert passes(probeboard.compare(dump("target", parts), golden))
     suspect = probeboard.compare(dump("broken", parts, 0.1), golden).suspects[0]
     assert (suspect.module, places(suspect)) == ("act", {(sequence, 2) for sequence in range(4)})
+
+
+def test_a_run_may_keep_only_the_last_logits(judged):
+    ids = DOCUMENTS[0][None]
+    assert passes(
+        judged(transformer(), lambda model: model(ids, logits_to_keep=1), lambda model: model(ids))
+    )
+
+
+def test_isolation_does_not_judge_padding_either():
+    golden, target = transformer(), transformer(dtype=torch.bfloat16)
+    target.set_attn_implementation("sdpa")
+    run = laid_out(layouts.left_padded)
+    with torch.no_grad():
+        assert passes(probeboard.compare_models(target, golden, run))
+        TokenFault(lambda at: at >= 0, 0.03).plant(target, DOWN)
+        suspect = probeboard.compare_models(target, golden, run).suspects[0]
+    assert suspect.module == DOWN

@@ -46,10 +46,9 @@ def compare_by_token(
     """None if the tokens cannot help, as when the runs were given other data of the same shape."""
     runs = TokenRun([target]), TokenRun([golden])
     baselines = [baseline] if baseline else []
-    if target.experiments.substituted:  # each module had the golden run's tokens, in their places
-        return None
+    is_experiment = bool(target.experiments.substituted)  # it had the golden run's tokens
     if not have_same_batches(*runs):
-        return _joined_if_shared(*runs, options, baselines)
+        return None if is_experiment else _joined_if_shared(*runs, options, baselines)
     plan = plan_in_place(*runs)
     with collection_paused():
         alignment = align(target, golden, options.mappings)
@@ -57,10 +56,10 @@ def compare_by_token(
     stream_of = streams[0].of_slot[0], streams[1].of_slot[0]
     pairing = StreamPairing(plan, streams, alignment, stream_of, is_joined=False)
     are_masked_alike = len(plan.target_cell) and np.array_equal(runs[0].is_real, runs[1].is_real)
-    is_transposed = _is_time_first(runs[0]) != _is_time_first(runs[1])
-    is_flattened = _is_flat(runs[0]) != _is_flat(runs[1])
-    if are_masked_alike and (is_transposed or is_flattened or pairing.differs_in_padding()):
+    if are_masked_alike and (_are_shaped_otherwise(*runs) or pairing.differs_in_padding()):
         return _joined(plan, options, baselines)
+    if is_experiment:
+        return None
     # Across a conversion operators pair only loosely, so they narrow a finding but make none.
     by_module = _joined(plan, options, baselines) if are_masked_alike and alignment.merges else None
     if by_module and not _may_be_narrowed(by_module):
@@ -218,10 +217,25 @@ def _may_be_no_fault(decoding: TraceComparison) -> bool:
     return bool(is_marginal or decoding.measures.other_shape[first.row])
 
 
+def _are_shaped_otherwise(target: TokenRun, golden: TokenRun) -> bool:
+    """Though they were given the same batches."""
+    is_reordered = any(test(target) != test(golden) for test in (_is_time_first, _is_flat))
+    return is_reordered or _keep_other_logits(target, golden)
+
+
 def _is_flat(run: TokenRun) -> bool:
     """As an engine's values are, from the ids on: they have no axis for the batch."""
     layouts = run.tokens[0].arrays[:, 1]
     return bool(len(layouts) and layouts[0] == Layout.FLAT and Layout.BATCH_FIRST not in layouts)
+
+
+def _keep_other_logits(target: TokenRun, golden: TokenRun) -> bool:
+    """As where one run computes only the last token's."""
+    return any(
+        len(target.array(number, own.log_probs)) != len(golden.array(number, other.log_probs))
+        for number, (own, other) in enumerate(zip(target.batches, golden.batches, strict=True))
+        if ABSENT not in (own.log_probs, other.log_probs)
+    )
 
 
 def _is_time_first(run: TokenRun) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 
 from probeboard.analysis import proof
 from probeboard.analysis.align import Alignment, align
-from probeboard.analysis.compare import TraceComparison
+from probeboard.analysis.compare import TraceComparison, compare_traces
 from probeboard.analysis.diagnose import Status, diagnose
 from probeboard.analysis.measure import measure
 from probeboard.analysis.options import CompareOptions
@@ -171,6 +171,10 @@ class _Study:
         runs = Runs(target, self._dump, None, self._options)
         result = local.run(COMPARISON, runs, [judged, *tables], parallel=False)
         judged.result = cast(ComparisonResult, result)
+        if judged.details.layout:  # it was joined by token, but experiments go call by call
+            judged.details = compare_traces(
+                _read(folder), self._dump.snapshots[0].read(), self._options
+            )
         return judged
 
     def _isolate(self) -> _Judged | None:
@@ -192,7 +196,7 @@ class _Study:
     def _replace_each(
         self, suspects: Sequence[Suspect], judged: Sequence[_Judged]
     ) -> Iterator[Replacement]:
-        before = {one.name: float(one.error) for one in judged[0].result.outcomes}
+        before = {one.name: float(one.error) for one in judged[0].details.summary().outcomes}
         born = {path for one in judged for path in _modules_with_births(one.details)}
         everyone = {path for one in born if (path := self._replaceable(one))}
         alike = {

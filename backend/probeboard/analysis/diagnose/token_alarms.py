@@ -22,7 +22,7 @@ _FEWEST_IN_GROUP = 4
 def token_alarm(errors: Propagation, bounds: Bounds, before: int) -> Alarm | None:
     """The first, if it comes before the row `before`. Attention then spreads it to other tokens."""
     rows, tokens = errors.rows, errors.rows.measures.tokens
-    if tokens is None or errors.drift.is_trained:
+    if tokens is None or errors.drift.is_trained or rows.is_substituted.any():
         return None
     # A flipped choice changes a few tokens wholly.
     is_tested = np.append(errors.judged & ~errors.choices.after_flip, False)

@@ -46,10 +46,10 @@ class TokenDetail(Sentence):
     ONLY_FROM_POSITION = "only from position {position} on", "仅从位置 {position} 起出现"
     ONLY_IN_SEQUENCE = "only in sequence {numbers}", "仅在序列 {numbers} 中出现"
     ONLY_IN_SEQUENCES = "only in sequences {numbers}", "仅在序列 {numbers} 中出现"
-    ONLY_AFTER_OTHERS = (
-        "only in sequences that follow padding or another document in their row, as if the "
+    ONLY_BESIDE_OTHERS = (
+        "only in sequences that share their row with padding or another document, as if the "
         "attention mask let them see it",
-        "仅出现在同一行中位于填充或其他文档之后的序列里，像是注意力掩码没有将其隔开",
+        "仅出现在与填充或其他文档同处一行的序列里，像是注意力掩码没有将其隔开",
     )
     ONLY_SOME_TOKENS = (
         "only in {count:,} of {total:,} tokens",

@@ -25,7 +25,7 @@ _SCATTERED = 0.25  # with no pattern, more wrong tokens than this share are not 
 _LOOKED_AHEAD = 3  # values after an operator's result, for one in which its error shows
 _NEXT_STEPS = {
     TokenDetail.ONLY_DECODING.code: TokenStep.CHECK_DECODING,
-    TokenDetail.ONLY_AFTER_OTHERS.code: TokenStep.CHECK_ATTENTION_MASK,
+    TokenDetail.ONLY_BESIDE_OTHERS.code: TokenStep.CHECK_ATTENTION_MASK,
 }
 
 
@@ -124,8 +124,8 @@ class TokenBlamer:
         else:
             within = confined.compared
         # Where the wrong value is the positions themselves, the mask is not in question.
-        if self._roundoff[row] and confined.is_about(within & self._follows_others):
-            return [*found, Statement.of(TokenDetail.ONLY_AFTER_OTHERS)]
+        if self._roundoff[row] and confined.is_about(within & self._shares_its_row):
+            return [*found, Statement.of(TokenDetail.ONLY_BESIDE_OTHERS)]
         found += list(self._by_position(confined, within))[:1]
         count, total = len(confined.wrong), int(confined.compared.sum())
         if not found and count <= _SCATTERED * total:
@@ -146,11 +146,15 @@ class TokenBlamer:
             yield Statement.of(TokenDetail.ONLY_FROM_POSITION, position=first)
 
     @cached_property
-    def _follows_others(self) -> Bools:
-        """By pair: in either run, its row holds other cells before its sequence."""
+    def _shares_its_row(self) -> Bools:
+        """By pair: in either run, its row holds other cells beside its sequence."""
         plan = self._plan
         target, golden = (side.is_crowded[cells] for side, cells in plan.sides)
         follows: Bools = target | golden | (plan.position != plan.golden_position)
+        if not plan.target.generated:  # unmasked padding at the end makes a sequence longer
+            is_alone = plan.target.sequence != ABSENT
+            is_alone[plan.target_cell] = False
+            follows |= np.isin(plan.sequence, plan.target.sequence[is_alone])
         return follows
 
     def _given_otherwise(self, confined: _Confined | None) -> Iterator[Statement]:

@@ -213,7 +213,14 @@ class Streams:
         producer[producer >= np.arange(len(producer))] = ABSENT
         slots = replace(slots, producer=producer)
         trace = replace(traces[0], calls=calls, slots=slots, stacks=list(stacks), tokens=None)  # type: ignore[arg-type]
-        return trace, stream_of
+        substituted = {
+            int(slot_of[stream]): error
+            for slot, error in trace.experiments.substituted.items()
+            if (stream := self.of_slot[0][slot]) != ABSENT
+        }
+        return replace(
+            trace, experiments=replace(trace.experiments, substituted=substituted)
+        ), stream_of
 
     def _producers(self) -> Ints:
         producers = np.full(len(self), ABSENT)
