@@ -16,7 +16,6 @@ from tests.support.programs import launch_chromium
 from tests.support.server import Server, running_server
 
 ROWS, REPEATS = 1_000_000, 60
-REQUEST_TARGET_SECONDS, PAGE_TARGET_SECONDS = 0.1, 1.0
 TENSOR_SHAPE = (16, 4096, 4096)  # 1 GiB of float32
 
 Query = dict[str, object]
@@ -29,12 +28,10 @@ def main() -> None:
         running_server(Path(folder) / "data", "--allow-folder", WORK.resolve()) as server,
     ):
         path = _compare(server, *(dump.parent for dump in dumps))
-        print_table(
-            ("Page", "Verdict, tree and details", "Of the target", "Chart"), _opening(server, path)
-        )
+        print_table(("Page", "Verdict, tree and details", "Chart"), _opening(server, path))
         print()
         print_table(
-            ("Request", "Median", "95th percentile", "Of the target", "Server CPU"),
+            ("Request", "Median", "95th percentile", "Server CPU"),
             _requests(server, path),
         )
         print()
@@ -68,12 +65,7 @@ def _opening(server: Server, path: str) -> Iterator[tuple[str, ...]]:
                     "document.querySelector('.plot .dots')",
                 )
             )
-            yield (
-                visit,
-                f"{usable:.2f} s",
-                f"{usable / PAGE_TARGET_SECONDS:.0%}",
-                f"{charted:.2f} s",
-            )
+            yield visit, f"{usable:.2f} s", f"{charted:.2f} s"
             page.close()
 
 
@@ -111,8 +103,7 @@ def _requests(server: Server, path: str) -> Iterator[tuple[str, ...]]:
         times = [_seconds(_get, server, f"{path}/{route}", query) for query in queries]
         cpu = (sum(process.cpu_times()[:2]) - before) / REPEATS
         median, slow = np.quantile(times, [0.5, 0.95])
-        share = f"{slow / REQUEST_TARGET_SECONDS:.0%}"
-        yield name, f"{median * 1e3:.0f} ms", f"{slow * 1e3:.0f} ms", share, f"{cpu * 1e3:.0f} ms"
+        yield name, f"{median * 1e3:.0f} ms", f"{slow * 1e3:.0f} ms", f"{cpu * 1e3:.0f} ms"
 
 
 def _get(server: Server, path: str, query: Query) -> None:

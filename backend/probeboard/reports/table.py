@@ -110,10 +110,7 @@ class _Columns:
         yield "NPU_Stack_Info", self._stacks()
 
     def _descriptions(self) -> Iterator[tuple[str, Column]]:
-        for side, (trace, slots) in zip(_SIDES, self._sides, strict=True):
-            suffixes = trace.slots.by_form(lambda form: form.suffix, object)
-            names = objects(trace.calls.name)[trace.slots.call] + suffixes
-            yield f"{side} Name", take(names, slots, NOT_APPLICABLE)
+        yield from zip((f"{side} Name" for side in _SIDES), self._names(), strict=True)
         for heading, describe in (
             ("Dtype", _dtype),
             ("Tensor Shape", _shape),
@@ -121,6 +118,17 @@ class _Columns:
         ):
             columns = self._alignment.form_columns(describe, NOT_APPLICABLE)
             yield from zip((f"{side} {heading}" for side in _SIDES), columns, strict=True)
+
+    def _names(self) -> tuple[Objects, Objects]:
+        """The sides share a string where they agree, as names are most of a table's memory."""
+        our_calls, their_calls = (
+            take(objects(trace.calls.name)[trace.slots.call], slots, NOT_APPLICABLE)
+            for trace, slots in self._sides
+        )
+        our_suffixes, their_suffixes = self._alignment.form_columns(lambda form: form.suffix, "")
+        ours = our_calls + our_suffixes
+        differ = (our_calls != their_calls) | (our_suffixes != their_suffixes)
+        return ours, np.add(their_calls, their_suffixes, out=ours.copy(), where=differ)
 
     def _checksums(self) -> Iterator[tuple[str, Column]]:
         sides = checksum_columns(self._alignment)
