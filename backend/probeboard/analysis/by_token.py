@@ -12,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from probeboard.analysis.align import Alignment, align
+from probeboard.analysis.align.fusions import most_side_by_side
 from probeboard.analysis.compare import TraceComparison, align_baseline, judge
 from probeboard.analysis.diagnose.rows import weight_names
 from probeboard.analysis.layout.pairing import WorldSnapshot
@@ -33,6 +34,7 @@ from probeboard.analysis.tokens.plan import (
 )
 from probeboard.analysis.tokens.sequences import TokenRun
 from probeboard.analysis.tokens.streams import Streams
+from probeboard.analysis.tokens.tensor_parallel import whole_models
 from probeboard.core.tokens import Layout
 from probeboard.trace import Pattern, Phase, Role, Snapshot, Trace
 from probeboard.trace.arrays import ABSENT
@@ -112,6 +114,36 @@ def compare_replicas_by_token(
     return by_rank if phases == ["optimizer"] * 2 else by_token
 
 
+def is_conversion(target: Trace, golden: Trace) -> bool:
+    """Whether just one run fuses its attention's projections. Shards cannot show how."""
+    if not (target.tokens and golden.tokens):
+        return False
+    fewer, more = sorted(map(most_side_by_side, (target, golden)))
+    return 0 < fewer < 3 <= more
+
+
+@np.errstate(all="ignore")
+def compare_converted_ranks(
+    target: WorldSnapshot, golden: WorldSnapshot, options: CompareOptions, baseline: Snapshot | None
+) -> TraceComparison | None:
+    """None if the ranks make no whole models, or if those have no tokens in common."""
+    worlds = [one for one in (target, golden, baseline) if isinstance(one, WorldSnapshot)]
+    if any(len(world.members) < len(world.world) for world in worlds):
+        return None
+    models = [whole_models([one.read() for one in world.members]) or [] for world in worlds]
+    if not all(models):
+        return None
+    plan = plan_tokens(TokenRun(models[0]), TokenRun(models[1]))
+    if not len(plan.target_cell):
+        return None
+    is_sharded = any(form.sharding for own in models for form in own[0].slots.forms)
+    comparison = _joined(plan, options, models[2] if models[2:] else [], forward_only=is_sharded)
+    if is_sharded and all(side.run.has_backward for side, _ in plan.sides):
+        doubts = [*comparison.diagnosis.doubts, Statement.of(Conversion.TRAINING_UNCHECKED)]
+        return replace(comparison, diagnosis=replace(comparison.diagnosis, doubts=doubts))
+    return comparison
+
+
 def _have_whole_weights(target: Trace, golden: Trace) -> bool:
     """Whether each rank holds and updates all of the model."""
 
@@ -160,8 +192,14 @@ def _joined_if_shared(
     return None if is_other_data or not len(plan.target_cell) else _joined(plan, options, baseline)
 
 
-def _joined(plan: TokenPlan, options: CompareOptions, baseline: Sequence[Trace]) -> TraceComparison:
-    forward_only = is_inference(plan.target) or is_inference(plan.golden)
+def _joined(
+    plan: TokenPlan,
+    options: CompareOptions,
+    baseline: Sequence[Trace],
+    *,
+    forward_only: bool = False,
+) -> TraceComparison:
+    forward_only |= is_inference(plan.target) or is_inference(plan.golden)
     pairing, healthy = execute(plan, options.mappings, forward_only=forward_only), None
     if baseline and all(trace.tokens for trace in baseline):
         of_baseline = plan_tokens(TokenRun(baseline), plan.golden.run)

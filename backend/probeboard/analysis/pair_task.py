@@ -7,6 +7,8 @@ import numpy as np
 from probeboard.analysis.compare import TraceComparison, compare_traces, judge
 from probeboard.analysis.layout.pairing import WorldSnapshot
 from probeboard.analysis.options import CompareOptions
+from probeboard.analysis.reasons.conversions import Conversion
+from probeboard.analysis.results import Statement
 from probeboard.analysis.tokens.from_tensors import with_tokens
 from probeboard.trace import Snapshot, Trace
 
@@ -46,11 +48,17 @@ def _compare_joined(
     target: WorldSnapshot, golden: WorldSnapshot, options: CompareOptions, baseline: Snapshot | None
 ) -> TraceComparison:
     # Most comparisons join nothing, and should not wait for these.
+    from probeboard.analysis import by_token
     from probeboard.analysis.layout.description import describe_layout
     from probeboard.analysis.layout.execution import execute, remarks_on
     from probeboard.analysis.layout.plan import infer_baseline_plan, infer_plan
     from probeboard.analysis.layout.shards import Shards
 
+    is_conversion = by_token.is_conversion(target.read(), golden.read())
+    if is_conversion and (
+        whole := by_token.compare_converted_ranks(target, golden, options, baseline)
+    ):
+        return whole
     plan = infer_plan(target, golden, options.layout, options.mappings)
     alignment, healthy = execute(plan), None
     if isinstance(baseline, WorldSnapshot):
@@ -58,9 +66,10 @@ def _compare_joined(
     comparison = judge(alignment, options, healthy, Shards(plan, alignment.target))
     remarks = remarks_on(plan) | comparison.diagnosis.remarks
     diagnosis = replace(comparison.diagnosis, remarks=remarks)
+    if is_conversion:  # its fused weights were paired by guesswork
+        doubts = [Statement.of(Conversion.LAYOUT_UNSUPPORTED)]
+        diagnosis = replace(diagnosis, findings=[], doubts=doubts)
     by_rank = replace(comparison, diagnosis=diagnosis, layout=describe_layout(plan))
-    if options.layout_file is not None:
+    if is_conversion or options.layout_file is not None:
         return by_rank
-    from probeboard.analysis.by_token import compare_replicas_by_token
-
-    return compare_replicas_by_token(target, golden, options, baseline, by_rank)
+    return by_token.compare_replicas_by_token(target, golden, options, baseline, by_rank)

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from probeboard.analysis.align.matching import Fusion, Matching, Side, indices, pair_in_order
+from probeboard.core.module_paths import unwrapped
 from probeboard.core.operators import layer_type, value_name
 from probeboard.trace import MAX, MEAN, MIN, NORM, CallKind, Phase, Role, Slots, Trace
 from probeboard.trace.arrays import ABSENT, Floats, Ints
@@ -81,6 +82,14 @@ def find_fusions(
     return fusions
 
 
+def most_side_by_side(trace: Trace) -> int:
+    """The most sibling projections that read one input: 3 for query, key and value."""
+    side, calls = Side(trace), trace.calls
+    forward = indices((calls.kind == CallKind.MODULE) & (calls.phase == Phase.FORWARD))
+    first_calls = {calls.module[call] or "": call for call in reversed(forward)}
+    return max(map(len, _groups(side, [*_projections(side, first_calls)])), default=0)
+
+
 def _projections(side: Side, first_calls: Mapping[str, int]) -> Iterator[_Projection]:
     """An engine may repack a layer's weight out of sight, so its class can tell too."""
     slots = side.slots
@@ -103,7 +112,7 @@ def _groups(side: Side, projections: list[_Projection]) -> list[list[_Projection
     for one in projections:
         is_known = side.slots.known[one.slot, MAX]
         value = side.slots.statistics[one.slot].tobytes() if is_known else one.path
-        groups[one.path.rpartition(".")[0], one.fan_in, value].append(one)
+        groups[unwrapped(one.path).rpartition(".")[0], one.fan_in, value].append(one)
     return list(groups.values())
 
 

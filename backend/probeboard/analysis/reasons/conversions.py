@@ -28,6 +28,16 @@ class Conversion(Sentence):
         "{fused} 将 {parts} 首尾相接。Megatron 按注意力头分组读取，因此仅在只有一个键值头时才正确。"
         "请比对一次前向计算以确认",
     )
+    LAYOUT_UNSUPPORTED = (
+        "one run fuses its projections and the other does not, and such runs cannot be joined "
+        "across pipeline stages. Capture both with one stage",
+        "一次运行融合了投影而另一次没有，这样的运行无法跨流水线阶段合并。请在单个阶段下采集两者",
+    )
+    TRAINING_UNCHECKED = (
+        "one run fuses its projections and the other does not, so with sharded optimizers or "
+        "weights only the forward pass is compared",
+        "一次运行融合了投影而另一次没有，因此在优化器或权重分片时只比对前向计算",
+    )
     MAY_BE_INLINE = (
         "the other run may do this work without a module, so look for the fault within it too",
         "另一次运行可能不经模块直接完成这部分计算，因此也请检查该模块内部",

@@ -160,7 +160,8 @@ class StreamPairing:
             [streams.sketches(one, transposed=flip) for one in own]
             for streams, own, flip in zip(self.streams, parts, flips, strict=True)
         )
-        if stream in self._parts:
+        is_sharded = any(one and np.isnan(one.values[:, 1]).all() for one in (target[0], golden[0]))
+        if stream in self._parts or is_sharded:
             return _side_by_side(_norms_only(target), _norms_only(golden), cells)
         return _side_by_side(target[0], golden[0], cells)
 
