@@ -36,7 +36,7 @@ def whole_models(ranks: Sequence[Trace]) -> list[Trace] | None:
 
 def _slots_by_name(trace: Trace) -> dict[object, int]:
     """Ranks run a few operators of their own, so those count within their module's call."""
-    calls, slots, found = trace.calls, trace.slots, {}
+    calls, slots, found = trace.calls, trace.slots, dict[object, int]()
     seen: dict[object, int] = defaultdict(int)
     for slot, call in enumerate(slots.call.tolist()):
         what = calls.module[call], calls.operator[call], calls.phase[call], slots.form_of(slot)[:2]
