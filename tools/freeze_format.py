@@ -11,7 +11,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
+from transformers import LlamaConfig, LlamaForCausalLM
 
+from benchmarks.planted import layouts
 from probeboard import migrations
 from probeboard.client.live import LiveUpload
 from probeboard.collector import Probe
@@ -36,7 +38,7 @@ def main() -> None:
 
 
 def fill(server: Server, scratch: Path) -> dict[str, Any]:
-    """A live capture, an uploaded one and a dump of msprobe's, with their analyses."""
+    """A live capture, uploaded ones and a dump of msprobe's, with their analyses."""
     client = server.client
     capture(scratch / "target", 1e38)
     capture(scratch / "golden", 1.0)
@@ -44,10 +46,13 @@ def fill(server: Server, scratch: Path) -> dict[str, Any]:
     live.publish(*files_below(scratch / "target"))
     live.close()
     dump = Corpus(scratch)("pt26-dist-nan") / "target"
-    runs = [client.upload(path) for path in (scratch / "target", scratch / "golden", dump)]
+    for layout in (layouts.left_padded, layouts.right_padded):
+        capture_tokens(scratch / layout.__name__, layout)
+    names = "target", "golden", dump, "left_padded", "right_padded"
+    runs = [client.upload(scratch / name) for name in names]
     made = {
         "runs": runs,
-        "comparisons": [client.compare(runs[0], runs[1])],
+        "comparisons": [client.compare(*runs[:2]), client.compare(*runs[3:])],
         "overflow-analyses": [client.overflow(run) for run in (runs[0], runs[2])],
     }
     answers = {}
@@ -67,6 +72,19 @@ def capture(folder: Path, scale: float) -> None:
             with probe.step():
                 model(torch.randn(3, 4)).square().mean().backward()
                 optimizer.step()
+    shorten_all_paths(folder)
+
+
+def capture_tokens(folder: Path, layout: layouts.Layout) -> None:
+    torch.manual_seed(0)
+    sizes: dict[str, Any] = {"hidden_size": 8, "intermediate_size": 16, "num_hidden_layers": 1}
+    model = LlamaForCausalLM(LlamaConfig(vocab_size=32, num_attention_heads=2, **sizes))
+    with torch.no_grad(), Probe(model, folder, level="module") as probe, probe.step():
+        layout(model, [torch.randint(3, 32, (length,)) for length in (5, 7)])
+    shorten_all_paths(folder)
+
+
+def shorten_all_paths(folder: Path) -> None:
     for file in folder.rglob(CALLS_FILE):
         shorten_paths(file)
 

@@ -232,7 +232,7 @@ def shorten_paths(file: Path) -> None:
     for chunk in chunks:
         for stack in chunk.fields.get("stacks", ()):
             for frame in stack if file.name == CHECKS_FILE else stack[1]:
-                frame[0] = re.sub(r".*/(?=python3[.\d]*/|tools/)", "", frame[0])
+                frame[0] = re.sub(r".*/(?=python3[.\d]*/|tools/|benchmarks/)", "", frame[0])
     file.write_bytes(capture.MAGIC + b"".join(chunk.encode() for chunk in chunks))
 
 

@@ -10,9 +10,8 @@ from benchmarks.planted.cases import faulty
 from benchmarks.planted.faults import aten
 from benchmarks.planted.record import capture
 from benchmarks.planted.runs import Run
+from probeboard import compare
 from probeboard.collector.pytorch.adapter import Adapter
-from probeboard.jobs.local import compare_dumps
-from probeboard.readers import find_dump
 
 OPERATORS = {"conv": {"convolution", "convolution_backward"}, "matmul": {"mm", "addmm", "bmm"}}
 
@@ -40,7 +39,7 @@ def judge(folder, run, kind, switches):
     ):
         capture(run, folder / "target")
     capture(run.golden, folder / "golden")
-    return compare_dumps(find_dump(folder / "target"), find_dump(folder / "golden"))
+    return compare(folder / "target", folder / "golden")
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 import pytest
 
+import probeboard
 from benchmarks.planted import cases, drawn
 from benchmarks.planted.architectures import CHOSEN, DRAWN, HELD_OUT
 from benchmarks.planted.kinds import HELD_OUT_KINDS, KINDS
@@ -13,7 +14,6 @@ from benchmarks.planted.record import capture
 from benchmarks.planted.runs import Change, Run
 from probeboard.analysis import compare
 from probeboard.analysis.snapshots import pair_snapshots
-from probeboard.jobs.local import compare_dumps
 from probeboard.readers import find_dump
 from probeboard.trace.arrays import ABSENT
 
@@ -118,7 +118,7 @@ def test_a_detached_input_shows_with_only_modules_recorded(tmp_path, module):
     run = planted("llama", "input_detached", module)
     for one in (run, run.golden):
         capture(one, tmp_path / one.name, level="module")
-    result = compare_dumps(*(find_dump(tmp_path / one.name) for one in (run, run.golden)))
+    result = probeboard.compare(tmp_path / run.name, tmp_path / run.golden.name)
     first = result.suspects[0]
     assert (first.module, first.reason_code) == (module, "gradient_only_in_golden")
 
@@ -135,7 +135,7 @@ def test_a_second_fault_is_listed_behind_the_first(tmp_path, first, second):
     run = replace(one, second_fault=other.fault)
     for side in (run, run.golden):
         capture(side, tmp_path / side.name)
-    result = compare_dumps(*(find_dump(tmp_path / side.name) for side in (run, run.golden)))
+    result = probeboard.compare(tmp_path / run.name, tmp_path / run.golden.name)
     assert {suspect.module for suspect in result.suspects} == {one.module for one in run.faults}
 
 

@@ -8,11 +8,10 @@ import pytest
 import torch
 from torch import nn
 
+import probeboard
 from benchmarks.planted.faults import Place, aten, kernel
 from probeboard.analysis.reasons import sentences
 from probeboard.collector import Probe
-from probeboard.jobs.local import compare_dumps
-from probeboard.readers import find_dump
 from tests.support.captures import Net
 from tests.support.cli import error_of, result_of, run
 
@@ -246,7 +245,7 @@ def test_the_terminal_says_how_sure_and_what_next(record, golden):
 
 
 def test_a_suspect_reads_in_chinese(record, golden):
-    result = compare_dumps(find_dump(record(weight(torch.neg))), find_dump(golden))
+    result = probeboard.compare(record(weight(torch.neg)), golden)
     suspect = result.suspects[0].translated("zh")
     assert suspect.reason.endswith("；它等于标杆值取反")
     assert UP in suspect.next_step.text

@@ -35,7 +35,8 @@ def test_a_joined_comparison_is_browsed_and_deleted(server, runs, page):  # noqa
     page.get_by_role("button", name="Inspect").first.click()
     expect(page.get_by_text("This tensor was not joined")).to_be_visible()
 
-    assert server.client.get(f"/runs/{target}") == before
+    after = server.client.get(f"/runs/{target}")
+    assert {key for key in before if after[key] != before[key]} == {"answers"}
     assert len(server.client.get(f"/runs/{target}/snapshots")["items"]) == 4
     page.close()
     assert server.http.delete(f"/api/v1{path}").status_code == 204
@@ -91,7 +92,8 @@ def test_the_rank_check_jumps_to_a_peer_and_exports(server, corpus, page, audit)
     assert check["result"]["verdict"] == "clean"
 
     page.goto(server.url + path)
-    page.get_by_label("Collectives").select_option(label="Distributed.send.0.forward · Rank 1")
+    collectives = page.get_by_role("combobox", name="Collectives")
+    collectives.select_option(label="Distributed.send.0.forward · Rank 1")
     page.get_by_role("button", name="Distributed.send.0.forward").click()
     expect(page.locator(".details .subtitle")).to_have_text("Distributed.send.0.forward")
     page.get_by_label("Go to its counterpart").select_option(label="Rank 3")

@@ -8,7 +8,8 @@ import numpy as np
 import openpyxl
 import pytest
 
-from probeboard.jobs.local import compare_dumps
+from probeboard.analysis.registry import COMPARISON, Runs
+from probeboard.jobs import local
 from probeboard.readers import find_dump
 from probeboard.reports import csv_file
 from probeboard.reports.table import Numbers
@@ -33,7 +34,7 @@ def test_one_table_for_all_steps_and_ranks(corpus, tmp_path):
 def test_a_workbook_splits_and_highlights(corpus, tmp_path):
     dumps = [find_dump(corpus("ms26-stats") / side) for side in ("target", "golden")]
     with XlsxWriter(tmp_path / "split.xlsx", rows_per_sheet=41) as writer:
-        result = compare_dumps(*dumps, [writer])
+        result = local.run(COMPARISON, Runs(*dumps), [local.Tables.of_comparison(*dumps, [writer])])
     sheets = sheet_rows(tmp_path / "split.xlsx")
     assert [len(rows) - 1 for rows in sheets] == [40, 40, result.counts.matched - 80]
     status = [cell.value for cell in sheets[2][0]].index("Status")

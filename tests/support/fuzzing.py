@@ -11,10 +11,11 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from probeboard.analysis import overflow
+from probeboard.analysis.registry import COMPARISON, Runs
 from probeboard.core import capture
 from probeboard.core.errors import ProbeboardError
 from probeboard.core.packs import Piece, build_pack
-from probeboard.jobs.local import compare_dumps
+from probeboard.jobs import local
 from probeboard.readers import find_dump
 from probeboard.readers.places import Place
 from probeboard.readers.tensors import load_tensor
@@ -62,7 +63,7 @@ class _Dump(Target):
         self.write(data)
         dump = find_dump(self._folder)
         overflow.conclude(dump, [overflow.scan_trace(one.read()) for one in dump.snapshots])
-        result = compare_dumps(dump, self._golden, parallel=False)
+        result = local.run(COMPARISON, Runs(dump, self._golden), parallel=False)
         json.dumps(asdict(result), allow_nan=False, ensure_ascii=False).encode()
 
 

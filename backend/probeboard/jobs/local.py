@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 
 from probeboard.analysis.align import align, export_mapping, mapping_text
 from probeboard.analysis.diagnose.rewrites import find_rewrites
@@ -14,8 +14,8 @@ from probeboard.analysis.measure import measure
 from probeboard.analysis.narrowing import narrowed
 from probeboard.analysis.options import NO_OPTIONS, CompareOptions
 from probeboard.analysis.pair_task import PairTask
-from probeboard.analysis.registry import COMPARISON, Analysis, Runs
-from probeboard.analysis.results import ComparisonResult, Result
+from probeboard.analysis.registry import Analysis, Runs
+from probeboard.analysis.results import Result
 from probeboard.analysis.snapshots import pair_snapshots
 from probeboard.core.errors import ProbeboardError
 from probeboard.core.process import cores, owns_process
@@ -83,23 +83,6 @@ def run(
             for observer, digest in zip(observers, digested, strict=True):
                 observer.collect(digest)
     return work.conclude(summaries)
-
-
-def compare_dumps(
-    target: Dump,
-    golden: Dump,
-    writers: Sequence[TableWriter] = (),
-    *,
-    options: CompareOptions = NO_OPTIONS,
-    baseline: Dump | None = None,
-    observer: Observer | None = None,
-    parallel: bool = True,
-) -> ComparisonResult:
-    """Compare two dumps that are open, and give every row to each of the writers."""
-    tables = Tables.of_comparison(target, golden, writers) if writers else None
-    observers = [one for one in (tables, observer) if one]
-    result = run(COMPARISON, Runs(target, golden, baseline, options), observers, parallel=parallel)
-    return cast(ComparisonResult, result)
 
 
 def export_alignment(target: Dump, golden: Dump, options: CompareOptions = NO_OPTIONS) -> str:

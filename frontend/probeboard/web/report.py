@@ -68,7 +68,7 @@ class _Digest:
 
 
 class HtmlReport:
-    """Observes `compare_dumps`, and then gives the report's text."""
+    """Observes a comparison, and then gives the report's text."""
 
     def __init__(self, target: str, golden: str) -> None:
         self._names = {"target": target, "golden": golden}
