@@ -56,3 +56,15 @@ def test_steps_on_one_side_are_listed(tmp_path):
     result = result_of("compare", tmp_path / "target", write_dump(tmp_path / "golden", records))
     assert result["verdict"] == "inconclusive"
     assert "lacks step 1 rank 0, step 2 rank 0" in result["warnings"][0]
+
+
+def test_an_operators_gradients_pair_with_its_methods_though_they_differ(tmp_path):
+    def dump(name, gradient):
+        records = {
+            f"{name}.forward": call([tensor([1, 2])], tensor([3, 4])),
+            f"{name}.backward": {"input": [tensor([3, 4])], "output": [tensor(gradient)]},
+        }
+        return write_dump(tmp_path / name, records)
+
+    result = result_of("compare", dump("Torch.mul.0", [6, 10]), dump("Tensor.mul.7", [5, 6]))
+    assert result["suspects"][0]["slot"] == "Torch.mul.0.backward.output.0"
