@@ -266,14 +266,18 @@ def checkpoints(llama, tmp_path):
     return compared
 
 
-@pytest.mark.parametrize("by_groups", [False, True])
-def test_a_fused_checkpoint_is_compared_element_by_element(checkpoints, llama, by_groups):
-    weights = fused_weights(llama, by_groups=by_groups)
+def renamed(weights, name):
+    return {key.replace("qkv_proj", name): one for key, one in weights.items()}
+
+
+@pytest.mark.parametrize(("name", "by_groups"), [("linear_qkv", True), ("qkv_proj", False)])
+def test_a_fused_checkpoint_is_compared_element_by_element(checkpoints, llama, name, by_groups):
+    weights = renamed(fused_weights(llama, by_groups=by_groups), name)
     assert checkpoints(weights).verdict == "identical"
-    assert checkpoints({name: one.bfloat16() for name, one in weights.items()}).passed
-    fused = weights["model.layers.1.self_attn.qkv_proj.weight"]
+    assert checkpoints({key: one.bfloat16() for key, one in weights.items()}).passed
+    fused = weights[f"model.layers.1.self_attn.{name}.weight"]
     fused[[3, 4]] = fused[[4, 3]]  # which changes no statistic
-    assert_blames(checkpoints(weights), "model.layers.1.self_attn.qkv_proj")
+    assert_blames(checkpoints(weights), f"model.layers.1.self_attn.{name}")
 
 
 @pytest.mark.parametrize("fault", FAULTS)
@@ -282,7 +286,7 @@ def test_a_converters_fault_in_a_checkpoint(checkpoints, llama, fault):
     assert_blames(checkpoints(fused_weights(llama, fault)), f"model.layers.1.{module}", code)
 
 
-def test_a_checkpoint_for_megatron_that_is_not_grouped_is_no_pass(checkpoints, llama):
-    weights = fused_weights(llama).items()
-    renamed = {name.replace("qkv_proj", "linear_qkv"): one for name, one in weights}
-    assert checkpoints(renamed).verdict == "inconclusive"
+@pytest.mark.parametrize(("name", "by_groups"), [("linear_qkv", False), ("qkv_proj", True)])
+def test_an_unusual_grouping_in_every_layer_is_no_pass(checkpoints, llama, name, by_groups):
+    weights = renamed(fused_weights(llama, by_groups=by_groups), name)
+    assert checkpoints(weights).verdict == "inconclusive"

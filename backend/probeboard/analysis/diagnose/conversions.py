@@ -22,7 +22,7 @@ _ORDERS = [
     [re.compile(rf"(\b|_)({names})(\b|_)") for names in order]
     for order in (("w?q|query", "w?k|key", "w?v|value"), ("gate|w1", "up|w3"))
 ]
-_BY_HEAD_GROUPS = "linear_qkv"  # as Megatron names it
+_BY_HEAD_GROUPS, _END_TO_END = "linear_qkv", "qkv_proj"  # as Megatron and vLLM name them
 
 
 def converter_finding(
@@ -73,6 +73,9 @@ def misarranged_weights(
             findings.append(converter_finding(alignment, fusion, row, False, detail))
         elif wants_groups and groups == 1:
             doubts.append(Statement.of(Conversion.GROUPING_UNCONFIRMED, **_names(fusion)))
+        elif groups > 1 and (len(fusion.parts) == 2 or _name(fusion.fused) == _END_TO_END):
+            names = _names(fusion) | {"count": groups}
+            doubts.append(Statement.of(Conversion.GROUPS_UNCONFIRMED, **names))
     return findings, doubts[:1]
 
 

@@ -28,6 +28,12 @@ class Conversion(Sentence):
         "{fused} 将 {parts} 首尾相接。Megatron 按注意力头分组读取，因此仅在只有一个键值头时才正确。"
         "请比对一次前向计算以确认",
     )
+    GROUPS_UNCONFIRMED = (
+        "{fused} holds {parts} in {count} groups, but such a weight is usually read end to end. "
+        "Compare a forward pass to be sure",
+        "{fused} 将 {parts} 分成 {count} 组排列，而这类权重通常按首尾相接的方式读取。"
+        "请比对一次前向计算以确认",
+    )
     LAYOUT_UNSUPPORTED = (
         "one run fuses its projections and the other does not, and such runs cannot be joined "
         "across pipeline stages. Capture both with one stage",
