@@ -13,7 +13,7 @@ import probeboard
 
 WIDTH, HEADS, GROUPS, HEAD = 64, 4, 2, 16
 SIZES = {
-    "vocab_size": 96,
+    "vocab_size": 256,  # so that the head has the shape of a fused gate-and-up
     "hidden_size": WIDTH,
     "intermediate_size": 128,  # so that the gate has the shape of a fused qkv
     "num_hidden_layers": 2,
@@ -245,6 +245,7 @@ def test_an_engine_against_transformers(record, llama):
     result = compared(Engine(phi(llama)))
     assert result.passed, str(result)
     assert [outcome.name for outcome in result.outcomes] == ["logits"]
+    assert not result.harmless
     for fault in ("halves", "groups"):
         module, code = FAULTS[fault]
         assert_blames(compared(Engine(phi(llama, fault))), f"layers.1.{module}", code)

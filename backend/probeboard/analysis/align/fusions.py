@@ -120,15 +120,9 @@ def _by_inputs(target: list[list[_Projection]], golden: list[list[_Projection]])
     """Groups pair in order, by their widths. The values are left out, since they may be wrong."""
 
     def widths(group: list[_Projection]) -> Hashable:
-        return group[0].fan_in, *sorted(one.fan_out for one in group)
-
-    def total(group: list[_Projection]) -> Hashable:
         return group[0].fan_in, sum(one.fan_out for one in group)
 
-    keys = [
-        ([*map(key, target)].__getitem__, [*map(key, golden)].__getitem__)
-        for key in (widths, total)
-    ]
+    keys = [([*map(widths, target)].__getitem__, [*map(widths, golden)].__getitem__)]
     for left, right in pair_in_order(range(len(target)), range(len(golden)), keys):
         in_target = len(target[left]) < len(golden[right])
         fewer, more = (target[left], golden[right])[:: 1 if in_target else -1]
