@@ -12,7 +12,7 @@ import probeboard
 from benchmarks.planted.faults import Place, aten, kernel
 from probeboard.analysis.reasons import sentences
 from probeboard.collector import Probe
-from tests.support.captures import Net
+from tests.support.captures import Net, Wrap
 from tests.support.cli import error_of, result_of, run
 
 WIDTH = 64
@@ -242,6 +242,22 @@ def test_the_terminal_says_how_sure_and_what_next(record, golden):
     text = run("compare", record(bad_kernel(aten.neg)), golden).stdout
     assert f"1. {UP} (computation; high confidence, estimated from sketches)" in text
     assert f'Next: Capture both runs with Probe(..., tensors=["{UP}"])' in text
+
+
+def test_the_gradient_of_a_huge_tokens_scale_may_cancel(tmp_path):
+    def rescale(_, x):
+        wide = x.float()
+        return (wide * wide.square().mean(-1, keepdim=True).rsqrt()).to(x.dtype)
+
+    for name, dtype in ("target", torch.bfloat16), ("golden", torch.float32):
+        torch.manual_seed(0)
+        # The second norm undoes the first one's scale, whose true gradient is thus nil.
+        layers = nn.Linear(576, 576), Wrap(rescale), nn.LayerNorm(576), nn.Linear(576, 8)
+        model, x = nn.Sequential(*layers).to(dtype), torch.randn(2, 16, 576)
+        x[:, 0] *= 300
+        with Probe(model, tmp_path / name) as probe, probe.step():
+            model(x.to(dtype)).float().square().mean().backward()
+    assert probeboard.compare(tmp_path / "target", tmp_path / "golden").verdict == "noise"
 
 
 def test_a_suspect_reads_in_chinese(record, golden):
