@@ -12,6 +12,7 @@ from torch import nn
 import probeboard
 from benchmarks.planted import layouts
 from benchmarks.planted.layouts import FAULTS, TokenFault
+from probeboard.collector import Probe
 from tests.support.captures import Wrap
 from tests.support.decoders import TinyLM, documents, passes, places, told, transformer
 from tests.support.dumps import call, tensor, write_dump
@@ -65,6 +66,23 @@ def test_training_in_another_layout_has_its_loss_gradients_and_updates_judged(ju
     model.get_submodule(DOWN).weight.register_hook(lambda gradient: gradient * 1.01)
     result = judged((model, transformer()), partial(train, layout=layout), golden, trains=True)
     assert (result.suspects[0].module, result.suspects[0].phase) == (DOWN, "backward")
+
+
+@pytest.mark.parametrize("prompts", ["the same", "their own"])
+def test_replicas_that_decode_are_joined_by_token(tmp_path, monkeypatch, prompts):
+    def record(name, models, layout):
+        for rank, model in enumerate(models):
+            monkeypatch.setenv("RANK", str(rank))
+            with Probe(model, tmp_path / name) as probe, probe.step(), torch.no_grad():
+                layout(model, documents(12, 10, seed=rank * (prompts == "their own")))
+        return tmp_path / name
+
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    healthy, faulty = transformer(), broken(FAULTS["every token"])
+    golden = record("golden", [healthy, healthy], layouts.right_padded)
+    assert passes(probeboard.compare(record("healthy", [healthy] * 2, layouts.decoded), golden))
+    result = probeboard.compare(record("faulty", [healthy, faulty], layouts.decoded), golden)
+    assert result.suspects[0].module == DOWN
 
 
 def accumulate(model, scale=0.5, late=1.0):

@@ -11,12 +11,12 @@ from tests.support.decoders import documents, transformer
 DOWN = "model.layers.1.mlp.down_proj"
 
 
-def record(folder):
+def record(folder, layout=layouts.decoded, lengths=(12,), seed=0):
     layouts.FAULTS["while decoding"].plant(broken := transformer(), DOWN)
-    sides = ("target", broken, layouts.decoded), ("golden", transformer(), layouts.right_padded)
-    for name, model, layout in sides:
+    sides = ("target", broken, layout), ("golden", transformer(), layouts.right_padded)
+    for name, model, own in sides:
         with Probe(model, folder / name) as probe, probe.step(), torch.no_grad():
-            layout(model, documents(12))
+            own(model, documents(*lengths, seed=seed))
     return folder / "target", folder / "golden"
 
 
@@ -63,7 +63,7 @@ def test_ranks_that_are_each_joined_by_token_are_all_kept(server, tmp_path, monk
     monkeypatch.setenv("WORLD_SIZE", "2")
     for rank in "01":
         monkeypatch.setenv("RANK", rank)
-        runs = record(tmp_path)
+        runs = record(tmp_path, layouts.left_padded, (12, 9), seed=rank)
     uploaded = [server.client.upload(run) for run in runs]
     path = f"/comparisons/{server.client.compare(*uploaded)['id']}"
     assert [one["rank"] for one in server.client.get(f"{path}/snapshots")["items"]] == [0, 1]

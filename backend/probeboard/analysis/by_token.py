@@ -95,7 +95,7 @@ def compare_replicas_by_token(
     if not all(trace.tokens for traces in members for trace in traces):
         return by_rank
     runs = TokenRun(members[0]), TokenRun(members[1])
-    if not all(map(_gives_ranks_other_data, runs, (target, golden))):
+    if not all(map(_are_replicas, runs, (target, golden))):
         return by_rank
     lengths = {batch.shape[1] for run in runs for batch in run.batches}
     is_cut = len(lengths) == 1 and np.array_equal(runs[0].column("ids"), runs[1].column("ids"))
@@ -176,8 +176,10 @@ def _exchanges_activations(trace: Trace) -> bool:
     )
 
 
-def _gives_ranks_other_data(run: TokenRun, world: WorldSnapshot) -> bool:
-    """And has all its ranks. Those that are given the same tokens share out some other work."""
+def _are_replicas(run: TokenRun, world: WorldSnapshot) -> bool:
+    """And all are there. Ranks that train on the same tokens share out some other work."""
+    if not run.has_backward:
+        return len(world.members) == len(world.world)
     firsts = {
         tokens.values[: tokens.offsets[1]].tobytes() for tokens in run.tokens if len(tokens.arrays)
     }
