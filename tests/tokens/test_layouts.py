@@ -303,6 +303,21 @@ def test_tokens_first_compares_with_batch_first(judged):
     assert judged((build(True, 1.01), build(False)), run, run).verdict == "diverged"
 
 
+@pytest.mark.parametrize("changed", [2, 3])
+def test_samples_in_turn_are_not_taken_for_decoding(judged, changed):
+    samples = torch.randn(4, 1, 16, generator=torch.manual_seed(0))
+    other = samples.clone()
+    other[changed] *= -1
+
+    def in_turn(model, batches):
+        for batch in batches:
+            model(batch)
+
+    model = nn.Sequential(nn.Linear(16, 16), nn.GELU())
+    result = judged(model, partial(in_turn, batches=other), partial(in_turn, batches=samples))
+    assert (result.verdict, result.suspects[0].kind) == ("diverged", "input")
+
+
 def test_images_pair_by_their_contents(judged):
     images, labels = torch.randn(6, 3, 8, 8, generator=torch.manual_seed(0)), torch.arange(6)
 

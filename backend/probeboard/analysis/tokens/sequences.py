@@ -216,7 +216,8 @@ class Sequences:
                 self.position[cell], parent = position + offset, cell
             if not is_first and len(cells) == 1:
                 self.is_decoded[cells] = True
-                self.generated.add(prefix)
+                if batch.ids is not None:  # floats are computed, not chosen
+                    self.generated.add(prefix)
             ends[row] = parent
         for _, cells in segments:
             self._open[self._stamp[cells[-1]] + 1].append(cells[-1])
