@@ -84,10 +84,11 @@ def test_an_earlier_releases_comparison_downloads_as_it_was_stored(
     data, answers = thaw(revision, tmp_path)
     if is_measured_otherwise:
         measure_otherwise(data / "probeboard.db")
-    server, comparison = own_server(data, "--workers", 1), answers["/api/v1/comparisons/1"]
+    path = next(path for path in answers if path.startswith("/api/v1/comparisons/"))
+    server, comparison = own_server(data, "--workers", 1), answers[path]
     table, _, report = (download(server, comparison, name).raise_for_status() for name in FILES)
     rows = [row for row in csv.DictReader(table.text.splitlines()) if row["Step"] == "0"]
-    stored = server.client.get("/comparisons/1/rows", limit=2000)["items"]
+    stored = server.client.get(f"/comparisons/{comparison['id']}/rows", limit=2000)["items"]
     assert [row["Status"] for row in rows] == [row["status"] for row in stored]
     for column in ("Error", "Tolerance"):
         pairs = [(row[column], one[column.lower()]) for row, one in zip(rows, stored, strict=True)]

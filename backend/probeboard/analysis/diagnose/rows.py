@@ -264,6 +264,8 @@ class Rows:
         """The most that a recent value's tokens had, where one huge token hid it from the norm."""
         hidden = np.zeros(len(self) + 1)
         for line in self.measures.tokens.lines if self.measures.tokens else ():
+            if np.isnan(line.error).all():
+                continue
             # A module's own rows follow those of its operators, which already took the value.
             held = np.append(line.rows, take(self.target.producer, line.rows, ABSENT))
             hidden[held] = np.sqrt(np.nanmean(np.minimum(line.error, 1) ** 2))

@@ -84,7 +84,8 @@ class TokenBlamer:
         rows = self._rows_with_tokens
         noise = max(float(self._roundoff[: row + 1].max()), FLOAT32_NOISE)
         for before in map(self._errors, rows[rows < row][-1:].tolist()):
-            noise = max(noise, 2 * float(np.nanmedian(np.minimum(before, 1))))
+            if not np.isnan(before).all():
+                noise = max(noise, 2 * float(np.nanmedian(np.minimum(before, 1))))
         for error in map(self._errors, rows[rows >= row][:_LOOKED_AHEAD].tolist()):
             if (error > _STANDS_OUT * noise).any():
                 halfway = np.sqrt(noise * np.nanmax(np.minimum(error, 10)))
