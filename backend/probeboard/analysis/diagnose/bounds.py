@@ -241,7 +241,7 @@ def optimizer(case: Case, _: Floats) -> Floats:
 def unseen_code(case: Case, _: Floats) -> Floats:
     """In isolation no earlier error leaves room for the many steps of code that is not recorded."""
     rows, errors = case.rows, case.errors
-    if not rows.target.trace.experiments.is_isolated:
+    if not rows.is_isolated_run:
         return _NOWHERE
     return np.minimum(
         case.margin * unseen_gain(rows, errors.judged) * errors.rounding, ALL_ERROR / 2
@@ -252,7 +252,7 @@ def unseen_code(case: Case, _: Floats) -> Floats:
 def isolated(case: Case, _: Floats) -> Floats:
     """A layer that is given the golden values has a few roundings, and they are independent."""
     rows, errors = case.rows, case.errors
-    if not rows.target.trace.experiments.is_isolated:
+    if not rows.is_isolated_run:
         return _NOWHERE
     return layer_bounds(rows, errors.conditioning, errors.carried, errors.judged)
 
@@ -261,7 +261,7 @@ def isolated(case: Case, _: Floats) -> Floats:
 def running_sum(case: Case, so_far: Floats) -> Floats:
     """Some kernels add up a bias's gradient in 16 bits. Only isolation is fine enough to see it."""
     rows = case.rows
-    if not rows.target.trace.experiments.is_isolated:
+    if not rows.is_isolated_run:
         return _NOWHERE
     arriving = rows.most_by_node(rows.size, rows.is_float & ~rows.is_output)
     arriving = np.where(arriving > 0, arriving, take(arriving, rows.node_parent, 0.0))

@@ -440,8 +440,7 @@ def _next_step(
     if rows.measures.evidence[row] <= Evidence.STATISTICS:
         return NextStep.CAPTURE_SKETCHES
     if confidence is not Confidence.HIGH:
-        is_isolated = rows.target.trace.experiments.is_isolated
-        return NextStep.ADD_BASELINE if is_isolated else NextStep.ISOLATE
+        return NextStep.ADD_BASELINE if rows.is_isolated_run else NextStep.ISOLATE
     if not rows.is_computed[row] or rows.kind[row] != CallKind.OPERATOR:
         is_whole = rows.has_operators or not suspect.module
         return NextStep.READ_CODE if is_whole else NextStep.CAPTURE_OPERATORS

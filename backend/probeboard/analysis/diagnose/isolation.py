@@ -51,7 +51,7 @@ def _few_roundings(rows: Rows) -> Floats:
 
 def isolated_rows(rows: Rows, incoming: Floats) -> Bools:
     """Those of an isolated run that inherit no fault, so that an alarm there is one of its own."""
-    if not rows.target.trace.experiments.is_isolated:
+    if not rows.is_isolated_run:
         return np.zeros(len(rows), bool)
     isolated: Bools = incoming <= _few_roundings(rows)
     isolated &= (rows.phase != Phase.OPTIMIZER) & rows.is_float & ~rows.is_parameter
@@ -150,7 +150,7 @@ def _returns_its_input(rows: Rows) -> Bools:
 
 def sampled_otherwise(rows: Rows) -> Bools:
     """The token of a decoding step, which the caller drew from golden logits that were cast."""
-    if not rows.target.trace.experiments.is_isolated:
+    if not rows.is_isolated_run:
         return np.zeros(len(rows), bool)
     is_later = (rows.node_parent == ABSENT) & (rows.alignment.call_column("micro_step") > 0)
     is_token = rows.by_form(lambda form: form.key in _IDS and form.shape[-1:] == (1,), bool)
@@ -164,7 +164,7 @@ def until_realigned(rows: Rows, flips: Bools) -> Bools:
     There it ends with the module around the one that chose, whose result is the golden one again.
     """
     later: Bools = np.maximum.accumulate(flips)
-    if not (rows.target.trace.experiments.is_isolated and flips.any()):
+    if not (rows.is_isolated_run and flips.any()):
         return later
     realigns = rows.is_substituted & rows.is_output & (rows.phase == Phase.FORWARD)
     reached: Bools = later & (rows.phase != Phase.FORWARD)

@@ -229,6 +229,10 @@ class Rows:
                 compiled |= is_absent & is_operator & ~take(shows_some, self.node_parent, False)
         return compiled
 
+    @property
+    def is_isolated_run(self) -> bool:
+        return self.target.trace.experiments.is_isolated
+
     @cached_property
     def is_substituted(self) -> Bools:
         """The target went on with the golden value, so that later calls say nothing of this one."""
